@@ -1,0 +1,3 @@
+"""Gymnasium and PettingZoo environments behind the `Environment` interface."""
+
+__all__: list[str] = []

@@ -1,0 +1,28 @@
+"""The interface of a game that runs in this process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from envs_api.parameters import Parameters
+from envs_api.steps import Actions, Steps
+
+
+class Environment(ABC):
+    """Agents that report `Steps` and take `Actions`, both keyed by full behavior name.
+
+    Episodes restart by themselves. A behavior with nothing to report is left out.
+    """
+
+    def __init__(self) -> None:
+        self.parameters = Parameters()
+
+    @abstractmethod
+    def reset(self) -> dict[str, Steps]:
+        """Abandon every open episode and start new ones."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
+        """Answer the latest decisions, and run until some agent has something to report."""
+
+    def close(self) -> None:  # noqa: B027 (most have nothing to release)
+        """Release whatever the game holds."""

@@ -1,0 +1,103 @@
+"""Several copies of a game, each stepping at its own pace."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+from envs_api.environment import Environment
+from envs_api.parameters import Sampler
+from envs_api.steps import Actions, Steps
+
+
+class Aggregation(IntEnum):
+    """How a statistic is summarised. The values are Unity's codes."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class Statistic(NamedTuple):
+    tag: str
+    value: float
+    aggregation: Aggregation
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What one copy of the game reports before it waits for actions."""
+
+    worker: int
+    steps: dict[str, Steps]
+    fresh: bool = False  # the worker was reset or restarted, so its open episodes are void
+    statistics: Sequence[Statistic] = ()
+    stopped: bool = False  # the user left play mode; it may be long until the next exchange
+
+
+class Pool(ABC):
+    """Every exchange from `receive` must be answered by one `send` before its worker goes on."""
+
+    @abstractmethod
+    def receive(self) -> list[Exchange]:
+        """Wait for the game, and return every exchange that is ready.
+
+        The list is empty if nothing came for a moment, so that the caller can attend to signals.
+        """
+
+    @abstractmethod
+    def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
+        """Let a worker go on, with actions for each behavior that asked for decisions."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Have every worker restart its episodes in place of its next step."""
+
+    @abstractmethod
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        """Define or replace these environment parameters in every worker."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the games."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class LocalPool(Pool):
+    """Environments in this process. They step in turn, so a seeded run repeats exactly."""
+
+    def __init__(self, environments: Sequence[Environment]) -> None:
+        self.environments = environments
+        self._actions: dict[int, Mapping[str, Actions]] = {w: {} for w in range(len(environments))}
+        self._to_reset = set(self._actions)
+
+    def receive(self) -> list[Exchange]:
+        exchanges = []
+        for worker, actions in self._actions.items():
+            environment, fresh = self.environments[worker], worker in self._to_reset
+            steps = environment.reset() if fresh else environment.step(actions)
+            self._to_reset.discard(worker)
+            exchanges.append(Exchange(worker, steps, fresh))
+        self._actions = {}
+        return exchanges
+
+    def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
+        self._actions[worker] = actions
+
+    def reset(self) -> None:
+        self._to_reset = set(range(len(self.environments)))
+
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        for worker, environment in enumerate(self.environments):
+            environment.parameters.update({n: s.for_stream(worker) for n, s in samplers.items()})
+
+    def close(self) -> None:
+        for environment in self.environments:
+            environment.close()

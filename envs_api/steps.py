@@ -1,0 +1,164 @@
+"""The columns that pass between a game and a policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import ActionSpec, BehaviorSpec
+
+Array = NDArray[Any]
+
+
+@dataclass(slots=True)
+class Actions:
+    """One row for each agent that asked for a decision, in the order of its `Steps`."""
+
+    continuous: Array  # float32 [agents, continuous], from -1 to 1
+    discrete: Array  # int64 [agents, branches]
+
+    @classmethod
+    def zeros(cls, spec: ActionSpec, agents: int) -> Self:
+        return cls(
+            np.zeros((agents, spec.continuous), np.float32),
+            np.zeros((agents, len(spec.branches)), np.int64),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Actions"]) -> "Actions":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.continuous for part in parts]),
+            np.concatenate([part.discrete for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.continuous)
+
+    def __getitem__(self, rows: slice | Array) -> "Actions":
+        return Actions(self.continuous[rows], self.discrete[rows])
+
+
+@dataclass(slots=True)
+class Steps:
+    """One behavior's entries from one exchange, a row for each.
+
+    Rows that end an episode come first and take no action; the rest ask for a decision. An agent
+    has at most one row of each kind, so its old episode always closes before its new one opens.
+    """
+
+    spec: BehaviorSpec
+    agent_id: Array  # int64
+    observations: list[Array]  # one [rows, *shape] array for each sensor
+    reward: Array  # float32, earned since the agent's previous row
+    terminated: Array  # bool: the episode is over and has no future
+    truncated: Array  # bool: the episode was cut short
+    action_mask: Array  # bool [rows, choices]; True is allowed
+    group_id: Array  # int64; 0 is no group
+    group_reward: Array  # float32
+
+    @classmethod
+    def of(
+        cls,
+        spec: BehaviorSpec,
+        agent_id: ArrayLike,
+        observations: Sequence[Array],
+        *,
+        reward: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        action_mask: ArrayLike | None = None,
+        group_id: ArrayLike | None = None,
+        group_reward: ArrayLike | None = None,
+    ) -> Self:
+        """Steps in the standard dtypes. Columns left out are zero, and masks allow everything."""
+        ids = np.asarray(agent_id, np.int64)
+
+        def column(values: ArrayLike | None, dtype: type) -> Array:
+            return np.zeros(len(ids), dtype) if values is None else np.asarray(values, dtype)
+
+        if action_mask is None:
+            action_mask = np.ones((len(ids), spec.actions.choices), bool)
+        return cls(
+            spec,
+            ids,
+            [np.asarray(o, s.dtype) for o, s in zip(observations, spec.observations, strict=True)],
+            column(reward, np.float32),
+            column(terminated, bool),
+            column(truncated, bool),
+            column(action_mask, bool),
+            column(group_id, np.int64),
+            column(group_reward, np.float32),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Steps"]) -> "Steps":
+        """The rows of all parts, in the order given."""
+        if len(parts) == 1:
+            return parts[0]
+        sensors = zip(*(part.observations for part in parts), strict=True)
+        columns = zip(*(part._other_columns() for part in parts), strict=True)
+        return cls(
+            parts[0].spec,
+            np.concatenate([part.agent_id for part in parts]),
+            [np.concatenate(sensor) for sensor in sensors],
+            *(np.concatenate(column) for column in columns),
+        )
+
+    def __len__(self) -> int:
+        return len(self.agent_id)
+
+    def __getitem__(self, rows: slice | Array) -> "Steps":
+        return Steps(
+            self.spec,
+            self.agent_id[rows],
+            [sensor[rows] for sensor in self.observations],
+            *(column[rows] for column in self._other_columns()),
+        )
+
+    def _other_columns(self) -> tuple[Array, ...]:
+        return (
+            self.reward,
+            self.terminated,
+            self.truncated,
+            self.action_mask,
+            self.group_id,
+            self.group_reward,
+        )
+
+    @property
+    def endings(self) -> int:
+        """How many of the first rows end an episode."""
+        return int(np.count_nonzero(self.terminated | self.truncated))
+
+    @property
+    def deciding(self) -> "Steps":
+        """The rows that ask for an action."""
+        endings = self.endings
+        return self[endings:] if endings else self
+
+    def require_finite(self, source: str) -> None:
+        """Refuse NaN and infinity, saying exactly where in `source` they are."""
+        for index, column in enumerate((*self.observations, self.reward, self.group_reward)):
+            if column.dtype == np.uint8 or (finite := np.isfinite(column)).all():
+                continue
+            row, *place = np.argwhere(~finite)[0].tolist()
+            sensors = len(self.observations)
+            if index < sensors:
+                what = f"index {', '.join(map(str, place))} of {self.spec.sensor_label(index)}"
+            else:
+                what = "its reward" if index == sensors else "its group reward"
+            raise TiltyardError(
+                f"{source}: agent {self.agent_id[row]} has {column[row, *place]} in {what}. "
+                "Observations and rewards must be finite: look in the game for a division by "
+                "zero, or for physics that has blown up."
+            )
+
+
+def as_values(observation: Array) -> Array:
+    """A sensor's data as the float32 values it stands for."""
+    return observation / np.float32(255) if observation.dtype == np.uint8 else observation

@@ -1,0 +1,117 @@
+"""The game's half of the protocol: any `Environment` as a player that a trainer can meet."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import grpc
+
+from envs_api.environment import Environment
+from envs_api.errors import ProtocolError, TiltyardError
+from envs_api.steps import Actions, Steps
+from envs_api.unity import codec, protocol, side_channels
+from envs_api.unity.observations import package_layout
+from envs_api.unity.protocol import Message, packed
+
+PACKAGE_VERSION = "4.0.1"  # the first whose images need no reordering
+
+
+class _TrainerLeftError(Exception):
+    pass
+
+
+class Player:
+    """Dials a trainer on this machine and plays until it is told to stop."""
+
+    def __init__(self, port: int, package_version: str = PACKAGE_VERSION, delay: float = 0) -> None:
+        """`delay` is slept before each request, to stand in for a game that is slow."""
+        self._port, self._package_version, self._delay = port, package_version, delay
+        options = [
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.max_reconnect_backoff_ms", 250),
+        ]
+        self._channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)
+        self._call: Callable[..., bytes] = self._channel.unary_unary(
+            f"/{protocol.SERVICE}/{protocol.METHOD}"
+        )
+        self._encoders: dict[str, codec.StepsEncoder] = {}
+
+    def play(self, make_environment: Callable[[int], Environment], patience: float = 60) -> None:
+        """Play an environment made from the trainer's seed, waiting `patience` s for a trainer."""
+        with self._channel, suppress(_TrainerLeftError):
+            environment = make_environment(self._greet(patience))
+            try:
+                self._run(environment)
+            except BaseException:
+                goodbye = packed.UnityMessageProto(header={"status": protocol.GOODBYE})
+                with suppress(grpc.RpcError):
+                    self._call(goodbye.SerializeToString(), timeout=1)
+                raise
+            finally:
+                environment.close()
+
+    def _greet(self, patience: float) -> int:
+        try:
+            grpc.channel_ready_future(self._channel).result(patience)
+        except grpc.FutureTimeoutError as error:
+            raise TiltyardError(
+                f"No trainer is listening on port {self._port}. Start `learn` without --env."
+            ) from error
+        greeting = {
+            "name": "AcademySingleton",
+            "communication_version": protocol.COMMUNICATION_VERSION,
+            "package_version": self._package_version,
+            "capabilities": protocol.all_capabilities(),
+        }
+        request = packed.UnityMessageProto(unity_output={"rl_initialization_output": greeting})
+        return int(self._exchange(request).rl_initialization_input.seed)
+
+    def _run(self, environment: Environment) -> None:
+        command = self._exchange(packed.UnityMessageProto()).rl_input
+        report: dict[str, Steps] | None = None
+        while command.command != protocol.QUIT:
+            frames = side_channels.split_frames(command.side_channel)
+            payloads = (data for channel, data in frames if channel == side_channels.PARAMETERS)
+            environment.parameters.update(dict(map(side_channels.decode_parameter, payloads)))
+            if report is None or command.command == protocol.RESET:
+                report = environment.reset()
+            else:
+                report = environment.step({n: _actions(command, n, s) for n, s in report.items()})
+            if self._delay:
+                time.sleep(self._delay)
+            command = self._exchange(self._request(report)).rl_input
+
+    def _request(self, report: dict[str, Steps]) -> Message:
+        request = packed.UnityMessageProto()
+        output = request.unity_output
+        for name, steps in report.items():
+            if name not in self._encoders:
+                layout = package_layout(self._package_version)
+                self._encoders[name] = codec.StepsEncoder(steps.spec, layout)
+                brain = codec.encode_action_spec(name, steps.spec.actions, training=True)
+                output.rl_initialization_output.brain_parameters.append(brain)
+            self._encoders[name].encode(steps, output.rl_output.agentInfos[name].value)
+        return request
+
+    def _exchange(self, request: Message) -> Message:
+        request.header.status = protocol.OK
+        try:
+            data = self._call(request.SerializeToString())
+        except grpc.RpcError as error:
+            raise _TrainerLeftError from error
+        reply = protocol.parse(packed.UnityMessageProto, data)
+        if reply.header.status != protocol.OK:
+            raise _TrainerLeftError
+        return reply.unity_input
+
+
+def _actions(command: Message, name: str, steps: Steps) -> Actions:
+    due = len(steps) - steps.endings
+    messages = command.agent_actions[name].value[:due]
+    if not messages:
+        return Actions.zeros(steps.spec.actions, due)
+    if len(messages) < due:
+        raise ProtocolError(f"The trainer sent {len(messages)} actions for {due} '{name}' agents.")
+    return codec.decode_actions(messages, steps.spec.actions)

@@ -1,0 +1,263 @@
+"""Unity games as a `Pool`: the Editor, or players that are launched, watched and restarted."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from envs_api.errors import ProtocolError, TiltyardError
+from envs_api.parameters import Sampler
+from envs_api.pool import Exchange, Pool
+from envs_api.steps import Actions
+from envs_api.unity import launcher, protocol
+from envs_api.unity.conversation import GOODBYE, Conversation, GameOptions, Stage
+from envs_api.unity.launcher import PlayerProcess
+from envs_api.unity.server import Call, PortInUseError, Server
+from envs_api.unity.side_channels import SideChannel
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT = 0.25  # seconds; a signal cannot interrupt a wait on Windows
+_EXIT_PATIENCE = 5.0
+_PORTS_TO_TRY = 1000
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """Which game to meet, and how. With no `path` it is the Editor."""
+
+    path: str | None = None
+    arguments: Sequence[str] = ()
+    count: int = 1
+    base_port: int | None = None  # None takes free ports from 5005 upwards
+    editor_port: int = protocol.EDITOR_PORT
+    timeout: float = 60
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+    log_folder: Path | None = None
+    show_output: bool = False
+    max_restarts: int = 10  # for each player; -1 is no limit, here and below
+    restarts_per_period: int = 1
+    restart_period: float = 60
+
+
+@dataclass
+class _Worker:
+    index: int
+    server: Server
+    conversation: Conversation = field(init=False)
+    process: PlayerProcess | None = None
+    open_call: Call | None = None
+    deadline: float = math.inf  # for the game's next request
+    restart_times: list[float] = field(default_factory=list)
+
+
+class UnityPool(Pool):
+    """Requests and process exits all arrive in one queue, so waiting for any of them is free."""
+
+    def __init__(
+        self,
+        launch: LaunchOptions,
+        game: GameOptions,
+        channels: Callable[[int], Sequence[SideChannel]] = lambda worker: (),
+    ) -> None:
+        self._launch, self._game, self._channels = launch, game, channels
+        self._executable = launcher.find_executable(launch.path) if launch.path else None
+        self._inbox: SimpleQueue[tuple[int, Call | PlayerProcess]] = SimpleQueue()
+        self._parameters: dict[str, Sampler] = {}
+        self._workers: list[_Worker] = []
+        try:
+            for index in range(launch.count):
+                self._workers.append(_Worker(index, self._listen(index)))
+                self._start(self._workers[-1])
+        except BaseException:
+            self.close()
+            raise
+
+    def receive(self) -> list[Exchange]:
+        exchanges = []
+        try:
+            index, event = self._inbox.get(timeout=_LONGEST_WAIT)
+            while True:
+                if exchange := self._handle(self._workers[index], event):
+                    exchanges.append(exchange)
+                index, event = self._inbox.get_nowait()
+        except Empty:
+            # Only now, with the queue drained, does silence say anything about the game.
+            now = time.monotonic()
+            for worker in self._workers:
+                if now > worker.deadline:
+                    self._fail(worker, f"sent nothing for {self._launch.timeout:g} s")
+        return exchanges
+
+    def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
+        recipient = self._workers[worker]
+        if recipient.open_call:  # or the game has died since it asked
+            self._answer(recipient, recipient.open_call, recipient.conversation.reply(actions))
+
+    def reset(self) -> None:
+        for worker in self._workers:
+            worker.conversation.wants_reset = True
+
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        self._parameters.update(samplers)
+        for worker in self._workers:
+            self._send_parameters(worker, samplers)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.server.say_goodbye()
+        deadline = time.monotonic() + min(_EXIT_PATIENCE, self._launch.timeout)
+        for worker in self._workers:
+            if worker.process:
+                # Unity ignores a goodbye during the handshake.
+                listens = worker.conversation.stage in (Stage.CONFIGURED, Stage.PLAYING)
+                worker.process.stop(max(deadline - time.monotonic(), 0) if listens else 0)
+            worker.server.close()
+        self._workers = []
+
+    def _listen(self, index: int) -> Server:
+        if not self._executable:
+            ports, remedy = [self._launch.editor_port], "--editor-port, and the same in Unity"
+        elif self._launch.base_port is not None:
+            ports, remedy = [self._launch.base_port + index], "--base-port, or leave that flag out"
+        else:
+            first = self._workers[-1].server.port + 1 if index else protocol.BASE_PORT
+            ports, remedy = list(range(first, first + _PORTS_TO_TRY)), "--base-port"
+        for port in ports:
+            try:
+                return Server(port, lambda call: self._inbox.put((index, call)))
+            except PortInUseError as error:
+                problem = str(error)
+        raise PortInUseError(f"{problem} Stop that program, or choose another {remedy}.")
+
+    def _start(self, worker: _Worker) -> None:
+        """Expect a new game on this worker's port, launching it unless it is the Editor."""
+        self._begin_conversation(worker)
+        launch, port = self._launch, worker.server.port
+        worker.deadline = time.monotonic() + launch.timeout
+        if not self._executable:
+            log.info("Listening on port %d. Press Play in the Unity Editor to start.", port)
+            return
+        arguments = launcher.player_arguments(
+            port,
+            headless=launch.no_graphics or (launch.no_graphics_monitor and worker.index > 0),
+            log_file=self._log_file(worker),
+            extra=launch.arguments,
+        )
+        worker.process = PlayerProcess(
+            [str(self._executable), *arguments],
+            lambda process: self._inbox.put((worker.index, process)),
+            show=launch.show_output,
+        )
+
+    def _begin_conversation(self, worker: _Worker) -> None:
+        options = replace(self._game, seed=(self._game.seed + self._stream(worker)) % 2**31)
+        worker.conversation = Conversation(worker.index, options, self._channels(worker.index))
+        worker.open_call = None
+        self._send_parameters(worker, self._parameters)
+
+    def _stream(self, worker: _Worker) -> int:
+        """A number for seeding, new with each restart so that a crash is not replayed."""
+        return worker.index + self._launch.count * len(worker.restart_times)
+
+    def _send_parameters(self, worker: _Worker, samplers: Mapping[str, Sampler]) -> None:
+        stream = self._stream(worker)
+        worker.conversation.set_parameters({n: s.for_stream(stream) for n, s in samplers.items()})
+
+    def _log_file(self, worker: _Worker) -> Path | None:
+        folder = self._launch.log_folder
+        return folder / f"Player-{worker.index}.log" if folder else None
+
+    def _handle(self, worker: _Worker, event: Call | PlayerProcess) -> Exchange | None:
+        if isinstance(event, PlayerProcess):
+            if event is worker.process:
+                self._fail(worker, f"exited with code {event.exit_code}")
+            return None
+        try:
+            return self._handle_call(worker, event)
+        except ProtocolError as error:
+            raise ProtocolError(f"The game sent a message that cannot be used: {error}.") from error
+
+    def _handle_call(self, worker: _Worker, call: Call) -> Exchange | None:
+        request = protocol.parse(protocol.packed.UnityMessageProto, call.request)
+        if request.header.status != protocol.OK:
+            call.answer(GOODBYE)
+            return self._on_goodbye(worker)
+        greets = request.unity_output.rl_initialization_output.communication_version
+        if worker.conversation.stage is Stage.UNCONNECTED:
+            if not greets and (worker.restart_times or request.unity_output.HasField("rl_output")):
+                call.answer(GOODBYE)  # the last words of a game that has been replaced
+                return None
+        elif greets:  # the Editor crashed, and is playing again
+            worker.restart_times.append(time.monotonic())
+            self._begin_conversation(worker)
+        if worker.conversation.stage in (Stage.UNCONNECTED, Stage.GREETED):
+            self._answer(worker, call, worker.conversation.shake_hands(request))
+            return None
+        worker.open_call, worker.deadline = call, math.inf
+        return worker.conversation.read(request)
+
+    def _answer(self, worker: _Worker, call: Call, reply: bytes) -> None:
+        call.answer(reply)
+        worker.open_call = None
+        # Someone may be sitting at a breakpoint in the Editor.
+        worker.deadline = time.monotonic() + self._launch.timeout if worker.process else math.inf
+
+    def _on_goodbye(self, worker: _Worker) -> Exchange | None:
+        if worker.process:
+            worker.process.stop(min(_EXIT_PATIENCE, self._launch.timeout))
+            self._fail(worker, f"quit, with code {worker.process.exit_code}")
+            return None
+        log.info("The Editor left play mode. Press Play to go on, or Ctrl+C here to finish.")
+        worker.restart_times.append(time.monotonic())
+        self._begin_conversation(worker)
+        return Exchange(worker.index, {}, fresh=True, stopped=True)
+
+    def _fail(self, worker: _Worker, event: str) -> None:
+        """Restart a player that was playing, if the limits allow. Anything else ends the run."""
+        if not worker.process:
+            raise TiltyardError(
+                f"The Editor never connected to port {worker.server.port} in "
+                f"{self._launch.timeout:g} s. Press Play after starting the trainer, with an agent "
+                "whose Behavior Type is Default; --timeout-wait allows longer."
+            )
+        worker.process.stop(patience=0)
+        tail = launcher.log_tail(self._log_file(worker))
+        player, stage = f"Player {worker.index}", worker.conversation.stage
+        if stage is not Stage.PLAYING and not worker.restart_times:
+            raise TiltyardError(f"{player} {_STARTUP_FAILURES[stage].format(event)}{tail}")
+        if limit := self._restart_limit_reached(worker):
+            raise TiltyardError(f"{player} {event}, and may not restart again: {limit}.{tail}")
+        log.warning("%s %s. Restarting it.%s", player, event, tail)
+        worker.restart_times.append(time.monotonic())
+        self._start(worker)
+
+    def _restart_limit_reached(self, worker: _Worker) -> str | None:
+        launch = self._launch
+        if 0 <= launch.max_restarts <= len(worker.restart_times):
+            return f"--max-lifetime-restarts is {launch.max_restarts}"
+        recent = sum(time.monotonic() - at < launch.restart_period for at in worker.restart_times)
+        if 0 <= launch.restarts_per_period <= recent:
+            return (
+                f"--restarts-rate-limit-n allows {launch.restarts_per_period} "
+                f"in {launch.restart_period:g} s"
+            )
+        return None
+
+
+_NO_AGENT = (
+    "connected, but no agent asked for a decision: it {}. Check that an agent has a Decision "
+    "Requester and the Behavior Type Default."
+)
+_STARTUP_FAILURES = {
+    Stage.UNCONNECTED: (
+        "never connected: it {}. Check that the build's first scene has an agent; try "
+        "--no-graphics without a display, or --timeout-wait if it loads slowly."
+    ),
+    Stage.GREETED: _NO_AGENT,
+    Stage.CONFIGURED: _NO_AGENT,
+}
