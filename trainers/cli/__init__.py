@@ -1,0 +1,3 @@
+"""Argument parsing and printing. Heavy imports wait until a command runs, so help is instant."""
+
+__all__: list[str] = []

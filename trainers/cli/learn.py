@@ -1,0 +1,69 @@
+"""Train agents from a YAML file. Takes every flag of mlagents-learn."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from trainers.settings.fields import About, settings_of
+from trainers.settings.flags import FLAG_SECTIONS, FLAGS
+from trainers.settings.loading import load_settings, to_yaml
+from trainers.settings.run import RunSettings
+from trainers.settings.source import Section, merge, nest
+
+log = logging.getLogger(__name__)
+
+
+def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("configs", nargs="*", type=Path, metavar="CONFIG", help="later files override earlier")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    add("--deterministic", action="store_true", help="always take the most likely action")
+    add("--debug", action="store_true", help="show tracebacks and the players' own output")
+    add("--torch", "--tensorflow", dest="framework", action="store_true", help=argparse.SUPPRESS)
+    groups = {section: parser.add_argument_group(section) for section in FLAG_SECTIONS}
+    for (section, key), flag in FLAGS.items():
+        field = settings_of(FLAG_SECTIONS[section])[key]
+        options = {
+            "dest": key,
+            "default": None,
+            "help": field.metadata[About].help.replace("`", ""),
+        }
+        if field.type is bool:
+            options["action"] = "store_true"
+        elif key == "env_args":
+            options["nargs"] = argparse.REMAINDER
+        elif field.type in (int, float):
+            options |= {"type": field.type, "metavar": "N"}
+        groups[section].add_argument(flag, **options)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings_arguments(parser)
+    parser.add_argument("--print-config", action="store_true", help="print the settings and exit")
+
+
+def resolve_settings(arguments: argparse.Namespace) -> RunSettings:
+    if arguments.framework:
+        log.warning("--torch and --tensorflow are obsolete, and are ignored.")
+    flags = Section({"debug": True} if arguments.debug else None)
+    for (section, key), flag in FLAGS.items():
+        if (value := getattr(arguments, key)) is not None:
+            flags = merge(flags, nest([section, key], value, flag))
+    settings = load_settings(
+        arguments.configs, arguments.set, flags, deterministic=arguments.deterministic
+    )
+    arguments.debug = settings.debug
+    return settings
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = resolve_settings(arguments)
+    if arguments.print_config:
+        print(to_yaml(settings), end="")
+        return
+    if not arguments.configs:
+        log.warning("No configuration was given, so every behavior gets the default settings.")
+
+    from trainers.runtime.session import run_session
+
+    run_session(settings)

@@ -1,0 +1,74 @@
+"""The `tiltyard` and `learn` commands: dispatch, logging and exit status."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from envs_api.errors import TiltyardError
+
+# Each is a module here with `add_arguments(parser)` and `run(arguments)`.
+_COMMANDS = {
+    "learn": "train agents from a YAML file",
+    "scene": "run a built-in scene as a Unity player",
+}
+_UNITY_SWITCHES = ("-nographics", "-batchmode")
+_UNITY_OPTIONS = ("--mlagents-port", "-logFile")
+
+
+def tiltyard(argv: Sequence[str] | None = None) -> int:
+    words = _command_first(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="tiltyard", description="Train game agents.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        commands.add_parser(name, help=purpose, add_help=False)
+    command = parser.parse_args(words[:1]).command
+    return _run(command, words[1:], f"tiltyard {command}")
+
+
+def learn(argv: Sequence[str] | None = None) -> int:
+    return _run("learn", sys.argv[1:] if argv is None else argv, "learn")
+
+
+def _command_first(argv: Sequence[str]) -> list[str]:
+    """A trainer that launches us as a player puts Unity's arguments before the user's."""
+    start = 0
+    while start < len(argv) and argv[start] in _UNITY_SWITCHES + _UNITY_OPTIONS:
+        start += 1 if argv[start] in _UNITY_SWITCHES else 2
+    return [*argv[start:], *argv[:start]]
+
+
+def _run(command: str, argv: Sequence[str], program: str) -> int:
+    module = importlib.import_module(f"trainers.cli.{command}")
+    parser = argparse.ArgumentParser(prog=program, description=module.__doc__)
+    module.add_arguments(parser)
+    arguments = parser.parse_args(argv)
+    _configure_logging()
+    try:
+        return int(module.run(arguments) or 0)
+    except KeyboardInterrupt:
+        return 0
+    except (TiltyardError, OSError) as error:
+        if getattr(arguments, "debug", False):
+            raise
+        print(f"[ERROR] {error}", file=sys.stderr)
+        return 1
+
+
+class _Console(logging.Handler):
+    """Progress to stdout and warnings to stderr, whichever streams those are at the moment."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        print(f"[{record.levelname}] {record.getMessage()}", file=stream, flush=True)
+
+
+_CONSOLE = _Console()
+
+
+def _configure_logging() -> None:
+    for package in ("envs_api", "trainers"):
+        logger = logging.getLogger(package)
+        logger.setLevel(logging.INFO)
+        logger.addHandler(_CONSOLE)

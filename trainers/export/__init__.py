@@ -1,0 +1,3 @@
+"""Policies as ONNX models for Unity."""
+
+__all__: list[str] = []

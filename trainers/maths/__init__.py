@@ -1,0 +1,3 @@
+"""Pure functions: arrays in, arrays out."""
+
+__all__: list[str] = []

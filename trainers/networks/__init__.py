@@ -1,0 +1,3 @@
+"""Encoders, attention, memory and heads."""
+
+__all__: list[str] = []

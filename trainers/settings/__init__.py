@@ -1,0 +1,3 @@
+"""ML-Agents' configuration schema and ours, as attrs classes. Loads without torch."""
+
+__all__: list[str] = []

@@ -1,0 +1,60 @@
+"""One entry of `behaviors`, or `default_settings`."""
+
+from attrs import frozen
+
+from trainers.settings.fields import InvalidError, Lenient, setting
+from trainers.settings.hyperparameters import HYPERPARAMETERS, Hyperparameters, PPOHyperparameters
+from trainers.settings.network import NetworkSettings
+from trainers.settings.rewards import CloningSettings, SignalSettings
+
+
+@frozen
+class SelfPlaySettings(Lenient):
+    save_steps: int = setting(20000, "Learner steps between snapshots.", minimum=0)
+    team_change: int = setting(
+        100000, "Learner steps between changes of learning team: 5 times `save_steps`.", minimum=0
+    )
+    swap_steps: int = setting(2000, "Opponent steps between changes of opponent.", minimum=0)
+    window: int = setting(10, "Snapshots kept.", minimum=1)
+    play_against_latest_model_ratio: float = setting(0.5, "The chance of facing the newest policy.")
+    initial_elo: float = setting(1200.0, "The first rating.")
+
+
+@frozen
+class BehaviorSettings:
+    trainer_type: str = setting("ppo", f"One of: {', '.join(HYPERPARAMETERS)}.")
+    hyperparameters: Hyperparameters = setting(PPOHyperparameters, "Those of the `trainer_type`.")
+    checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)
+    network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' shape.")
+    reward_signals: dict[str, SignalSettings] = setting(
+        lambda: {"extrinsic": SignalSettings()},
+        "If given, the whole set. `extrinsic` is the game's.",
+    )
+    init_path: str | None = setting(None, "A checkpoint to start from, unless resuming.")
+    keep_checkpoints: int = setting(5, "Numbered checkpoints kept; 0 keeps all.")
+    even_checkpoints: bool = setting(False, "Space `keep_checkpoints` evenly over `max_steps`.")
+    max_steps: int = setting(500000, "Steps to train for, summed over agents.", minimum=0)
+    time_horizon: int = setting(64, "The longest trajectory, in steps.", minimum=1)
+    summary_freq: int = setting(50000, "Steps between statistics.", minimum=1)
+    threaded: bool = setting(False, "Accepted, but updates do not overlap with play yet.")
+    self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
+    behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
+
+    def __attrs_post_init__(self) -> None:
+        length, batch = self.network_settings.sequence_length, self.hyperparameters.batch_size
+        if length > batch:
+            raise InvalidError(
+                "network_settings",
+                f"has a sequence_length of {length}, above the batch_size of {batch}. "
+                "Shorten the one or raise the other.",
+            )
+        if not self.reward_signals:
+            raise InvalidError("reward_signals", "needs at least one signal, such as extrinsic.")
+        if self.trainer_type == "bc" and not self.behavioral_cloning:
+            raise InvalidError("trainer_type", "is bc, which needs behavioral_cloning.demo_path.")
+
+    @property
+    def steps_between_checkpoints(self) -> int:
+        if self.even_checkpoints and self.keep_checkpoints > 0:
+            return max(self.max_steps // self.keep_checkpoints, 1)
+        return self.checkpoint_interval

@@ -1,0 +1,118 @@
+"""Layering: files in order, then `--set`, then flags."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import yaml
+
+from trainers.settings import legacy
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.fields import settings_of
+from trainers.settings.hyperparameters import HYPERPARAMETERS
+from trainers.settings.run import EnvSettings, RunSettings
+from trainers.settings.source import Section, SettingsError, merge, read_assignment, read_file
+from trainers.settings.structure import Structurer, unstructure
+
+log = logging.getLogger(__name__)
+
+
+def load_settings(
+    sources: Sequence[Path | Mapping[str, Any]],
+    assignments: Sequence[str] = (),
+    flags: Mapping[str, Any] | None = None,
+    *,
+    deterministic: bool = False,
+) -> RunSettings:
+    """Resolve a configuration. With no source at all, every behavior gets the built-in defaults."""
+    tree = Section(None if sources else {"default_settings": {}})
+    complete: set[str] = set()
+    for source in sources:
+        layer = legacy.upgrade(read_file(source)) if isinstance(source, Path) else source
+        complete.update(n for n, b in _listed(layer).items() if type(b) is legacy.CompleteBehavior)
+        tree = merge(tree, layer)
+    overrides = Section()
+    for text in assignments:
+        assignment = read_assignment(text, _listed(tree))
+        for name in _listed(assignment).keys() - _listed(tree).keys():
+            if _listed(tree) and tree.get("default_settings") is None:
+                raise SettingsError(
+                    f"{assignment.place}: there is no behavior '{name}' to change. "
+                    f"The configuration lists: {', '.join(_listed(tree))}."
+                )
+        overrides = merge(overrides, assignment)
+    overrides = merge(overrides, flags or {})
+    tree = merge(tree, overrides)
+
+    structurer = Structurer()
+    _apply_default_settings(tree, structurer, skip=complete)
+    settings = _settle_start(structurer.structure(tree, RunSettings), overrides)
+    environment = settings.env_settings
+    chosen = environment.base_port != EnvSettings().base_port
+    chosen |= "base_port" in (overrides.get("env_settings") or ())
+    environment = attrs.evolve(environment, base_port_was_chosen=chosen)
+    settings = attrs.evolve(settings, env_settings=environment)
+    return _made_deterministic(settings) if deterministic else settings
+
+
+def to_yaml(settings: Any) -> str:
+    return yaml.safe_dump(unstructure(settings), sort_keys=False, allow_unicode=True)
+
+
+def _listed(tree: Mapping[str, Any]) -> Mapping[str, Any]:
+    behaviors = tree.get("behaviors")
+    return behaviors if isinstance(behaviors, Mapping) else {}
+
+
+def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str]) -> None:
+    """As ML-Agents does, complete the defaults first and then lay each behavior over them."""
+    stated = tree.get("default_settings")
+    if stated is None:
+        return
+    with structurer.at(tree, "default_settings"):
+        tree["default_settings"] = structurer.structure(stated, BehaviorSettings)
+    completed = unstructure(tree["default_settings"])
+    if not (listed := _listed(tree)):
+        return
+    tree["behaviors"] = behaviors = Section(listed)
+    for name, own in listed.items():
+        if name in skip or not isinstance(own, Mapping | None):
+            continue
+        base = completed
+        trainer = str((own or {}).get("trainer_type", completed["trainer_type"])).lower()
+        if trainer != completed["trainer_type"] and trainer in HYPERPARAMETERS:
+            # Another algorithm keeps its own defaults, and inherits only what it understands.
+            shared = Section(stated.get("hyperparameters"))
+            base = base | {"hyperparameters": shared.pick(settings_of(HYPERPARAMETERS[trainer]))}
+        behaviors[name] = merge(base, own or {})
+
+
+def _settle_start(settings: RunSettings, overrides: Section) -> RunSettings:
+    """Leave at most one of resuming and initialising: the command line's, or else resuming."""
+    start, typed = settings.checkpoint_settings, overrides.get("checkpoint_settings") or {}
+    if start.train_model:
+        log.warning("--train is obsolete: training is the default.")
+    if start.load_model:
+        log.warning("--load is obsolete, and is taken as --resume.")
+        start = attrs.evolve(start, resume=True)
+    if start.resume and start.initialize_from:
+        if "initialize_from" in typed and not typed.keys() & {"resume", "load_model"}:
+            start = attrs.evolve(start, resume=False, load_model=False)
+        else:
+            log.warning("Resuming, so initialize_from '%s' is not used.", start.initialize_from)
+            start = attrs.evolve(start, initialize_from=None)
+    return attrs.evolve(settings, checkpoint_settings=start)
+
+
+def _made_deterministic(settings: RunSettings) -> RunSettings:
+    def change(behavior: BehaviorSettings) -> BehaviorSettings:
+        network = attrs.evolve(behavior.network_settings, deterministic=True)
+        return attrs.evolve(behavior, network_settings=network)
+
+    return attrs.evolve(
+        settings,
+        default_settings=settings.default_settings and change(settings.default_settings),
+        behaviors={name: change(behavior) for name, behavior in settings.behaviors.items()},
+    )

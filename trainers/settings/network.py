@@ -1,0 +1,66 @@
+"""`network_settings`."""
+
+from enum import StrEnum
+
+from attrs import frozen
+
+from trainers.settings.fields import InvalidError, Lenient, setting
+
+
+class VisualEncoder(StrEnum):
+    SIMPLE = "simple"
+    NATURE_CNN = "nature_cnn"
+    RESNET = "resnet"
+    MATCH3 = "match3"
+    FULLY_CONNECTED = "fully_connected"
+
+
+class GoalConditioning(StrEnum):
+    HYPER = "hyper"
+    NONE = "none"
+
+
+class Activation(StrEnum):
+    SWISH = "swish"
+    RELU = "relu"
+    LEAKY_RELU = "leaky_relu"
+    TANH = "tanh"
+    ELU = "elu"
+
+
+@frozen
+class MemorySettings(Lenient):
+    sequence_length: int = setting(64, "Steps that gradients flow back through.", minimum=1)
+    memory_size: int = setting(128, "The LSTM's hidden and cell state together. Even.", minimum=2)
+
+    def __attrs_post_init__(self) -> None:
+        if self.memory_size % 2:
+            raise InvalidError("memory_size", "must be even: it is split between two states.")
+
+
+@frozen
+class NetworkSettings(Lenient):
+    normalize: bool = setting(False, "Standardise vector observations by running statistics.")
+    hidden_units: int | tuple[int, ...] = setting(
+        128, "The width of every dense layer, or a list with the width of each.", minimum=1
+    )
+    num_layers: int = setting(
+        2, "Dense layers; 0 builds one. Unused if `hidden_units` is a list.", minimum=0
+    )
+    vis_encode_type: VisualEncoder = setting(VisualEncoder.SIMPLE, "The encoder for images.")
+    memory: MemorySettings | None = setting(None, "Adds an LSTM.")
+    goal_conditioning_type: GoalConditioning = setting(
+        GoalConditioning.HYPER, "Whether goal observations generate the last layer's weights."
+    )
+    deterministic: bool = setting(False, "Take the most likely action, in training too.")
+    activation: Activation = setting(Activation.SWISH, "Follows each dense layer.", ours=True)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        if isinstance(self.hidden_units, int):
+            return (self.hidden_units,) * max(self.num_layers, 1)
+        return self.hidden_units
+
+    @property
+    def sequence_length(self) -> int:
+        return self.memory.sequence_length if self.memory else 1

@@ -1,0 +1,135 @@
+"""The top level of a configuration, and the sections that flags also set."""
+
+import re
+from pathlib import Path
+
+import attrs
+from attrs import frozen
+
+from envs_api.specs import ImageLayout
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.fields import InvalidError, Lenient, setting
+from trainers.settings.parameters import ParameterSettings
+from trainers.settings.source import SettingsError
+
+_INT32 = 2**31 - 1
+
+
+def _int32(default: int, help: str, minimum: int = -1) -> int:
+    return setting(default, help, minimum=minimum, maximum=_INT32)  # type: ignore[no-any-return]
+
+
+@frozen
+class EnvSettings:
+    env_path: str | None = setting(
+        None, "A player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`. Without it, the Editor."
+    )
+    env_args: tuple[str, ...] | None = setting(
+        None, "Arguments for the environment. The flag takes the whole rest of the line."
+    )
+    base_port: int = setting(
+        5005,
+        "The first player's port. Unless set, busy ports are skipped.",
+        minimum=1,
+        maximum=65535,
+    )
+    num_envs: int = setting(1, "Copies of the game to run at once.", minimum=1)
+    num_areas: int = _int32(1, "Training areas, for a scene with an area replicator.", minimum=1)
+    timeout_wait: int = setting(60, "Seconds to wait for a game to start or answer.", minimum=1)
+    seed: int = _int32(-1, "Seeds the trainer and the games; -1 draws one.")
+    max_lifetime_restarts: int = _int32(10, "Restarts allowed for each player; -1 is no limit.")
+    restarts_rate_limit_n: int = _int32(1, "Restarts allowed in one period; -1 is no limit.")
+    restarts_rate_limit_period_s: int = setting(60, "That period, in seconds.", minimum=0)
+    editor_port: int = setting(5004, "The Editor's port.", minimum=1, maximum=65535, ours=True)
+    image_layout: ImageLayout = setting(
+        ImageLayout.AUTO,
+        "Overrides how images are read. `mixed` is a C,H,W shape with floats in H,W,C order.",
+        ours=True,
+    )
+    base_port_was_chosen: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.num_envs > 1 and not self.env_path:
+            raise InvalidError("num_envs", "is above 1, but there is only one Editor. Add --env.")
+
+
+@frozen
+class EngineSettings:
+    width: int = _int32(84, "The game window's width.")
+    height: int = _int32(84, "The game window's height.")
+    quality_level: int = _int32(5, "Unity's quality level.")
+    time_scale: float = setting(20.0, "How much faster than real time.", minimum=0, maximum=1e30)
+    target_frame_rate: int = _int32(-1, "Unity's target frame rate; -1 is its default.")
+    capture_frame_rate: int = _int32(60, "Frames for each simulated second.")
+    no_graphics: bool = setting(False, "Run players headless. Cameras then see nothing.")
+    no_graphics_monitor: bool = setting(False, "Run all players but the first headless.")
+
+
+def is_inside_path(text: str) -> bool:
+    """Whether `text`, joined to a folder, names something strictly inside it on every system."""
+    parts = re.split(r"[/\\]", text.rstrip("/\\"))
+    return all(part.strip(". ") and not re.search(r"[\x00-\x1f]|^\w:", part) for part in parts)
+
+
+@frozen
+class CheckpointSettings:
+    run_id: str = setting("ppo", "The name of the run, and of its folder.")
+    initialize_from: str | None = setting(None, "Start from this other run's weights.")
+    load_model: bool = setting(False, "Obsolete; the same as `resume`.")
+    resume: bool = setting(False, "Continue the run where it stopped.")
+    force: bool = setting(False, "Replace an existing run of this name.")
+    train_model: bool = setting(False, "Obsolete; has no effect.")
+    inference: bool = setting(False, "Play a trained run until stopped, changing nothing.")
+    results_dir: str = setting("results", "The folder that holds runs.")
+    checkpoint_minutes: float = setting(
+        10.0, "Also save this often by the clock; 0 never does.", minimum=0, ours=True
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if not is_inside_path(self.run_id):
+            raise InvalidError(
+                "run_id",
+                f"is '{self.run_id}', which is not a folder inside the results folder. "
+                "Use a plain name, and --results-dir for the place.",
+            )
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.results_dir, self.run_id)
+
+
+@frozen
+class TorchSettings(Lenient):
+    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:1`... Without it, CUDA if present.")
+    threads: int | None = setting(
+        None, "CPU threads for arithmetic. Without it, chosen to suit.", minimum=1, ours=True
+    )
+    fast_path: bool = setting(True, "Replay small steps from a recorded tape.", ours=True)
+
+
+@frozen
+class RunSettings:
+    default_settings: BehaviorSettings | None = setting(
+        None, "Underlies every behavior, and serves those that are not listed."
+    )
+    behaviors: dict[str, BehaviorSettings] = setting(dict, "Settings by behavior name.")
+    env_settings: EnvSettings = setting(EnvSettings, "Which game, and how to run it.")
+    engine_settings: EngineSettings = setting(EngineSettings, "Sent to Unity's engine.")
+    environment_parameters: dict[str, ParameterSettings] | None = setting(
+        None, "By name: a number, a sampler, or a `curriculum`."
+    )
+    checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "Where results go.")
+    torch_settings: TorchSettings = setting(TorchSettings, "Where the arithmetic runs.")
+    debug: bool = setting(False, "Show tracebacks and the players' own output.")
+
+    def for_behavior(self, name: str) -> BehaviorSettings:
+        if settings := self.behaviors.get(name, self.default_settings):
+            return settings
+        listed = ", ".join(f"'{other}'" for other in self.behaviors) or "no behavior"
+        raise SettingsError(
+            f"The game has the behavior '{name}', but the configuration lists {listed}. "
+            "Spell it exactly so under `behaviors`, or add `default_settings`."
+        )
+
+    def with_seed(self, seed: int) -> "RunSettings":
+        return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, seed=seed))

@@ -1,0 +1,253 @@
+"""Sections to settings objects and back, with errors that point at the line."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+import attrs
+import cattrs
+
+from envs_api.errors import did_you_mean
+from trainers.settings import values
+from trainers.settings.behavior import BehaviorSettings, SelfPlaySettings
+from trainers.settings.fields import REQUIRED, About, InvalidError, Lenient, settings_of
+from trainers.settings.hyperparameters import FOLLOWERS, HYPERPARAMETERS, Hyperparameters
+from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
+from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
+from trainers.settings.run import RunSettings
+from trainers.settings.source import Section, SettingsError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Structurer:
+    """Reads one configuration. It knows the key it is at, so that every message can name it."""
+
+    def __init__(self) -> None:
+        self._trail: list[tuple[str, str]] = []  # each key on the way here, and its place
+        self._warned: set[tuple[str, str]] = set()
+        self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
+        hooks: list[tuple[Callable[[Any], bool], Callable[[Any, Any], Any]]] = [
+            (attrs.has, self._object),
+            (lambda kind: isinstance(kind, UnionType), self._union),
+            (lambda kind: get_origin(kind) is tuple, self._sequence),
+            (lambda kind: get_origin(kind) is dict, self._named),
+            (lambda kind: kind == dict[str, SignalSettings], self._signals),
+        ]
+        for applies, hook in hooks:
+            converter.register_structure_hook_func(applies, hook)
+        converter.register_structure_hook(int, lambda value, _: self._integer(value))
+        converter.register_structure_hook(float, lambda value, _: values.read_float(value))
+        converter.register_structure_hook(bool, lambda value, _: values.read_bool(value))
+        converter.register_structure_hook(str, lambda value, _: values.read_text(value))
+        converter.register_structure_hook(
+            StrEnum, lambda v, kind: kind(values.read_choice(v, kind))
+        )
+        converter.register_structure_hook(BehaviorSettings, lambda v, _: self._behavior(v))
+        converter.register_structure_hook(ParameterSettings, lambda v, _: self._parameter(v))
+
+    @contextmanager
+    def at(self, section: Section, key: str) -> Iterator[None]:
+        self._trail.append((key, section.place_of(key)))
+        try:
+            yield
+        except ValueError as error:
+            raise SettingsError(f"{self._here()} {error}") from error
+        finally:
+            self._trail.pop()
+
+    def structure(self, value: Any, kind: type[T]) -> T:
+        return self._converter.structure(value, kind)
+
+    def section(self, value: Any) -> Section:
+        if value is not None and not isinstance(value, Mapping):
+            raise ValueError(
+                f"is {values.describe(value)}, but must be a section of indented `key: value` lines."
+            )
+        return Section(value, self._trail[-1][1] if self._trail else "")
+
+    def _here(self) -> str:
+        place = next((place for _, place in reversed(self._trail) if place), "The settings")
+        return f"{place}: {'.'.join(key for key, _ in self._trail)}"
+
+    def _warn(self, problem: str) -> None:
+        key, place = self._trail[-1]
+        if (place, key) not in self._warned:  # anchors and defaults repeat a line many times
+            self._warned.add((place, key))
+            log.warning("%s %s", self._here(), problem)
+
+    def _object(self, value: Any, cls: Any) -> Any:
+        if isinstance(value, cls):
+            return value
+        if cls is SamplerSettings:
+            return self._sampler(value)
+        section, known = self.section(value), settings_of(cls)
+        arguments = {}
+        for key, given in section.items():
+            with self.at(section, key):
+                if key in known:
+                    arguments[key] = self.structure(given, known[key].type)  # type: ignore[arg-type]
+                    _check_range(arguments[key], known[key].metadata[About])
+                elif issubclass(cls, Lenient):
+                    self._warn(f"is not a setting, and is ignored. {_suggestion(key, cls)}")
+                else:
+                    raise ValueError(f"is not a setting. {_suggestion(key, cls)}")
+        if missing := [k for k, f in known.items() if f.default is REQUIRED and k not in arguments]:
+            raise ValueError(f"needs `{missing[0]}`.")
+        try:
+            return cls(**_with_implied(arguments, cls))
+        except InvalidError as error:
+            with self.at(section, error.key):
+                raise
+
+    def _union(self, value: Any, kind: Any) -> Any:
+        first, second = get_args(kind)
+        if second is NoneType:
+            return None if value in (None, "None") else self.structure(value, first)
+        return self.structure(value, second if isinstance(value, list | tuple) else first)
+
+    def _sequence(self, value: Any, kind: Any) -> tuple[Any, ...]:
+        item = get_args(kind)[0]
+        if not isinstance(value, list | tuple) or not (value or item is str):
+            raise ValueError("must be a list with something in it, such as [1, 2].")
+        return tuple(self.structure(each, item) for each in value)
+
+    def _named(self, value: Any, kind: Any) -> dict[str, Any]:
+        section, named = self.section(value), {}
+        for name, given in section.items():
+            with self.at(section, name):
+                if get_args(kind)[1] is ParameterSettings:
+                    given = _as_curriculum(name, given)
+                named[name] = self.structure(given, get_args(kind)[1])
+        return named
+
+    def _integer(self, value: Any) -> int:
+        number = values.read_whole(value)
+        if isinstance(number, float):
+            self._warn(f"is {value}, but must be whole, so it is taken as {int(number)}.")
+        return int(number)
+
+    def _behavior(self, value: Any) -> BehaviorSettings:
+        if isinstance(value, BehaviorSettings):
+            return value
+        section = self.section(value)
+        if "framework" in section:
+            with self.at(section, "framework"):
+                self._warn("is obsolete, and is ignored.")
+            del section["framework"]
+        with self.at(section, "trainer_type"):
+            trainer = values.read_choice(section.get("trainer_type", "ppo"), HYPERPARAMETERS)
+        with self.at(section, "hyperparameters"):
+            given = section.get("hyperparameters")
+            section["hyperparameters"] = self._object(given, HYPERPARAMETERS[trainer])
+        section["trainer_type"] = trainer
+        if section.get("reward_signals") is None:
+            section.pop("reward_signals", None)
+        behavior: BehaviorSettings = self._object(section, BehaviorSettings)
+        if behavior.self_play and not 0 <= behavior.self_play.play_against_latest_model_ratio <= 1:
+            with self.at(section, "self_play"):
+                self._warn("has a play_against_latest_model_ratio outside 0 to 1.")
+        return behavior
+
+    def _signals(self, value: Any, _: Any) -> dict[str, SignalSettings]:
+        section, signals = self.section(value), {}
+        for key, given in section.items():
+            with self.at(section, key):
+                if key.lower() not in SIGNAL_SETTINGS:
+                    raise ValueError(
+                        f"is not a reward signal. {did_you_mean(key, SIGNAL_SETTINGS)}"
+                    )
+                signals[key.lower()] = self._object(given, SIGNAL_SETTINGS[key.lower()])
+        return signals
+
+    def _sampler(self, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return self._object({"value": values.read_float(value)}, SAMPLER_SETTINGS["constant"])
+        section = self.section(value)
+        if set(section) != {"sampler_type", "sampler_parameters"}:
+            raise ValueError(
+                f"has the keys {', '.join(section)}. It must be a number, a `sampler_type` with "
+                "its `sampler_parameters`, or a `curriculum` of those."
+            )
+        with self.at(section, "sampler_type"):
+            kind = SAMPLER_SETTINGS[values.read_choice(section["sampler_type"], SAMPLER_SETTINGS)]
+        with self.at(section, "sampler_parameters"):
+            return self._object(section["sampler_parameters"], kind)
+
+    def _parameter(self, value: Any) -> ParameterSettings:
+        parameter: ParameterSettings = self._object(value, ParameterSettings)
+        if (last := parameter.curriculum[-1]).completion_criteria:
+            self._warn(f"has completion_criteria on its last lesson, '{last.name}', to no effect.")
+        return parameter
+
+
+def _as_curriculum(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping) and "curriculum" in value:
+        return value
+    return {"curriculum": [{"name": name, "value": value}]}
+
+
+def _with_implied(stated: dict[str, Any], cls: type) -> dict[str, Any]:
+    """Add the defaults that depend on other settings."""
+    known = settings_of(cls)
+    implied = {
+        key: stated[lead] for key, lead in FOLLOWERS.items() if key in known and lead in stated
+    }
+    if cls is SelfPlaySettings and "save_steps" in stated:
+        implied["team_change"] = 5 * stated["save_steps"]
+    if issubclass(cls, LearnedSignalSettings) and stated.get("encoding_size"):
+        network: Any = known["network_settings"].type
+        implied["network_settings"] = network(hidden_units=stated["encoding_size"])
+    return implied | stated
+
+
+def _check_range(value: Any, about: About) -> None:
+    for number in value if isinstance(value, tuple) else (value,):
+        if isinstance(number, int | float) and not about.minimum <= number <= about.maximum:
+            side, bound = (
+                ("least", about.minimum) if number < about.minimum else ("most", about.maximum)
+            )
+            raise ValueError(f"is {number}, but must be at {side} {bound}.")
+
+
+def _suggestion(key: str, cls: type) -> str:
+    """Where an unknown key belongs, if it is a setting elsewhere, or else its likely spelling."""
+    owners = [name for name, kind in HYPERPARAMETERS.items() if key in settings_of(kind)]
+    if owners and issubclass(cls, Hyperparameters):
+        return f"It belongs to trainer_type {' and '.join(owners)}. Remove it, or change the type."
+    if owners:
+        return "It belongs under a behavior's `hyperparameters`."
+    if key in settings_of(BehaviorSettings):
+        return "It belongs directly under a behavior's name: check the indentation."
+    for parent in (BehaviorSettings, RunSettings):
+        for name, field in settings_of(parent).items():
+            if (
+                isinstance(field.type, type)
+                and attrs.has(field.type)
+                and key in settings_of(field.type)
+            ):
+                return f"It belongs under `{name}`."
+    return did_you_mean(key, settings_of(cls))
+
+
+def unstructure(value: Any) -> Any:
+    """Settings as plain data in ML-Agents' structure. Our additions appear only if changed."""
+    if isinstance(value, dict):
+        return {key: unstructure(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [unstructure(item) for item in value]
+    if not attrs.has(type(value)):
+        return value.value if isinstance(value, StrEnum) else value
+    data = {
+        name: unstructure(getattr(value, name))
+        for name, field in settings_of(type(value)).items()
+        if not (field.metadata[About].ours and getattr(value, name) == field.default)
+    }
+    if isinstance(value, SamplerSettings):
+        return {"sampler_type": value.distribution.value, "sampler_parameters": data}
+    return data
