@@ -1,0 +1,1 @@
+"""Long runs that compare Tiltyard with its peers. See docs/performance.md."""

@@ -1,0 +1,66 @@
+"""The contract between an algorithm and the runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from torch import nn
+
+from envs_api.specs import BehaviorSpec
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.schedules import LEARNING_RATE_FLOOR, scheduled
+from trainers.networks.actor import Actor
+from trainers.settings.network import NetworkSettings
+
+
+class Algorithm(nn.Module, ABC):
+    """Networks and their update. It does no I/O, and knows nothing of environments.
+
+    All it must remember is in its `state_dict`, its `replay` buffer and the context's counters.
+    """
+
+    squashed_actions: ClassVar[bool] = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.actor = self.make_actor(context.spec, context.settings.network_settings)
+        self.replay: UpdateBuffer | None = None
+
+    @classmethod
+    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
+        return Actor(spec, settings, squashed=cls.squashed_actions)
+
+    @property
+    def groupmate_columns(self) -> Sequence[Key]:
+        """The columns that each row should also carry for the agent's groupmates."""
+        return ()
+
+    @abstractmethod
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        """Take in new experience, which has brought the step count to `step`."""
+
+    @abstractmethod
+    def is_due(self) -> bool:
+        """Whether `update` has work to do."""
+
+    @abstractmethod
+    def update(self, step: int) -> Iterator[None]:
+        """Learn, yielding after each gradient step so that the caller may stop there."""
+
+    def schedule_learning_rate(self, step: int, *optimizers: Adam) -> None:
+        settings, tuning = self.context.settings, self.context.settings.hyperparameters
+        rate = scheduled(
+            tuning.learning_rate_schedule,
+            tuning.learning_rate,
+            LEARNING_RATE_FLOOR,
+            step,
+            settings.max_steps,
+        )
+        for optimizer in optimizers:
+            optimizer.learning_rate.fill_(rate)
+        self.context.tally.add_values("Policy/Learning Rate", rate)

@@ -1,0 +1,136 @@
+"""Offline behavioral cloning: `trainer_type: bc`, which needs no game."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from envs_api.steps import Array
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.cloning import LOSS_TAG, imitation_error
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors, evaluate
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import Batch, UpdateBuffer
+from trainers.maths.distributions import ActionDistribution
+from trainers.maths.losses import masked_mean
+from trainers.networks.actor import RAW_RANGE
+from trainers.networks.memory import Carry
+from trainers.settings.hyperparameters import BCHyperparameters
+
+log = logging.getLogger(__name__)
+
+VALIDATION_LOSS = "Losses/Validation Loss"
+_STD_LIMITS = (0.2, 1.0)  # in raw units; the floor leaves PPO something to explore with
+_FEWEST_BATCHES_BETWEEN_CHECKS = 20
+
+
+class BC(Algorithm):
+    """`student` learns, and `actor` keeps whichever of its weights did best on held-out episodes."""
+
+    best_loss: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        settings = context.settings
+        assert (
+            isinstance(settings.hyperparameters, BCHyperparameters) and settings.behavioral_cloning
+        )
+        self.tuning = tuning = settings.hyperparameters
+        demonstrations = context.demonstrations(settings.behavioral_cloning)
+        self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length)
+        self._training, self._validation = self._split(demonstrations)
+        self.actor.senses.update(demonstrations)
+        self.student = copy.deepcopy(self.actor)
+        self.optimizer = Adam(self.student.parameters(), tuning.learning_rate, tuning.max_grad_norm)
+        self.register_buffer("best_loss", torch.tensor(math.inf))
+        self.gradient_step = Step(self._descend, context.compute)
+
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        """Play teaches it nothing."""
+
+    def is_due(self) -> bool:
+        return False
+
+    def update(self, step: int) -> Iterator[None]:
+        """Train for about one pass, and then validate. Samples seen are counted in `seen`."""
+        counters, size = self.context.counters, self.tuning.batch_size
+        if not self.optimizer.steps:  # the actor may have been initialised from another run
+            self.student.load_state_dict(self.actor.state_dict())
+        self._refresh_memory()
+        batches = 0
+        while batches < _FEWEST_BATCHES_BETWEEN_CHECKS:
+            for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
+                self.schedule_learning_rate(int(counters["seen"]), self.optimizer)
+                self.context.tally.add(self.gradient_step(batch))
+                counters["seen"] += int(batch[keys.LOSS_MASK].sum())
+                batches += 1
+                if counters["seen"] >= self.context.settings.max_steps:
+                    return self._validate()
+                yield
+        self._validate()
+
+    def _split(self, demonstrations: Trajectories) -> tuple[Array, Array]:
+        """The sequences to train on and to validate on. A resumed run splits them the same way."""
+        share, lengths = self.tuning.validation_fraction, demonstrations.lengths
+        pieces = -(-lengths[lengths > 0] // self.context.sequence_length)
+        held_out = np.zeros(self._buffer.sequences, bool)
+        if share and (episodes := len(pieces)) > 1:
+            count = min(max(round(share * episodes), 1), episodes - 1)
+            held_out = np.repeat(np.random.default_rng(0).permutation(episodes) < count, pieces)
+        elif share:
+            log.warning("There is only one episode, so its end is held out for validation.")
+            held_out[len(held_out) - int(share * len(held_out)) :] = True
+        training = np.flatnonzero(~held_out)
+        return training, np.flatnonzero(held_out) if held_out.any() else training
+
+    def _policy(self, batch: Tensors) -> ActionDistribution:
+        student = self.student
+        return student.distribution(batch, student.features(batch, student.senses.read(batch)))
+
+    def _descend(self, batch: Tensors) -> Results:
+        errors = imitation_error(self.student, self._policy(batch), batch, sampled=False)
+        loss = masked_mean(errors, batch.loss_mask(self.context.sequence_length))
+        return {LOSS_TAG: loss, "Policy/Gradient Norm": self.optimizer.minimise(loss)}
+
+    def _refresh_memory(self) -> None:
+        """Give each sequence the memory that the student would have on reaching it."""
+        if (memory := self.student.body.memory) is not None:
+            features = evaluate(
+                lambda batch: self.student.body.encode(self.student.senses.read(batch)),
+                self._buffer.in_order(self.context.evaluation_rows),
+                self.context.compute,
+            )
+            _, states = Carry(memory).unroll(features, self._buffer.trajectories())
+            self._buffer.set_column(keys.MEMORY, states.cpu().numpy())
+
+    def _validation_batches(self) -> Iterator[Batch]:
+        size = max(self.context.evaluation_rows // self.context.sequence_length, 1)
+        for start in range(0, len(self._validation), size):
+            yield self._buffer.batch(self._validation[start : start + size])
+
+    def _errors(self, batch: Tensors) -> Tensor:
+        """For each real row, its loss and then the squared error of each continuous action."""
+        policy = self._policy(batch)
+        columns = [imitation_error(self.student, policy, batch, sampled=False).unsqueeze(1)]
+        if policy.gaussian:
+            columns.append((policy.gaussian.mean - RAW_RANGE * batch[keys.CONTINUOUS]).square())
+        return torch.cat(columns, dim=1)[batch[keys.LOSS_MASK] > 0]
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        errors = evaluate(self._errors, self._validation_batches(), self.context.compute).mean(
+            dim=0
+        )
+        self.context.tally.add({VALIDATION_LOSS: errors[0]})
+        if errors[0] < self.best_loss:
+            self.best_loss.copy_(errors[0])
+            self.actor.load_state_dict(self.student.state_dict())
+            if isinstance(self.actor.log_std, nn.Parameter):  # as unsure as it has reason to be
+                self.actor.log_std.copy_(errors[1:].sqrt().clamp(*_STD_LIMITS).log())

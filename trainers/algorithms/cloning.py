@@ -1,0 +1,83 @@
+"""Behavioral cloning: its loss, and its use beside reinforcement."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from torch import Tensor, nn
+
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors
+from trainers.experience import keys
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.distributions import ActionDistribution, join
+from trainers.maths.losses import masked_mean
+from trainers.maths.schedules import LEARNING_RATE_FLOOR, scheduled
+from trainers.networks.actor import Actor
+from trainers.settings.fields import Schedule
+from trainers.settings.rewards import CloningSettings
+
+LOSS_TAG = "Losses/Pretraining Loss"
+
+
+def imitation_error(
+    actor: Actor, policy: ActionDistribution, batch: Tensors, *, sampled: bool
+) -> Tensor:
+    """For each row, squared error in the game's units plus cross-entropy averaged over branches.
+
+    Comparing a `sampled` action, rather than the mean, also narrows the policy.
+    """
+    errors = []
+    if gaussian := policy.gaussian:
+        action = actor.in_game_units(gaussian.sample() if sampled else gaussian.mean)
+        errors.append((action - batch[keys.CONTINUOUS]).square().mean(dim=1))
+    if policy.branches:
+        errors.append(-join(policy.choice_log_probs(batch[keys.DISCRETE])).mean(dim=1))
+    return sum(errors[1:], errors[0])
+
+
+class Cloning(nn.Module):
+    """The `behavioral_cloning` section: passes over demonstrations, with an optimiser of its own."""
+
+    def __init__(self, context: Context, settings: CloningSettings, actor: Actor) -> None:
+        super().__init__()
+        self._context, self._settings = context, settings
+        tuning = context.settings.hyperparameters
+        self._rate = tuning.learning_rate * settings.strength
+        self._batch_size = settings.batch_size or tuning.batch_size
+        self.optimizer = Adam(actor.parameters(), self._rate, tuning.max_grad_norm)
+        self._step = Step(lambda batch: self._descend(actor, batch), context.compute)
+        demonstrations = context.demonstrations(settings)
+        self._demonstrations = UpdateBuffer.holding(demonstrations, context.sequence_length)
+        if actor.memory_size:
+            blank = np.zeros((len(demonstrations.rows), actor.memory_size), np.float32)
+            self._demonstrations.set_column(keys.MEMORY, blank)
+
+    def update(self, step: int) -> Iterator[None]:
+        settings, counted = self._settings, self._settings.steps
+        if not self._rate or 0 < counted <= self._last_step:
+            return
+        # As in ML-Agents the rate lags one call behind, so there is cloning at the first update
+        # even when `steps` is shorter than the buffer.
+        schedule = Schedule.LINEAR if counted else Schedule.CONSTANT
+        rate = scheduled(schedule, self._rate, LEARNING_RATE_FLOOR, self._last_step, counted)
+        self.optimizer.learning_rate.fill_(rate)
+        self._context.counters["cloned_at"] = step
+        most_batches = settings.samples_per_update // self._batch_size or None
+        for _ in range(settings.num_epoch or 3):
+            batches = self._demonstrations.minibatches(self._batch_size, self._context.random)
+            for batch in islice(batches, most_batches):
+                self._context.tally.add(self._step(batch))
+                yield
+
+    @property
+    def _last_step(self) -> int:
+        return int(self._context.counters["cloned_at"])
+
+    def _descend(self, actor: Actor, batch: Tensors) -> Results:
+        policy = actor.distribution(batch, actor.features(batch, actor.senses.read(batch)))
+        errors = imitation_error(actor, policy, batch, sampled=True)
+        loss = masked_mean(errors, batch.loss_mask(self._context.sequence_length))
+        self.optimizer.minimise(loss)
+        return {LOSS_TAG: loss}

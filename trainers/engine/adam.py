@@ -1,0 +1,69 @@
+"""Adam as one fused operator, with no Python state, so that a tape can hold it."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class Adam(nn.Module):
+    """Matches `torch.optim.Adam`'s defaults, and skips any step whose gradient is not finite.
+
+    Its state is flat buffers, so it is saved and moved with the module that owns it.
+    """
+
+    first_moment: Tensor
+    second_moment: Tensor
+    steps: Tensor
+    skipped: Tensor
+    learning_rate: Tensor
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        learning_rate: float,
+        max_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        self._trained = list(dict.fromkeys(parameters))
+        self._sizes = [parameter.numel() for parameter in self._trained]
+        self._max_norm = max_norm
+        self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
+        self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
+        self.register_buffer("steps", torch.zeros(()))
+        self.register_buffer("skipped", torch.zeros(()), persistent=False)
+        self.register_buffer("learning_rate", torch.tensor(learning_rate), persistent=False)
+
+    def minimise(self, loss: Tensor) -> Tensor:
+        """Take one step, and return the gradient's norm."""
+        return self.descend(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        return torch.cat([part.reshape(-1) for part in parts])
+
+    @torch.no_grad()
+    def descend(self, gradient: Tensor) -> Tensor:
+        norm = gradient.dot(gradient).sqrt()
+        if self._max_norm is not None:
+            gradient = gradient * (self._max_norm / norm.clamp(min=self._max_norm))
+        unusable = 1 - (norm < torch.inf).float()
+        self.skipped += unusable
+        self.steps += 1 - unusable
+        torch._fused_adam_(
+            [parameter.view(-1) for parameter in self._trained],
+            gradient.split(self._sizes),
+            self.first_moment.split(self._sizes),
+            self.second_moment.split(self._sizes),
+            [],
+            [self.steps] * len(self._trained),
+            lr=self.learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            found_inf=unusable,
+        )
+        return norm

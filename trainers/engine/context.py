@@ -1,0 +1,35 @@
+"""What the runtime hands to an algorithm and its reward signals."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from envs_api.specs import BehaviorSpec
+from trainers.engine.step import Compute
+from trainers.engine.tally import Tally
+from trainers.experience.trajectory import Trajectories
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.rewards import DemonstrationSource
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    compute: Compute
+    random: np.random.Generator
+    demonstrations: Callable[[DemonstrationSource], Trajectories]
+    tally: Tally = field(default_factory=Tally)
+    #: Named numbers that are saved with checkpoints. Each starts at zero.
+    counters: dict[str, float] = field(default_factory=lambda: defaultdict(int))
+
+    @property
+    def sequence_length(self) -> int:
+        return self.settings.network_settings.sequence_length
+
+    @property
+    def evaluation_rows(self) -> int:
+        """How many rows to pass through a network at once when no gradient is needed."""
+        return 128 if any(sensor.is_image for sensor in self.spec.observations) else 2048

@@ -1,0 +1,147 @@
+"""The cheapest way to repeat one torch operator on tensors that never move.
+
+On a few hundred numbers an operator's cost is nearly all dispatch, and NumPy's is a third of
+torch's. Both write into the same memory, so each operator can go to whichever is faster.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envs_api.steps import Array
+
+Kernel = Callable[[], object]
+Operator = Any  # a torch OpOverload
+
+_NUMPY_LIMIT = 2**14  # elements; beyond this torch's vectorised and threaded loops win
+_NUMPY_TYPES = (torch.float32, torch.int64, torch.bool)
+_UFUNCS: dict[str, Any] = {
+    "abs": np.abs,
+    "add": np.add,
+    "bitwise_not": np.invert,
+    "bitwise_or": np.bitwise_or,
+    "div": np.divide,
+    "eq": np.equal,
+    "exp": np.exp,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "log": np.log,
+    "logical_and": np.logical_and,
+    "lt": np.less,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "mul": np.multiply,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "sqrt": np.sqrt,
+    "sub": np.subtract,
+    "tanh": np.tanh,
+}
+#: These have `torch.<name>(..., out=)` bindings, which skip the operator registry's argument parsing.
+_DIRECT = {
+    *("addmm", "mm", "bmm", "add", "sub", "mul", "div", "exp", "sigmoid", "gather", "argmax"),
+    *("sum", "mean", "dot", "_softmax", "_log_softmax", "_log_softmax_backward_data"),
+}
+
+
+def bind(
+    op: Operator, args: Sequence[Any], kwargs: dict[str, Any], results: Sequence[Any]
+) -> Kernel:
+    """A call that computes `op` again from these arguments into these results."""
+    name = op.overloadpacket.__name__
+    if len(results) == 1 and (kernel := _numpy_kernel(name, args, kwargs, results[0])):
+        return kernel
+    if op._schema.is_mutable:
+        return partial(op._op, *args, **kwargs)
+    if name in _DIRECT:
+        return partial(getattr(torch, name), *args, **kwargs, out=results[0])
+    if all(isinstance(result, Tensor) for result in results) and (variant := _out_variant(op)):
+        names = [argument.name for argument in variant._schema.arguments if argument.is_out]
+        if len(names) == len(results):
+            return partial(variant._op, *args, **kwargs, **dict(zip(names, results, strict=True)))
+    return partial(_compute_and_copy, partial(op._op, *args, **kwargs), results)
+
+
+def _compute_and_copy(compute: Callable[[], Any], results: Sequence[Any]) -> None:
+    computed = compute()
+    for result, value in zip(
+        results, [computed] if isinstance(computed, Tensor) else computed, strict=True
+    ):
+        if result is not None:
+            result.copy_(value)
+
+
+def _out_variant(op: Operator) -> Operator | None:
+    def inputs(overload: Operator) -> list[tuple[str, str]]:
+        return [(a.name, str(a.type)) for a in overload._schema.arguments if not a.is_out]
+
+    for overload in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
+        writes = any(argument.is_out for argument in overload._schema.arguments)
+        if writes and torch.Tag.generated not in overload.tags and inputs(overload) == inputs(op):
+            return overload
+    return None
+
+
+def _numpy_kernel(
+    name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any
+) -> Kernel | None:
+    if not isinstance(result, Tensor) or result.dtype not in _NUMPY_TYPES:
+        return None
+    if name == "cat" and all(part.dtype == result.dtype and part.numel() for part in args[0]):
+        parts, axis = [part.numpy() for part in args[0]], args[1] if len(args) > 1 else 0
+        return partial(np.concatenate, parts, axis, result.numpy())
+    tensors = [argument for argument in args if isinstance(argument, Tensor)]
+    if not tensors or any(t.dtype not in _NUMPY_TYPES or t.numel() > _NUMPY_LIMIT for t in tensors):
+        return None
+    out, source = result.numpy(), tensors[-1].numpy()
+    if name in ("clone", "_to_copy", "copy_"):
+        return partial(np.copyto, out, source, "unsafe")
+    # NumPy and torch promote mixed types differently, so those stay with torch.
+    operands = tensors[1:] if name == "where" else tensors
+    same_type = all(tensor.dtype == tensors[-1].dtype for tensor in operands)
+    if kwargs or not same_type or result.dtype not in (tensors[-1].dtype, torch.bool):
+        return None
+    if source.dtype != np.float32 and any(isinstance(argument, float) for argument in args):
+        return None
+    if name in ("sum", "mean"):
+        return _reduction(name, source, args[1] if len(args) > 1 else None, out)
+    arrays = [a.numpy() if isinstance(a, Tensor) else _scalar(a, source) for a in args]
+    if (ufunc := _UFUNCS.get(name.removesuffix("_"))) and len(arrays) == ufunc.nin:
+        return partial(ufunc, *arrays, out=out)
+    if name == "rsub" and len(arrays) == 2:
+        return partial(np.subtract, arrays[1], arrays[0], out=out)
+    if name == "pow" and isinstance(args[1], int | float) and args[1] in (1, 2):
+        return partial(np.square if args[1] == 2 else np.positive, source, out=out)
+    if name == "where":
+        condition, chosen, otherwise = arrays
+        return _both(
+            partial(np.copyto, out, otherwise), partial(np.copyto, out, chosen, where=condition)
+        )
+    if name == "clamp" and arrays[1] is not None:
+        floor = partial(np.maximum, arrays[0], arrays[1], out=out)
+        unbounded = len(arrays) < 3 or arrays[2] is None
+        return floor if unbounded else _both(floor, partial(np.minimum, out, arrays[2], out=out))
+    return None
+
+
+def _scalar(value: Any, like: Array) -> Any:
+    return np.array(value, like.dtype) if isinstance(value, int | float) else value
+
+
+def _reduction(name: str, source: Array, axes: Sequence[int] | None, out: Array) -> Kernel | None:
+    if source.dtype != np.float32 or not 0 < source.size <= 1024 or not source.ndim:
+        return None
+    reduced = tuple(axis % source.ndim for axis in axes or range(source.ndim))
+    kept = out if out.ndim == source.ndim else np.expand_dims(out, reduced)
+    total = partial(np.add.reduce, source, reduced, None, kept, True)
+    count = np.array(source.size // out.size, np.float32)
+    return total if name == "sum" else _both(total, partial(np.divide, out, count, out=out))
+
+
+def _both(first: Kernel, second: Kernel) -> Kernel:
+    return lambda: (first(), second())

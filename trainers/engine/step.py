@@ -1,0 +1,162 @@
+"""Functions of batches, run on a device by the fastest means that gives the same result."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envs_api.steps import Array
+from trainers.engine.tape import Recorder, Tape
+from trainers.experience import keys
+from trainers.experience.keys import Key
+
+log = logging.getLogger(__name__)
+
+Results = dict[str, Tensor]
+
+_MAX_TAPES = 32  # for one function; batches of yet other sizes run eagerly
+
+
+class Columns(Protocol):
+    """A `Batch` or an `AgentBuffer`."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, key: Key, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (devices are immutable)
+    fast_path: bool = True
+
+
+class Tensors:
+    """A batch as a function sees it. Each column moves to the device when it is first read."""
+
+    def __init__(self, columns: Columns, device: torch.device, rows: int | None = None) -> None:
+        """With `rows`, each column is a private copy padded to that length, for a tape to keep."""
+        self._columns, self._device, self._rows = columns, device, rows
+        self._tensors: dict[Key, Tensor] = {}
+        self.arrays: dict[Key, Array] = {}
+
+    def __getitem__(self, key: Key) -> Tensor:
+        if key not in self._tensors:
+            array = self._columns[key]
+            if self._rows is not None:
+                padding = np.zeros((self._rows - len(self._columns), *array.shape[1:]), array.dtype)
+                array = np.concatenate([array, padding])
+            self.arrays[key] = array
+            self._tensors[key] = torch.from_numpy(array).to(self._device, non_blocking=True)
+        return self._tensors[key]
+
+    def loss_mask(self, sequence_length: int) -> Tensor | None:
+        """Which rows are real, or None where there can be no padding."""
+        return self[keys.LOSS_MASK] if sequence_length > 1 else None
+
+
+@dataclass
+class _Recording:
+    tape: Tape
+    inputs: list[dict[Key, Array]]
+    results: Results
+
+    def load(self, batches: Iterable[Columns]) -> bool:
+        """Copy in new batches, unless a column's width has changed."""
+        for arrays, batch in zip(self.inputs, batches, strict=True):
+            for key, array in arrays.items():
+                values = batch[key]
+                if values.shape[1:] != array.shape[1:] or values.dtype != array.dtype:
+                    return False
+                array[: len(values)] = values
+        return True
+
+
+class Step:
+    """Calls `function(*Tensors)`, replaying a tape of it where the device and its size allow.
+
+    The function must do the same operations every time: no branching on values, and any number
+    that changes between calls held in a tensor. Its results are valid until the next call.
+    With `independent_rows`, batches of similar sizes share a tape, and results may have extra rows.
+    """
+
+    def __init__(
+        self, function: Callable[..., Results], compute: Compute, *, independent_rows: bool = False
+    ) -> None:
+        self._function, self._device = function, compute.device
+        self._may_record = compute.fast_path and compute.device.type == "cpu"
+        self._independent_rows = independent_rows
+        self._recordings: dict[tuple[int, ...], _Recording | None] = {}
+        self._converted: tuple[Results, dict[str, Array]] = {}, {}
+
+    @property
+    def is_taped(self) -> bool:
+        return any(self._recordings.values())
+
+    def __call__(self, *batches: Columns) -> Results:
+        sizes = tuple(_round_up(len(b)) if self._independent_rows else len(b) for b in batches)
+        if recording := self._recordings.get(sizes):
+            if not recording.load(batches):
+                return self._record(sizes, batches)
+            recording.tape.replay()
+            return recording.results
+        if (
+            self._may_record
+            and sizes not in self._recordings
+            and len(self._recordings) < _MAX_TAPES
+        ):
+            return self._record(sizes, batches)
+        return self._function(*(Tensors(batch, self._device) for batch in batches))
+
+    def arrays(self, *batches: Columns) -> dict[str, Array]:
+        """The results of a call, on the host."""
+        results = self(*batches)
+        if results is not self._converted[0]:  # a tape's results are the same tensors every time
+            self._converted = (
+                results,
+                {name: value.cpu().numpy() for name, value in results.items()},
+            )
+        return self._converted[1]
+
+    def _record(self, sizes: tuple[int, ...], batches: tuple[Columns, ...]) -> Results:
+        self._recordings[sizes] = None
+        inputs = [Tensors(b, self._device, size) for b, size in zip(batches, sizes, strict=True)]
+        with Recorder() as recorder:
+            results = self._function(*inputs)
+        if recorder.obstacle:
+            log.debug("A step runs eagerly: %s.", recorder.obstacle)
+            return results
+        # Undo the call and replay it. This checks the tape, and makes the first call round exactly
+        # as later ones do, so that a resumed run matches one that never stopped.
+        results = {name: value.detach() for name, value in results.items()}
+        expected = {name: value.clone() for name, value in results.items()}
+        recorder.undo()
+        try:
+            tape = recorder.tape(list(results.values()))
+            tape.replay()
+            for name, value in results.items():
+                if not torch.allclose(value, expected[name], rtol=1e-2, atol=1e-4, equal_nan=True):
+                    raise ValueError(f"'{name}' came out differently")
+        except (RuntimeError, TypeError, ValueError) as error:
+            log.warning("A step runs without the fast path, whose check failed: %s.", error)
+            recorder.undo()
+            return self(*batches)
+        self._recordings[sizes] = _Recording(tape, [tensors.arrays for tensors in inputs], results)
+        return results
+
+
+def _round_up(rows: int) -> int:
+    """To the next size with three significant bits, which wastes under a quarter."""
+    spare_bits = max(rows.bit_length() - 3, 0)
+    return -(-rows >> spare_bits) << spare_bits
+
+
+@torch.no_grad()
+def evaluate(
+    function: Callable[[Tensors], Tensor], batches: Iterable[Columns], compute: Compute
+) -> Tensor:
+    """The function's results for all the batches, end to end, without gradients."""
+    return torch.cat([function(Tensors(batch, compute.device)) for batch in batches])

@@ -1,0 +1,149 @@
+""".demo files as trajectories."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from envs_api.demos.reader import DemoFile, demo_paths, open_demos
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec, split_name
+from envs_api.steps import Actions, Array, Steps, as_values
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.rewards import DemonstrationSource
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_FROM_BYTES = 2**25
+
+
+class DemonstrationLibrary:
+    """Loads each source once, however many signals and learners name it."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, ...], list[DemoFile]] = {}
+        self._loaded: dict[tuple[str, ...], Trajectories] = {}
+
+    def check_paths(self, behavior: BehaviorSettings) -> None:
+        for source in (behavior.behavioral_cloning, *behavior.reward_signals.values()):
+            if isinstance(source, DemonstrationSource):
+                demo_paths(_path(source))
+
+    def describe(self, source: DemonstrationSource) -> tuple[str, BehaviorSpec]:
+        """The behavior's name and spec, as the first file has them."""
+        first = self._open(source)[0]
+        return split_name(first.behavior)[0], first.spec
+
+    def load(self, source: DemonstrationSource, spec: BehaviorSpec) -> Trajectories:
+        files = self._open(source)
+        for file in files:
+            if difference := file.spec.difference_from(spec):
+                raise TiltyardError(
+                    f"The demonstration {file.path} has {difference} as the agent has. "
+                    "Record it again with the agent as it is now."
+                )
+        if (key := _identity(source)) not in self._loaded:
+            self._loaded[key] = load_demonstrations(files)
+        return self._loaded[key]
+
+    def _open(self, source: DemonstrationSource) -> list[DemoFile]:
+        if (key := _identity(source)) not in self._files:
+            self._files[key] = open_demos(
+                _path(source), source.demo_pairing, source.demo_image_layout
+            )
+        return self._files[key]
+
+
+def _path(source: DemonstrationSource) -> Path:
+    return Path(source.demo_path.replace("\\", "/"))  # as a Windows user's file has it
+
+
+def _identity(source: DemonstrationSource) -> tuple[str, ...]:
+    return source.demo_path, source.demo_pairing, source.demo_image_layout
+
+
+def load_demonstrations(files: list[DemoFile]) -> Trajectories:
+    """A row for each record, decoded a chunk at a time straight into its final place."""
+    rows, start = AgentBuffer(length=sum(file.records for file in files)), 0
+    small = sum(file.path.stat().st_size for file in files) < _PROGRESS_FROM_BYTES
+    with Progress(console=Console(stderr=True), disable=small) as progress:
+        task = progress.add_task("Loading demonstrations", total=len(rows))
+        for file in files:
+            first = start
+            for steps, actions in file.chunks():
+                steps.require_finite(str(file.path))
+                rows.put(
+                    slice(start, start := start + len(steps)), dict(_columns(rows, steps, actions))
+                )
+                progress.advance(task, len(steps))
+            _link_records(rows.take(slice(first, start)), file)
+    trajectories = Trajectories(rows)
+    if not trajectories.steps:
+        raise TiltyardError(f"{files[0].path} holds no complete step. Record for longer.")
+    log.info(
+        "Loaded %s steps of demonstrations from %d files.", f"{trajectories.steps:,}", len(files)
+    )
+    return trajectories
+
+
+def _columns(rows: AgentBuffer, steps: Steps, actions: Actions) -> Iterator[tuple[Key, Array]]:
+    for index, values in enumerate(steps.observations):
+        key = keys.observation(index)
+        values = _as_bytes_if_exact(values) if values.ndim == 4 else values
+        if key in rows and rows[key].dtype != values.dtype:
+            rows[key], values = as_values(rows[key]), as_values(values)
+        yield key, values
+    yield from ((keys.CONTINUOUS, actions.continuous), (keys.DISCRETE, actions.discrete))
+    yield from ((keys.ACTION_MASK, steps.action_mask), (keys.REWARD, steps.reward))
+    yield from ((keys.TERMINATED, steps.terminated), (keys.TRUNCATED, steps.truncated))
+    yield keys.AGENT, np.zeros(len(steps), np.int64)
+    yield from ((key, np.zeros(len(steps), bool)) for key in (keys.CLOSING, keys.FIRST))
+
+
+def _as_bytes_if_exact(images: Array) -> Array:
+    """An uncompressed camera's floats are all multiples of 1/255, and fit in a quarter the room."""
+    if images.dtype == np.uint8 or images.min() < 0 or images.max() > 1:
+        return images
+    pixels = np.rint(images * 255).astype(np.uint8)
+    return pixels if np.abs(as_values(pixels) - images).max() < 1e-6 else images
+
+
+def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
+    """Turn one file's records into steps, in place. None crosses an episode's or the file's end."""
+    closing = rows[keys.CLOSING]
+    closing[:] = rows[keys.TERMINATED] | rows[keys.TRUNCATED]
+    closing[-1] = True
+    rows[keys.FIRST][:] = np.roll(closing, 1)
+    spec, choices, continuous = file.spec.actions, rows[keys.DISCRETE], rows[keys.CONTINUOUS]
+    legal = ((choices >= 0) & (choices < spec.branches)).all(axis=1) & np.isfinite(continuous).all(
+        axis=1
+    )
+    if dropped := np.count_nonzero(~legal & ~closing):
+        log.warning(
+            "%s: dropped %d steps whose action is outside its branch, or is not finite.",
+            file.path,
+            dropped,
+        )
+    closing |= ~legal
+    choices[closing], continuous[closing] = 0, 0
+    if (largest := np.abs(continuous).max(initial=0)) > 1 + 1e-4:
+        log.warning(
+            "%s has continuous actions up to %.3g, which are clipped to ±1.", file.path, largest
+        )
+    continuous.clip(-1, 1, out=continuous)
+    for key in (
+        keys.REWARD,
+        keys.TERMINATED,
+        keys.TRUNCATED,
+    ):  # a step's outcome is in the next record
+        rows[key][:] = np.roll(rows[key], -1) * ~closing
+    # A person at the keyboard is not bound by masks, and what they did was evidently possible.
+    firsts = np.array([part.start for part in spec.branch_slices], np.int64)
+    np.put_along_axis(rows[keys.ACTION_MASK], firsts + choices, True, axis=1)

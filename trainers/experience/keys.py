@@ -1,0 +1,64 @@
+"""The names of columns. A row holds what an agent saw, what it did, and what came of that."""
+
+from typing import NewType
+
+Key = NewType("Key", str)
+
+
+def observation(sensor: int) -> Key:
+    return Key(f"observation:{sensor}")
+
+
+# What the agent had to go on, besides its observations.
+ACTION_MASK = Key("action_mask")  # True is allowed
+MEMORY = Key("memory")  # the actor's, before this step
+
+# What it did.
+CONTINUOUS = Key("continuous")  # as the game received it, from -1 to 1
+RAW_CONTINUOUS = Key("raw_continuous")  # in the policy's own units, before clipping
+DISCRETE = Key("discrete")
+LOG_PROBS = Key("log_probs")  # one for each continuous dimension and branch
+ENTROPY = Key("entropy")  # of the distribution that the action came from
+POLICY_VERSION = Key("policy_version")  # how many updates the acting policy had had
+
+# What came of it.
+REWARD = Key("reward")
+GROUP_REWARD = Key("group_reward")
+TERMINATED = Key("terminated")
+TRUNCATED = Key("truncated")
+
+# Where the row stands.
+AGENT = Key("agent")  # tells agents apart; reused once an episode is over
+FIRST = Key("first")  # the first step of an episode
+CLOSING = Key("closing")  # not a step: the observation that followed a trajectory's last one
+LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
+
+# The rest of its group.
+MATES_REWARD = Key("mates_reward")  # the sum of their own rewards
+MATES_REMAIN = Key("mates_remain")  # whether any of them plays on after this step
+MATES_PREFIX = "mates/"
+
+
+def mates(key: Key) -> Key:
+    """The groupmates' values of a column: [rows, mates, ...], padded with zeros."""
+    return Key(MATES_PREFIX + key)
+
+
+MATES_PRESENT = mates(Key("present"))
+
+# What an update works out.
+ADVANTAGE = Key("advantage")
+RETURNS = Key("returns")  # one for each reward signal
+CRITIC_MEMORY = Key("critic_memory")
+
+FOLLOWING_PREFIX, AT_START_PREFIX = "following/", "at_start/"
+
+
+def following(key: Key) -> Key:
+    """In a batch, a column one step later. It is read from the next row, never stored twice."""
+    return Key(FOLLOWING_PREFIX + key)
+
+
+def at_start(key: Key) -> Key:
+    """In a batch, a column at the first step of each sequence."""
+    return Key(AT_START_PREFIX + key)

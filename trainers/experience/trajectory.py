@@ -1,0 +1,63 @@
+"""Agents' consecutive transitions."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from envs_api.steps import Array
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+
+
+class Trajectories:
+    """Trajectories end to end, each one agent's steps up to an episode's end or the time horizon.
+
+    Each is followed by a closing row, which holds the observation after its last step. So every
+    step's successor is simply the next row, and no observation is stored twice.
+    """
+
+    def __init__(self, rows: AgentBuffer) -> None:
+        self.rows = rows
+        self.closings = np.flatnonzero(rows[keys.CLOSING])
+        self.starts = np.concatenate([[0], self.closings + 1])[:-1]
+        self.lengths = self.closings - self.starts
+        self.steps = len(rows) - len(self.closings)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def is_step(self) -> Array:
+        return ~self.rows[keys.CLOSING]
+
+    def at_end(self, key: keys.Key) -> Array:
+        """A column at each trajectory's last step."""
+        return np.asarray(self.rows[key][self.closings - 1])
+
+    def select(self, chosen: Array) -> "Trajectories":
+        """The trajectories where a boolean array is true."""
+        return Trajectories(self.rows.take(np.flatnonzero(np.repeat(chosen, self.lengths + 1))))
+
+
+def positions_within(lengths: Array) -> Array:
+    """[2, 3] -> [0, 1, 0, 1, 2]"""
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))
+
+
+class EpisodeTotals:
+    """Sums values over whole episodes, which may arrive as several trajectories."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, Array | float] = defaultdict(float)
+
+    def add(self, trajectories: Trajectories, values: Array) -> Iterator[Array | None]:
+        """Given [rows, k] values, yield for each trajectory its episode's [k] totals if it ends."""
+        rows, starts = trajectories.rows, trajectories.starts
+        sums = np.add.reduceat(values * trajectories.is_step[:, None], starts, dtype=np.float64)
+        ends = trajectories.at_end(keys.TERMINATED) | trajectories.at_end(keys.TRUNCATED)
+        agents, firsts = rows[keys.AGENT][starts].tolist(), rows[keys.FIRST][starts].tolist()
+        for agent, first, total, ended in zip(agents, firsts, sums, ends.tolist(), strict=True):
+            self._open[agent] = total if first else self._open[agent] + total
+            yield np.asarray(self._open.pop(agent)) if ended else None

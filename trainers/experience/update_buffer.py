@@ -1,0 +1,195 @@
+"""Trajectories resequenced for learning, and the batches drawn from them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from envs_api.steps import Array
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories, positions_within
+
+_PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
+_SAVED_CHUNK_ROWS = 4096
+
+
+class Batch:
+    """Whole sequences, one after another. A column is gathered only when it is asked for."""
+
+    def __init__(self, store: AgentBuffer, rows: Array, sequence_length: int = 1) -> None:
+        self._store, self._rows, self._sequence_length = store, rows, sequence_length
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, key: Key) -> Array:
+        rows, name = self._rows, str(key)
+        if key == keys.LOSS_MASK:
+            return (rows != _PADDING).astype(np.float32)
+        if name.startswith(keys.AT_START_PREFIX):
+            column = self._store[Key(name.removeprefix(keys.AT_START_PREFIX))]
+            return column.take(rows[:: self._sequence_length], axis=0)
+        if name.startswith(keys.FOLLOWING_PREFIX):
+            rows, name = (rows + 1) % len(self._store), name.removeprefix(keys.FOLLOWING_PREFIX)
+        values = self._store[Key(name)].take(rows, axis=0)
+        if self._sequence_length > 1:
+            values[self._rows == _PADDING] = name == keys.ACTION_MASK
+        return values
+
+
+class UpdateBuffer:
+    """Holds trajectories as they came, and a table that cuts them into sequences of one length.
+
+    Padding, shuffling and sampling all happen in indices; rows never move. With a `capacity` (in
+    rows, closing ones included) it is a ring that overwrites its oldest sequences. Without one it
+    grows until it is cleared.
+    """
+
+    def __init__(self, sequence_length: int = 1, capacity: int | None = None) -> None:
+        self.sequence_length = sequence_length
+        self.steps = 0  # real ones: neither padding nor closing rows
+        self._is_ring = capacity is not None
+        self._store = AgentBuffer(length=capacity or 0)
+        self._written = 0  # rows are numbered as they come; row n lies at n % capacity
+        self._table = np.zeros((2, 0), np.int64)  # each sequence's first row number and length
+        self._head = self._tail = 0
+
+    @classmethod
+    def holding(cls, trajectories: Trajectories, sequence_length: int = 1) -> "UpdateBuffer":
+        """A buffer that shares the trajectories' arrays instead of copying them."""
+        buffer = cls(sequence_length)
+        buffer._store = AgentBuffer(trajectories.rows.columns)
+        buffer._resequence(trajectories)
+        return buffer
+
+    def __len__(self) -> int:
+        """Rows as an update sees them, padding included."""
+        return self.sequences * self.sequence_length
+
+    @property
+    def sequences(self) -> int:
+        return self._tail - self._head
+
+    @property
+    def capacity(self) -> int:
+        return len(self._store)
+
+    def append(self, trajectories: Trajectories) -> None:
+        """Cut each trajectory from its start into sequences, the last of them padded."""
+        count = len(trajectories.rows)
+        if not self._is_ring and self._written + count > self.capacity:
+            self._store.grow(max(self._written + count, self.capacity * 3 // 2))
+        kept = min(count, self.capacity)
+        numbers = np.arange(self._written + count - kept, self._written + count)
+        self._store.put(self._locate(numbers), trajectories.rows.take(slice(-kept, None)).columns)
+        self._resequence(trajectories)
+
+    def _resequence(self, trajectories: Trajectories) -> None:
+        pieces = -(-trajectories.lengths // self.sequence_length)
+        offsets = positions_within(pieces) * self.sequence_length
+        lengths = np.minimum(
+            np.repeat(trajectories.lengths, pieces) - offsets, self.sequence_length
+        )
+        self._add_sequences(
+            self._written + np.repeat(trajectories.starts, pieces) + offsets, lengths
+        )
+        self._written += len(trajectories.rows)
+        starts = self._table[0, self._head : self._tail]
+        self._drop_oldest(int(starts.searchsorted(self._written - self.capacity)))
+
+    def truncate(self, rows: int) -> None:
+        """Keep the newest whole sequences that fit in this many rows."""
+        self._drop_oldest(max(self.sequences - rows // self.sequence_length, 0))
+
+    def clear(self) -> None:
+        self.steps = self._written = self._head = self._tail = 0
+
+    def batch(self, sequences: Array) -> Batch:
+        """These sequences, numbered from the oldest."""
+        return Batch(self._store, self._rows_of(sequences), self.sequence_length)
+
+    def minibatches(
+        self, size: int, random: np.random.Generator, among: Array | None = None
+    ) -> Iterator[Batch]:
+        """One shuffled pass in full batches, or a single short one if there are too few rows."""
+        rows = self._rows_of(random.permutation(self.sequences if among is None else among))
+        size = min(max(size // self.sequence_length, 1) * self.sequence_length, len(rows))
+        for start in range(0, len(rows) - size + 1, size):
+            yield Batch(self._store, rows[start : start + size], self.sequence_length)
+
+    def sample(self, size: int, random: np.random.Generator) -> Batch:
+        """Sequences drawn uniformly, with replacement."""
+        return self.batch(
+            random.integers(self.sequences, size=max(size // self.sequence_length, 1))
+        )
+
+    def trajectories(self) -> Trajectories:
+        """Everything held, as views. A ring has no such view, and must be sampled."""
+        assert not self._is_ring
+        return Trajectories(self._store.take(slice(self._written)))
+
+    def in_order(self, size: int) -> Iterator[Batch]:
+        """Every row of `trajectories()`, closing ones too, in batches of at most `size`."""
+        for start in range(0, self._written, size):
+            yield Batch(self._store, np.arange(start, min(start + size, self._written)))
+
+    def set_column(self, key: Key, values: Array) -> None:
+        """Add or replace a column, with a value for each row of `trajectories()`."""
+        self._store.put(slice(self._written), {key: values})
+
+    def arrays(self) -> dict[str, Array]:
+        """What is held, oldest first, as named views small enough to write one at a time."""
+        number = int(self._table[0, self._head]) if self.sequences else self._written
+        arrays = {}
+        while number < self._written:
+            start = number % self.capacity
+            count = min(_SAVED_CHUNK_ROWS, self._written - number, len(self._store) - start)
+            chunk = self._store.take(slice(start, start + count))
+            arrays.update({f"{number}/{key}": values for key, values in chunk.columns.items()})
+            number += count
+        return arrays
+
+    def append_arrays(self, arrays: Mapping[str, Array]) -> None:
+        """The inverse of `arrays`."""
+        chunks = defaultdict(list)
+        for name in arrays:
+            number, _, key = name.partition("/")
+            chunks[int(number)].append(Key(key))
+        unclosed: list[AgentBuffer] = []
+        for first, names in sorted(chunks.items()):
+            chunk = AgentBuffer({key: arrays[f"{first}/{key}"] for key in names})
+            rows = AgentBuffer.concatenate([*unclosed, chunk])
+            whole = int(np.flatnonzero(rows[keys.CLOSING]).max(initial=-1)) + 1
+            if whole:
+                self.append(Trajectories(rows.take(slice(whole))))
+            unclosed = [rows.take(slice(whole, None))]
+
+    def _locate(self, numbers: Array) -> Array:
+        return numbers % self.capacity
+
+    def _rows_of(self, sequences: Array) -> Array:
+        starts, lengths = self._table[:, self._head + sequences]
+        if self.sequence_length == 1:
+            return self._locate(starts)
+        offsets = np.arange(self.sequence_length)
+        rows = np.where(
+            offsets < lengths[:, None], self._locate(starts[:, None] + offsets), _PADDING
+        )
+        return rows.ravel()
+
+    def _add_sequences(self, starts: Array, lengths: Array) -> None:
+        if self._tail + len(starts) > self._table.shape[1]:
+            live = self._table[:, self._head : self._tail]
+            self._table = np.zeros((2, 2 * (self.sequences + len(starts))), np.int64)
+            self._head, self._tail = 0, self.sequences
+            self._table[:, : self._tail] = live
+        added = slice(self._tail, self._tail + len(starts))
+        self._table[0, added], self._table[1, added] = starts, lengths
+        self._tail += len(starts)
+        self.steps += int(lengths.sum())
+
+    def _drop_oldest(self, count: int) -> None:
+        self.steps -= int(self._table[1, self._head : self._head + count].sum())
+        self._head += count

@@ -1,0 +1,87 @@
+"""Writing an opset-9 ONNX graph one operator at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
+
+OPSET, IR_VERSION = 9, 4
+
+Value = str  # the name of a tensor in the graph
+Operand = Value | Tensor | float
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, shape: Sequence[int]) -> Value:
+        """A float input, with the batch axis in front of `shape`."""
+        self._inputs.append(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+        )
+        return name
+
+    def output(
+        self, name: str, value: Value, shape: Sequence[int], *, integer: bool = False
+    ) -> None:
+        kind = TensorProto.INT64 if integer else TensorProto.FLOAT
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+
+    def constant_output(self, name: str, values: Any) -> None:
+        """An initializer behind an Identity: the one form that every Unity runtime can read."""
+        array = np.asarray(values, np.float32)
+        self._nodes.append(
+            helper.make_node("Identity", [self.constant(array, f"{name}.1")], [name])
+        )
+        self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape))
+
+    def constant(self, values: Any, name: str | None = None, dtype: type = np.float32) -> Value:
+        values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+        name = name or f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:
+        return self.op_with_outputs(kind, 1, *operands, **attributes)[0]
+
+    def op_with_outputs(
+        self, kind: str, count: int, *operands: Operand, **attributes: Any
+    ) -> list[Value]:
+        inputs = [o if isinstance(o, str) else self.constant(o) for o in operands]
+        name = f"{kind}_{len(self._nodes)}"
+        outputs = [f"{name}_{index}" for index in range(count)]
+        self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
+        return outputs
+
+    def concat(self, values: Sequence[Value], axis: int = 1) -> Value:
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+
+    def reshape(self, value: Value, *shape: int) -> Value:
+        return self.op("Reshape", value, self.constant(shape, dtype=np.int64))
+
+    def slice(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
+        return self.op("Slice", value, starts=[start], ends=[stop], axes=[axis])
+
+    def masked(self, values: Value, keep: Value, otherwise: float) -> Value:
+        """`values` where `keep` is 1, and `otherwise` where it is 0."""
+        dropped = self.op("Add", self.op("Mul", keep, -1.0), 1.0)
+        return self.op("Add", self.op("Mul", values, keep), self.op("Mul", dropped, otherwise))
+
+    def model(self) -> onnx.ModelProto:
+        graph = helper.make_graph(
+            self._nodes, "policy", self._inputs, self._outputs, self._constants
+        )
+        return helper.make_model(
+            graph,
+            producer_name="tiltyard",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+        )

@@ -1,0 +1,85 @@
+"""The distribution of a hybrid action: independent Gaussians, and a categorical for each branch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+FORBIDDEN_LOGIT = -1e8  # finite, since -inf would make the entropy NaN
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def join(columns: Sequence[Tensor]) -> Tensor:
+    """Side by side along axis 1, without a copy if there is only one."""
+    return columns[0] if len(columns) == 1 else torch.cat(list(columns), dim=1)
+
+
+def gaussian_log_prob(value: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """The log-density of each element."""
+    z = (value - mean) * torch.exp(-log_std)
+    return -0.5 * z * z - (log_std + _LOG_SQRT_2PI)
+
+
+def tanh_log_slope(squashed: Tensor) -> Tensor:
+    """What squashing takes from a log-density: log(1 - tanh²u), given tanh u."""
+    return torch.log((1 + 1e-7) - squashed * squashed)
+
+
+def categorical_entropy(log_probs: Tensor) -> Tensor:
+    """[rows, choices] -> [rows]"""
+    return -(log_probs.exp() * log_probs).sum(dim=1)
+
+
+def gumbel_choice(logits: Tensor, exponential_noise: Tensor) -> Tensor:
+    """An exact sample of softmax(logits): [rows, choices] -> [rows, 1]."""
+    return (logits - exponential_noise.clamp(min=1e-20).log()).argmax(dim=1, keepdim=True)
+
+
+def one_hot(choices: Tensor, branches: Sequence[int]) -> list[Tensor]:
+    """[..., branches] indices as a float [..., size] for each branch."""
+    return [
+        (choices[..., branch, None] == torch.arange(size, device=choices.device)).float()
+        for branch, size in enumerate(branches)
+    ]
+
+
+@dataclass
+class Gaussian:
+    mean: Tensor  # [rows, K]
+    log_std: Tensor  # [rows, K], or [1, K] if it is the same in every state
+
+    def sample(self) -> Tensor:
+        """Differentiable with respect to the parameters."""
+        return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
+
+
+@dataclass
+class ActionDistribution:
+    gaussian: Gaussian | None
+    branches: list[Tensor]  # log-probabilities [rows, choices], after masking
+
+    def choose(self, *, greedy: bool) -> Tensor:
+        """An index for each branch: [rows, branches]."""
+        if greedy:
+            return join([branch.argmax(dim=1, keepdim=True) for branch in self.branches])
+        return join([gumbel_choice(b, torch.empty_like(b).exponential_()) for b in self.branches])
+
+    def choice_log_probs(self, choices: Tensor) -> list[Tensor]:
+        return [branch.gather(1, choices[:, i, None]) for i, branch in enumerate(self.branches)]
+
+    def log_probs(self, continuous: Tensor | None, choices: Tensor | None) -> Tensor:
+        """A column for each continuous dimension, then one for each branch. They are not summed."""
+        columns = [] if choices is None else self.choice_log_probs(choices)
+        if self.gaussian and continuous is not None:
+            density = gaussian_log_prob(continuous, self.gaussian.mean, self.gaussian.log_std)
+            columns.insert(0, density)
+        return join(columns)
+
+    def entropy(self) -> Tensor:
+        """The mean over continuous dimensions plus the sum over branches, as in ML-Agents."""
+        terms = [categorical_entropy(branch) for branch in self.branches]
+        if self.gaussian:
+            terms.append(self.gaussian.log_std.mean(dim=1) + (0.5 + _LOG_SQRT_2PI))
+        return sum(terms[1:], terms[0])

@@ -1,0 +1,29 @@
+"""Loss terms that several algorithms share."""
+
+import torch
+from torch import Tensor
+
+
+def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
+    """The mean over the real rows of [rows, ...]. A mask of None means that all are real."""
+    if mask is None:
+        return values.mean()
+    by_row = values.flatten(1).mean(dim=1) if values.dim() > 1 else values
+    return (by_row * mask).sum() / mask.sum().clamp(min=1)
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
+    """PPO's objective min(ρA, clip(ρ, 1 - ε, 1 + ε)A), for each element of `log_ratio`.
+
+    The minimum is the clipped term exactly where that has no gradient, so the objective is written
+    as a choice between the two. This has a far shorter backward pass than `min` and `clamp` do.
+    """
+    unclipped = log_ratio.exp() * advantage
+    ceiling = advantage + epsilon * advantage.abs()
+    return torch.where(unclipped < ceiling, unclipped, ceiling)
+
+
+def clipped_squared_error(value: Tensor, old: Tensor, target: Tensor, epsilon: Tensor) -> Tensor:
+    """The larger of the squared errors of `value`, and of `value` held within ε of `old`."""
+    held = old + (value - old).clamp(-epsilon, epsilon)
+    return torch.maximum((target - value).square(), (target - held).square())

@@ -1,0 +1,68 @@
+"""Self-attention over a set whose size varies."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from trainers.maths.distributions import join
+from trainers.networks.layers import Standardize, dense
+
+HEADS = 4
+PADDING_SCORE = -1e6
+EMPTY_ROW_BELOW = 0.01  # the sum of squares under which an entity is padding
+ENTITY_WIDTH = 128
+
+
+def attention_dense(inputs: int, width: int) -> nn.Linear:
+    return dense(inputs, width, std=math.sqrt(0.125 / width))
+
+
+def embedding(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(attention_dense(inputs, width), nn.SiLU())
+
+
+class SelfAttention(nn.Module):
+    """[rows, members, width] -> [rows, width]: one residual block, then the mean of real members."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.query, self.key, self.value, self.output = (
+            attention_dense(width, width) for _ in range(4)
+        )
+        self.standardize = Standardize()
+
+    def forward(self, members: Tensor, present: Tensor) -> Tensor:
+        members = self.standardize(members)
+        query, key, value = (
+            layer(members).unflatten(2, (HEADS, -1)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        # ML-Agents scales by the whole width rather than a head's, and settings are tuned to that.
+        scores = query @ key.transpose(2, 3) / math.sqrt(self.width)
+        weights = torch.where(present[:, None, None], scores, PADDING_SCORE).softmax(dim=3)
+        attended = (weights @ value).transpose(1, 2).flatten(2)
+        mixed: Tensor = self.standardize(self.output(attended) + members)
+        counted = present.float().unsqueeze(2)
+        return (mixed * counted).sum(dim=1) / (counted.sum(dim=1) + 1e-7)
+
+
+class EntityEncoder(nn.Module):
+    """Pools the rows of all variable-length sensors, each seen beside the agent's other senses."""
+
+    def __init__(self, features: Sequence[int], own_size: int) -> None:
+        super().__init__()
+        self.own = embedding(own_size, ENTITY_WIDTH) if own_size else None
+        beside = ENTITY_WIDTH if own_size else 0
+        self.embeddings = nn.ModuleList(embedding(beside + size, ENTITY_WIDTH) for size in features)
+        self.attention = SelfAttention(ENTITY_WIDTH)
+
+    def forward(self, sensors: Sequence[Tensor], own: Tensor | None) -> Tensor:
+        present = join([(rows * rows).sum(dim=2) >= EMPTY_ROW_BELOW for rows in sensors])
+        if self.own is not None:
+            beside = self.own(own).unsqueeze(1)
+            sensors = [torch.cat([beside.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
+        members = join([embed(rows) for embed, rows in zip(self.embeddings, sensors, strict=True)])
+        return self.attention.forward(members, present)

@@ -1,0 +1,97 @@
+"""The trunk of every actor, critic and reward network."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec
+from trainers.maths.distributions import join
+from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
+from trainers.networks.images import image_encoder
+from trainers.networks.layers import ACTIVATIONS, HyperDense, dense_stack
+from trainers.networks.memory import Memory
+from trainers.settings.network import GoalConditioning, NetworkSettings
+
+
+class ObservationEncoder(nn.Module):
+    """All sensors as one vector: the fixed-size ones in order, then the pooled entities."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        sensors, width = spec.observations, settings.widths[0]
+        self.fixed = [i for i, s in enumerate(sensors) if not s.is_entities and s.shape[0]]
+        self.variable = [i for i, s in enumerate(sensors) if s.is_entities]
+        if not (self.fixed or self.variable):
+            raise TiltyardError("The agent observes nothing, so it cannot learn. Give it a sensor.")
+        self.encoders = nn.ModuleList(
+            image_encoder(s, settings.vis_encode_type, width) if s.is_image else nn.Identity()
+            for s in sensors
+        )
+        sizes = {i: width if sensors[i].is_image else sensors[i].shape[0] for i in self.fixed}
+        self.size = sum(sizes.values())
+        self.entities = None
+        if self.variable:
+            self.entities = EntityEncoder([sensors[i].shape[1] for i in self.variable], self.size)
+            self.size += ENTITY_WIDTH
+        self.goals = [i for i in self.fixed if sensors[i].goal]
+        self.goal_size = sum(sizes[i] for i in self.goals)
+
+    def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The whole encoding, and the parts of it that are goals."""
+        encoded = {i: self.encoders[i](observations[i]) for i in self.fixed}
+        parts = [join(list(encoded.values()))] if encoded else []
+        if self.entities is not None:
+            own = parts[0] if parts else None
+            parts.append(self.entities([observations[i] for i in self.variable], own))
+        return join(parts), [encoded[i] for i in self.goals]
+
+
+class Body(nn.Module):
+    """Encoders, dense layers (the last perhaps generated from the goal), and perhaps an LSTM."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        *,
+        extra_inputs: int = 0,
+        recurrent: bool = True,
+    ) -> None:
+        super().__init__()
+        self.encoder = ObservationEncoder(spec, settings)
+        sizes = [self.encoder.size + extra_inputs, *settings.widths]
+        conditioned = settings.goal_conditioning_type is GoalConditioning.HYPER
+        if conditioned and any(s.goal and s.is_entities for s in spec.observations):
+            raise TiltyardError(
+                "A variable-length sensor cannot condition a network as a goal. "
+                "Set goal_conditioning_type: none."
+            )
+        self.hyper = None
+        if conditioned and self.encoder.goals:
+            self.hyper = HyperDense(sizes[-2], sizes.pop(), self.encoder.goal_size)
+        self.dense = dense_stack(sizes[0], sizes[1:], settings.activation)
+        self.activation = ACTIVATIONS[settings.activation]()
+        self.size = settings.widths[-1]
+        self.memory = None
+        if settings.memory and recurrent:
+            self.memory = Memory(self.size, settings.memory.memory_size)
+            self.size = self.memory.width
+
+    def encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Tensor:
+        """Everything before the LSTM, so each row is independent of the others."""
+        encoding, goals = self.encoder(observations)
+        features: Tensor = self.dense(join([encoding, *extra]))
+        if self.hyper is not None:
+            features = self.activation(self.hyper(features, join(goals)))
+        return features
+
+    def forward(
+        self,
+        observations: Sequence[Tensor],
+        memory: Tensor | None = None,
+        extra: Sequence[Tensor] = (),
+    ) -> Tensor:
+        """Features for each row. `memory` has a row for each sequence, if there is an LSTM."""
+        features = self.encode(observations, extra)
+        return features if self.memory is None else self.memory(features, memory)[0]

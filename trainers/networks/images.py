@@ -1,0 +1,70 @@
+"""The five image encoders."""
+
+import math
+
+from torch import Tensor, nn
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import ObservationSpec
+from trainers.networks.layers import dense
+from trainers.settings.network import VisualEncoder
+
+_CONVOLUTIONS: dict[VisualEncoder, list[tuple[int, int, int]]] = {  # filters, kernel, stride
+    VisualEncoder.SIMPLE: [(16, 8, 4), (32, 4, 2)],
+    VisualEncoder.NATURE_CNN: [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    VisualEncoder.MATCH3: [(35, 3, 1), (144, 3, 1)],
+    VisualEncoder.FULLY_CONNECTED: [],
+}
+_RESNET_STAGES = (16, 32, 32)
+_SMALLEST_SIDE = {
+    VisualEncoder.SIMPLE: 20,
+    VisualEncoder.NATURE_CNN: 36,
+    VisualEncoder.RESNET: 15,
+    VisualEncoder.MATCH3: 5,
+    VisualEncoder.FULLY_CONNECTED: 1,
+}
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.layers = nn.Sequential(nn.SiLU(), first, nn.SiLU(), second)
+
+    def forward(self, image: Tensor) -> Tensor:
+        change: Tensor = self.layers(image)
+        return image + change
+
+
+class Flatten(nn.Module):
+    """Knows its size, which an exported graph must state."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image.reshape(-1, self.size)
+
+
+def image_encoder(sensor: ObservationSpec, kind: VisualEncoder, outputs: int) -> nn.Sequential:
+    channels, *sides = sensor.shape
+    if min(sides) < _SMALLEST_SIDE[kind]:
+        fitting = [other for other, smallest in _SMALLEST_SIDE.items() if smallest <= min(sides)]
+        raise TiltyardError(
+            f"The image '{sensor.name}' is {sides[0]} by {sides[1]}, but vis_encode_type {kind} "
+            f"needs at least {_SMALLEST_SIDE[kind]} a side. Use {' or '.join(fitting)}."
+        )
+    layers = nn.Sequential()
+    if kind is VisualEncoder.RESNET:
+        for filters in _RESNET_STAGES:
+            layers.extend([nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, stride=2)])
+            layers.extend([Residual(filters), Residual(filters)])
+            channels, sides = filters, [(side - 3) // 2 + 1 for side in sides]
+        layers.append(nn.SiLU())
+    for filters, kernel, stride in _CONVOLUTIONS.get(kind, []):
+        layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU()])
+        channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
+    size = channels * math.prod(sides)
+    last = nn.ReLU() if kind is VisualEncoder.RESNET else nn.LeakyReLU()
+    return layers.extend([Flatten(size), dense(size, outputs, gain=1.41), last])

@@ -1,0 +1,65 @@
+"""The LSTM, and carrying its state along whole episodes."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories, positions_within
+
+
+class Memory(nn.Module):
+    """One LSTM layer. A memory vector is its hidden state followed by its cell state."""
+
+    def __init__(self, inputs: int, memory_size: int) -> None:
+        super().__init__()
+        self.size, self.width = memory_size, memory_size // 2
+        self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
+        for name, parameter in self.lstm.named_parameters():
+            for gate, values in enumerate(parameter.detach().chunk(4)):
+                if name.startswith("weight"):
+                    nn.init.xavier_uniform_(values)
+                else:
+                    values.fill_(1.0 if gate == 1 else 0.0)  # start by forgetting little
+
+    def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Run each row of `memory` over an equal share of `features`; return outputs and memory."""
+        hidden, cell = (half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
+        outputs, state = self.lstm(features.unflatten(0, (len(memory), -1)), (hidden, cell))
+        return outputs.flatten(0, 1), torch.cat(state, dim=2).squeeze(0)
+
+
+class Carry:
+    """Runs a `Memory` that does not act, such as a critic's, with each agent's own history."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._latest: dict[int, Tensor] = {}  # by agent, from one call to the next
+
+    @torch.no_grad()
+    def unroll(self, features: Tensor, trajectories: Trajectories) -> tuple[Tensor, Tensor]:
+        """The output at every row, and the memory that went into that row."""
+        rows, starts = len(features), trajectories.starts
+        # `after` has the state after each row, then a row of zeros, then the carried states.
+        blank = features.new_zeros(rows + 1, self._memory.size)
+        after = torch.cat([blank, *(state.unsqueeze(0) for state in self._latest.values())])
+        latest = {agent: (rows + 1 + index, 0) for index, agent in enumerate(self._latest)}
+        source, first_depths = np.arange(-1, rows - 1), []
+        agents, firsts = (
+            trajectories.rows[key][starts].tolist() for key in (keys.AGENT, keys.FIRST)
+        )
+        spans = zip(agents, firsts, starts.tolist(), trajectories.lengths.tolist(), strict=True)
+        for agent, first, start, length in spans:
+            source[start], depth = (rows, 0) if first else latest.get(agent, (rows, 0))
+            first_depths.append(depth)
+            latest[agent] = start + length - 1 if length else source[start], depth + length
+
+        # Rows equally deep into their episodes do not depend on each other, so they go together.
+        sizes = trajectories.lengths + 1
+        depths = np.repeat(first_depths, sizes) + positions_within(sizes)
+        order = torch.from_numpy(np.argsort(depths, kind="stable")).to(features.device)
+        sources = torch.from_numpy(source).to(features.device)
+        for wave in order.split(np.bincount(depths).tolist()):
+            after[wave] = self._memory.forward(features[wave], after[sources[wave]])[1]
+        self._latest = {agent: after[row].clone() for agent, (row, _) in latest.items()}
+        return after[:rows, : self._memory.width], after[sources]

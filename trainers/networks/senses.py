@@ -1,0 +1,85 @@
+"""From stored observations to network inputs: pixels to floats, and vectors normalised."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import Array, as_values
+from trainers.engine.step import Tensors
+from trainers.experience import keys
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
+
+View = Callable[[Key], Key]
+
+_FAR_FROM_ZERO = 100.0
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of everything seen, and clips to ±5."""
+
+    limit = 5.0
+    count: Tensor
+    mean: Tensor
+    squares: Tensor  # the sum of squared deviations
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        # Statistics start from one imaginary sample at zero. Doubles stay exact past 2^31 steps.
+        self.register_buffer("count", torch.ones((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("squares", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+        self._may_be_new = True
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.shift) * self.scale).clamp(-self.limit, self.limit)
+
+    def update(self, rows: Array) -> None:
+        values = torch.from_numpy(rows).to(self.mean.device, torch.float64)
+        if self._may_be_new:
+            # For a feature such as a world coordinate, the imaginary sample would be an outlier
+            # that swamps the variance for millions of steps. There it moves to the data.
+            variance, mean = torch.var_mean(values, dim=0, correction=0)
+            far = (self.count == 1) & (mean.abs() > _FAR_FROM_ZERO + 10 * variance.sqrt())
+            self.mean.copy_(torch.where(far, mean, self.mean))
+            self._may_be_new = False
+        deviations = values - self.mean
+        self.count += len(rows)
+        self.mean += deviations.sum(dim=0) / self.count
+        self.squares += (deviations * (values - self.mean)).sum(dim=0)
+        self.shift.copy_(self.mean)
+        self.scale.copy_((self.count / self.squares).sqrt())
+
+
+class Senses(nn.Module):
+    """Prepares a behavior's observations once, for all the networks that read them."""
+
+    def __init__(self, spec: BehaviorSpec, *, normalize: bool) -> None:
+        super().__init__()
+        self._keys = [keys.observation(index) for index in range(len(spec.observations))]
+        self.normalizers = nn.ModuleList(
+            Normalizer(sensor.shape[0]) if normalize and sensor.is_vector else nn.Identity()
+            for sensor in spec.observations
+        )
+
+    def forward(self, values: Sequence[Tensor]) -> list[Tensor]:
+        return [normalize(value) for normalize, value in zip(self.normalizers, values, strict=True)]
+
+    def values(self, batch: Tensors, view: View = Key) -> list[Tensor]:
+        """The observations as floats. `view` can select the following ones, or the groupmates'."""
+        columns = (batch[view(key)] for key in self._keys)
+        return [c.float().mul_(1 / 255) if c.dtype == torch.uint8 else c for c in columns]
+
+    def read(self, batch: Tensors, view: View = Key) -> list[Tensor]:
+        return self.forward(self.values(batch, view))
+
+    def update(self, trajectories: Trajectories) -> None:
+        for key, normalizer in zip(self._keys, self.normalizers, strict=True):
+            if isinstance(normalizer, Normalizer):
+                normalizer.update(as_values(trajectories.rows[key][trajectories.is_step]))

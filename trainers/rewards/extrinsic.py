@@ -1,0 +1,19 @@
+"""The game's own reward."""
+
+from torch import Tensor
+
+from trainers.engine.step import Tensors
+from trainers.experience import keys
+from trainers.rewards.signal import RewardSignal
+
+
+class Extrinsic(RewardSignal):
+    def reward(self, batch: Tensors) -> Tensor:
+        return self.strength * (batch[keys.REWARD] + batch[keys.GROUP_REWARD])
+
+
+class GroupExtrinsic(Extrinsic):
+    """For POCA, where each agent is also paid what its groupmates earn."""
+
+    def reward(self, batch: Tensors) -> Tensor:
+        return super().reward(batch) + self.strength * batch[keys.MATES_REWARD]

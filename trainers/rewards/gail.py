@@ -1,0 +1,124 @@
+"""GAIL (Ho and Ermon, 2016): a reward for being mistaken for the demonstrator."""
+
+import torch
+from torch import Tensor, nn
+
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Tensors
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import Batch, UpdateBuffer
+from trainers.maths.losses import masked_mean
+from trainers.networks.body import Body
+from trainers.networks.critics import flat_action
+from trainers.networks.layers import dense, xavier_dense
+from trainers.rewards.signal import LearnedSignal
+from trainers.settings.rewards import GAILSettings, RewardForm
+
+_TINY = 1e-7
+_PENALTY_WEIGHT = 10.0
+_CODE_SIZE, _INFORMATION_LIMIT, _MULTIPLIER_RATE = 128, 0.5, 5e-4
+
+
+class Bottleneck(nn.Module):
+    """VAIL (Peng et al., 2019): a noisy code that limits what the discriminator can know."""
+
+    multiplier: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.mean = dense(inputs, _CODE_SIZE, gain=0.1)
+        self.std = nn.Parameter(torch.ones(_CODE_SIZE))
+        self.register_buffer("multiplier", torch.zeros(()))
+
+    def loss(
+        self, policy_code: Tensor, expert_code: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Results]:
+        variance = self.std.square()
+        codes = 0.5 * (policy_code.square() + expert_code.square()).sum(dim=1)
+        divergence = (variance - variance.log() - 1).sum() + masked_mean(codes, mask)
+        excess = divergence - _INFORMATION_LIMIT
+        loss = self.multiplier.clone() * excess
+        self.multiplier.add_(_MULTIPLIER_RATE * excess.detach().nan_to_num(0, 0, 0)).clamp_(min=0)
+        return loss, {"Policy/GAIL Beta": self.multiplier, "Losses/GAIL KL Loss": divergence}
+
+
+class GAIL(LearnedSignal):
+    def __init__(self, context: Context, settings: GAILSettings) -> None:
+        super().__init__(context, settings)
+        self._settings, actions = settings, context.spec.actions
+        extra = actions.continuous + actions.choices + 1 if settings.use_actions else 0
+        self.body = Body(
+            context.spec, settings.network_settings, extra_inputs=extra, recurrent=False
+        )
+        self.bottleneck = Bottleneck(self.body.size) if settings.use_vail else None
+        self.verdict = xavier_dense(
+            _CODE_SIZE if settings.use_vail else self.body.size, 1, gain=0.2
+        )
+        self.optimise(self.parameters())
+        demonstrations = context.demonstrations(settings)
+        self.senses.update(demonstrations)
+        self._expert = UpdateBuffer.holding(demonstrations)
+
+    def observe(self, trajectories: Trajectories) -> None:
+        """Inputs are normalised by the demonstrations alone, which gives a fixed frame."""
+
+    def reward(self, batch: Tensors) -> Tensor:
+        expert_like = self._judge(self._code(self._inputs(batch)), noisy=False)
+        reward = -torch.log(1 - expert_like * (1 - _TINY))
+        if self._settings.reward_form is RewardForm.UNBIASED:
+            reward = reward + torch.log(expert_like + _TINY)
+        return self.strength * reward
+
+    def batches(self, experience: Batch) -> tuple[Batch, ...]:
+        return experience, self._expert.sample(len(experience), self.context.random)
+
+    def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
+        mask = batches[0].loss_mask(self.context.sequence_length)
+        policy, expert = map(self._inputs, batches)
+        codes = self._code([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
+        on_policy, on_expert = self._judge(codes, noisy=True).chunk(2)
+        confusion = -masked_mean((on_expert + _TINY).log() + (1 - on_policy + _TINY).log(), mask)
+        penalty = _PENALTY_WEIGHT * masked_mean(self._slope_penalty(policy, expert), mask)
+        loss, statistics = confusion + penalty, {}
+        if self.bottleneck is not None:
+            policy_code, expert_code = codes.chunk(2)
+            information, statistics = self.bottleneck.loss(policy_code, expert_code, mask)
+            loss = loss + information
+        return loss, statistics | {
+            "Losses/GAIL Loss": confusion,
+            "Policy/GAIL Policy Estimate": masked_mean(on_policy, mask),
+            "Policy/GAIL Expert Estimate": on_expert.mean(),
+            "Policy/GAIL Grad Mag Loss": penalty,
+        }
+
+    def _inputs(self, batch: Tensors) -> list[Tensor]:
+        """Observations, and perhaps actions: in the game's units, as demonstrations have them."""
+        inputs = self.senses.values(batch)
+        if self._settings.use_actions:
+            done = (batch[keys.TERMINATED] | batch[keys.TRUNCATED]).float().unsqueeze(1)
+            inputs += [*flat_action(batch, self.context.spec.actions, keys.CONTINUOUS), done]
+        return inputs
+
+    def _code(self, inputs: list[Tensor]) -> Tensor:
+        sensors = len(self.context.spec.observations)
+        features = self.body.encode(self.senses(inputs[:sensors]), inputs[sensors:])
+        return features if self.bottleneck is None else self.bottleneck.mean(features)
+
+    def _judge(self, code: Tensor, *, noisy: bool) -> Tensor:
+        """The probability that each row is the demonstrator's."""
+        if noisy and self.bottleneck is not None:
+            code = code + self.bottleneck.std * torch.randn_like(code)
+        return torch.sigmoid(self.verdict(code)).squeeze(1)
+
+    def _slope_penalty(self, policy: list[Tensor], expert: list[Tensor]) -> Tensor:
+        """Holds the slope near 1 between the two sets, so that the reward stays informative."""
+        pairs = zip(policy, expert, strict=True)
+        mixed = [
+            torch.lerp(ours, theirs, torch.rand_like(ours)).requires_grad_()
+            for ours, theirs in pairs
+        ]
+        verdicts = self._judge(self._code(mixed), noisy=True).sum()
+        slopes = torch.autograd.grad(verdicts, mixed, create_graph=True, materialize_grads=True)
+        squared = torch.stack([slope.square().flatten(1).sum(dim=1) for slope in slopes]).sum(dim=0)
+        return ((squared + _TINY).sqrt() - 1).square()

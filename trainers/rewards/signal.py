@@ -1,0 +1,67 @@
+"""What every reward signal is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import Batch
+from trainers.networks.senses import Senses
+from trainers.settings.rewards import LearnedSignalSettings, SignalSettings
+
+
+class RewardSignal(nn.Module, ABC):
+    """Gives a batch a reward column. It has its own discount, and its own head in each critic."""
+
+    #: False if the signal's value runs on past a termination, so that dying is no escape from it.
+    episodic: ClassVar[bool] = True
+
+    def __init__(self, context: Context, settings: SignalSettings) -> None:
+        super().__init__()
+        self.context, self.gamma, self.strength = context, settings.gamma, settings.strength
+
+    @abstractmethod
+    def reward(self, batch: Tensors) -> Tensor:
+        """[rows], with the strength applied."""
+
+    def observe(self, trajectories: Trajectories) -> None:
+        """See new experience as it arrives."""
+
+    def learn(self, batch: Batch) -> None:
+        """Take one gradient step, if there is anything to learn."""
+
+
+class LearnedSignal(RewardSignal):
+    """A signal with networks, which `loss` trains at a constant rate."""
+
+    def __init__(self, context: Context, settings: LearnedSignalSettings) -> None:
+        super().__init__(context, settings)
+        self.senses = Senses(context.spec, normalize=settings.network_settings.normalize)
+        self._learning_rate = settings.learning_rate
+        self._step = Step(self._descend, context.compute)
+
+    def optimise(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.optimizer = Adam(parameters, self._learning_rate)
+
+    @abstractmethod
+    def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
+        """The loss on the batches that `batches` gives, and statistics to report."""
+
+    def batches(self, experience: Batch) -> tuple[Batch, ...]:
+        return (experience,)
+
+    def observe(self, trajectories: Trajectories) -> None:
+        self.senses.update(trajectories)
+
+    def learn(self, batch: Batch) -> None:
+        self.context.tally.add(self._step(*self.batches(batch)))
+
+    def _descend(self, *batches: Tensors) -> Results:
+        loss, statistics = self.loss(*batches)
+        self.optimizer.minimise(loss)
+        return statistics

@@ -1,0 +1,98 @@
+"""The checkpoint format: tensors in a safetensors file, and everything else as JSON in its header."""
+
+import json
+import logging
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from envs_api.errors import TiltyardError
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+
+
+class DamagedCheckpointError(TiltyardError):
+    pass
+
+
+@dataclass
+class Checkpoint:
+    tensors: dict[str, Tensor]
+    state: dict[str, Any]
+    path: Path | None = None
+
+    def part(self, prefix: str) -> dict[str, Tensor]:
+        """The tensors under `prefix.`, named without it."""
+        start = f"{prefix}."
+        return {k.removeprefix(start): v for k, v in self.tensors.items() if k.startswith(start)}
+
+    def to_bytes(self) -> bytes:
+        # Copies, since the format refuses tensors that share memory, as a shared critic's do.
+        tensors = {name: t.detach().cpu().contiguous().clone() for name, t in self.tensors.items()}
+        state = json.dumps(self.state)
+        header = {
+            "tiltyard": str(FORMAT_VERSION),
+            "state": state,
+            "crc32": _checksum(tensors, state),
+        }
+        return safetensors.torch.save(tensors, header)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        version = int(header["tiltyard"])
+        intact = version > FORMAT_VERSION or header["crc32"] == _checksum(tensors, header["state"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint") from error
+    if version > FORMAT_VERSION:
+        raise TiltyardError(
+            f"{path} has checkpoint format {version}, and this Tiltyard reads up to "
+            f"{FORMAT_VERSION}. Upgrade Tiltyard."
+        )
+    if not intact:
+        raise DamagedCheckpointError(f"{path} is damaged: its checksum is wrong")
+    return Checkpoint(tensors, json.loads(header["state"]), path)
+
+
+def list_checkpoints(folder: Path) -> list[tuple[int, Path]]:
+    """The step and path of each checkpoint in a behavior's folder, oldest first."""
+    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(SUFFIX)}")
+    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
+    return sorted((int(match[1]), path) for match, path in matches if match)
+
+
+def newest_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest one that is intact, or None if the folder has none at all."""
+    problems: list[str] = []
+    for _, path in reversed(list_checkpoints(folder)):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedCheckpointError as error:
+            problems.append(str(error))
+            continue
+        if problems:
+            log.warning("%s. Falling back to %s.", "; ".join(problems), path.name)
+        return checkpoint
+    if problems:
+        raise TiltyardError(f"{'; '.join(problems)}. Restore a copy, or start again with --force.")
+    return None
+
+
+def _checksum(tensors: dict[str, Tensor], state: str) -> str:
+    checksum = zlib.crc32(state.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{tuple(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.numpy().tobytes(), checksum)
+    return f"{checksum:08x}"

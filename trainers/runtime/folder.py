@@ -1,0 +1,177 @@
+"""A run's folder, in ML-Agents' layout. Every write is atomic, and stays inside the folder."""
+
+import json
+import logging
+import re
+import shutil
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from envs_api.errors import TiltyardError
+from envs_api.files import PARTIAL_SUFFIX, replacing, write_atomically
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.runtime import checkpoints
+from trainers.runtime.mlagents_checkpoints import LATEST
+from trainers.runtime.tensorboard import EVENT_FILES
+from trainers.settings.run import CheckpointSettings, is_inside_path
+
+log = logging.getLogger(__name__)
+
+STATUS_VERSION, REPLAY_VERSION = "0.3.0", 1
+_LOGS, _BACKUP, _REPLAY = "run_logs", "mlagents_backup", "replay.npz"
+
+
+def check_behavior_name(name: str) -> None:
+    """The name comes from the game, and becomes a folder's."""
+    if not is_inside_path(name) or re.search(r"[/\\]", name) or name in (_LOGS, _BACKUP):
+        raise TiltyardError(f"The behavior name {name!r} cannot be a folder's name. Rename it.")
+
+
+class RunFolder:
+    """Open for writing from `claim` to `release`, by one process at a time."""
+
+    def __init__(self, settings: CheckpointSettings) -> None:
+        self._settings = settings
+        self.path = settings.folder
+        self.logs = self.path / _LOGS
+        self._lock = FileLock(self.logs / "lock")
+        self._replaced = False
+
+    def holds_a_run(self) -> bool:
+        """False too for what a launch that never reached an agent leaves behind."""
+        return self.path.is_dir() and any(entry.name != _LOGS for entry in self.path.iterdir())
+
+    def claim(self) -> None:
+        settings, run = self._settings, f"The run '{self._settings.run_id}'"
+        if settings.resume and not (self.holds_a_run() or self.logs.is_dir()):
+            raise TiltyardError(
+                f"{run} cannot be resumed: there is nothing in {self.path}. "
+                "Check --run-id and --results-dir, or leave out --resume."
+            )
+        self._make(self.logs)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise TiltyardError(
+                f"{run} is in use by another process. Stop that, or choose another --run-id."
+            ) from None
+        if self.holds_a_run() and not (settings.resume or settings.force):
+            self.release()
+            raise TiltyardError(
+                f"{run} exists already, in {self.path}. Add --resume to continue it or --force to "
+                "replace it, or choose another --run-id."
+            )
+        self._back_up_mlagents_files()
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def open_behavior(self, name: str) -> Path:
+        """Make a behavior's folder. Under --force the old run goes only now that a new one begins."""
+        if not (self._settings.resume or self._replaced):
+            self._replaced = True
+            for folder in self.path.iterdir():
+                if folder.is_dir() and not folder.is_symlink() and folder.name != _BACKUP:
+                    self._clear_behavior(folder)
+        folder = self._make(self.path / name)
+        for leftover in folder.glob(f"*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        return folder
+
+    def save_behavior(
+        self, name: str, step: int, checkpoint: bytes, model: bytes, keep: int
+    ) -> Path:
+        """Write a checkpoint and its model, and only then let old ones go."""
+        folder = self.path / name
+        path = folder / f"{name}-{step}{checkpoints.SUFFIX}"
+        write_atomically(path, checkpoint)
+        if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
+            write_atomically(path.with_suffix(".onnx"), model)
+        write_atomically(self.path / f"{name}.onnx", model)
+        # Any from a later step are damaged ones that a resume passed over.
+        listed = checkpoints.list_checkpoints(folder)
+        for later in (other for other_step, other in listed if other_step > step):
+            later.replace(later.with_suffix(".damaged"))
+            later.with_suffix(".onnx").unlink(missing_ok=True)
+        current = [other for other_step, other in listed if other_step <= step]
+        for old in current[: -max(keep, 2)] if keep > 0 else ():  # 2, to have one to fall back on
+            _remove_checkpoint(old)
+        return self.path / f"{name}.onnx"
+
+    def save_replay(self, name: str, replay: UpdateBuffer) -> None:
+        arrays: dict[str, Any] = {"version": np.array(REPLAY_VERSION), **replay.arrays()}
+        with replacing(self.path / name / _REPLAY) as file:
+            np.savez(file, **arrays)
+
+    def load_replay(self, name: str, replay: UpdateBuffer) -> None:
+        path = self.path / name / _REPLAY
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                if arrays["version"] > REPLAY_VERSION:
+                    raise TiltyardError(f"{path} is from a newer Tiltyard. Upgrade Tiltyard.")
+                arrays.files.remove("version")
+                replay.append_arrays(arrays)
+            log.info("Restored %s steps of replay.", f"{replay.steps:,}")
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            log.warning("The replay buffer is refilled, since %s is unreadable: %s", path, error)
+
+    def write_configuration(self, text: str) -> None:
+        write_atomically(self.path / "configuration.yaml", text.encode())
+
+    def write_log(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.logs / name, json.dumps(content, indent=4).encode())
+
+    def checkpoint_entries(self, name: str, rewards: dict[str, float | None]) -> dict[str, Any]:
+        """A behavior's entry in `training_status.json`. `rewards` are by step."""
+        entries = [
+            {
+                "steps": step,
+                "file_path": str(path.with_suffix(".onnx")),
+                "reward": rewards.get(str(step)),
+                "creation_time": path.stat().st_mtime,
+                "auxillary_file_paths": [str(path)],  # ML-Agents' spelling
+            }
+            for step, path in checkpoints.list_checkpoints(self.path / name)
+        ]
+        final = {"file_path": str(self.path / f"{name}.onnx"), "creation_time": time.time()}
+        return {
+            "checkpoints": entries,
+            "final_checkpoint": entries[-1] | final if entries else None,
+        }
+
+    def _make(self, folder: Path) -> Path:
+        if folder.is_symlink():
+            raise TiltyardError(f"{folder} is a link, and may lead outside the run. Remove it.")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _clear_behavior(self, folder: Path) -> None:
+        for _, path in checkpoints.list_checkpoints(folder):
+            _remove_checkpoint(path)
+        for path in (*folder.glob(EVENT_FILES), folder / _REPLAY):
+            path.unlink(missing_ok=True)
+
+    def _back_up_mlagents_files(self) -> None:
+        """Copy whatever ML-Agents wrote here under a name that we are going to write."""
+        backup = self.path / _BACKUP
+        if backup.exists() or not any(self.path.glob(f"*/{LATEST}")):
+            return
+        patterns = ("*.onnx", "configuration.yaml", f"{_LOGS}/*.json", f"{_LOGS}/*.log")
+        partial = self._make(backup.with_suffix(PARTIAL_SUFFIX))
+        for path in (path for pattern in patterns for path in self.path.glob(pattern)):
+            copy = partial / path.relative_to(self.path)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy2(path, copy)
+        partial.rename(backup)
+        log.info("ML-Agents' models, configuration and logs are backed up in %s.", backup)
+
+
+def _remove_checkpoint(path: Path) -> None:
+    if not path.with_suffix(".pt").exists():
+        path.with_suffix(".onnx").unlink(missing_ok=True)
+    path.unlink()

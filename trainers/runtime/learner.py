@@ -1,0 +1,217 @@
+"""One behavior's training: its algorithm, its step count, its summaries and its saved state."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+from torch import nn
+
+from envs_api.errors import TiltyardError
+from envs_api.pool import Aggregation
+from trainers.algorithms import ALGORITHMS, Algorithm
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.experience import keys
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import EpisodeTotals, Trajectories
+from trainers.networks.actor import Actor
+from trainers.runtime import statistics
+from trainers.runtime.checkpoints import Checkpoint
+from trainers.runtime.policy import ActorPolicy
+from trainers.runtime.restoring import restore_weights
+from trainers.runtime.snapshots import Snapshots
+from trainers.runtime.starting import Start
+from trainers.runtime.statistics import Period
+from trainers.runtime.tensorboard import EventFile
+from trainers.settings.structure import unstructure
+
+log = logging.getLogger(__name__)
+
+_RECENT_EPISODES = 100
+
+
+class Learner:
+    """With `training` off it has only an actor, and merely plays and reports."""
+
+    def __init__(self, name: str, context: Context, start: Start | None, *, training: bool) -> None:
+        self.name, self._context = name, context
+        self.spec, self.settings, self.random = context.spec, context.settings, context.random
+        kind = ALGORITHMS[self.settings.trainer_type]
+        self.algorithm: Algorithm | None = kind(context) if training else None
+        actor = (
+            self.algorithm.actor
+            if self.algorithm
+            else kind.make_actor(self.spec, self.settings.network_settings)
+        )
+        self._networks = self.algorithm or nn.ModuleDict({"actor": actor})
+        self._networks.to(context.compute.device)
+        self.policy = self.make_policy(actor)
+        self_play = self.settings.self_play if training else None
+        self.snapshots = Snapshots(self_play, actor) if self_play else None
+        self.step = 0
+        self.rewards_by_checkpoint: dict[str, float | None] = {}
+        if start:
+            self._restore(start)
+        if self.snapshots and not self.snapshots.ring:
+            self.snapshots.take()
+
+        self.first_step = self.saved_step = self.step
+        self.events: EventFile | None = None
+        self.period = Period()
+        self.run_statistics: Callable[[], dict[str, float]] = dict
+        self._recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._totals = EpisodeTotals()
+        self._started = time.monotonic()
+        self._has_groups = False
+
+    def make_policy(self, actor: Actor) -> ActorPolicy:
+        deterministic = self.settings.network_settings.deterministic
+        return ActorPolicy(actor, self._context.compute, deterministic=deterministic)
+
+    @property
+    def is_training(self) -> bool:
+        return self.algorithm is not None and self.step < self.settings.max_steps
+
+    @property
+    def policy_version(self) -> int:
+        return int(self._context.counters["updates"])
+
+    @property
+    def groupmate_columns(self) -> Sequence[Key]:
+        return self.algorithm.groupmate_columns if self.algorithm else ()
+
+    @property
+    def recent_reward(self) -> float | None:
+        return fmean(self._recent_returns) if self._recent_returns else None
+
+    def absorb(self, trajectories: Trajectories) -> list[float]:
+        """Count new experience and pass it to the algorithm. Returns the finished episodes' rewards."""
+        was_training, rows, returns = self.is_training, trajectories.rows, []
+        values = np.stack(
+            [rows[keys.REWARD], rows[keys.GROUP_REWARD], trajectories.is_step], axis=1
+        )
+        self._has_groups |= bool(self.groupmate_columns) or bool(values[:, 1].any())
+        self._context.tally.add_values("Policy/Entropy", rows[keys.ENTROPY][trajectories.is_step])
+        episodes = self._totals.add(trajectories, values)
+        for length, totals in zip(trajectories.lengths.tolist(), episodes, strict=True):
+            self.advance(length)
+            if totals is not None:
+                reward, group_reward, steps = totals.tolist()
+                returns.append(reward)
+                self.period.add(statistics.REWARD, reward, Aggregation.HISTOGRAM)
+                self.period.add(statistics.EPISODE_LENGTH, steps)
+                if self._has_groups:
+                    self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
+        self._recent_returns.extend(returns)
+        if self.algorithm and was_training:
+            self.algorithm.observe(trajectories, self.step)
+        return returns
+
+    def advance(self, steps: int) -> None:
+        """Count steps, first writing the summary if they reach its step."""
+        frequency = self.settings.summary_freq
+        if (due := (self.step + steps) // frequency * frequency) > self.step:
+            self._summarise(due)
+        self.step += steps
+
+    def update(self) -> Iterator[None]:
+        assert self.algorithm
+        self._context.counters["updates"] += 1
+        yield from self.algorithm.update(self.step)
+
+    def report_skipped_steps(self) -> None:
+        optimizers = [module for module in self._networks.modules() if isinstance(module, Adam)]
+        if skipped := sum(int(optimizer.skipped) for optimizer in optimizers):
+            log.warning(
+                "%s: %d gradient steps were not finite, and were skipped. Look for huge rewards or "
+                "observations, set `normalize: true`, or lower the learning_rate.",
+                *(self.name, skipped),
+            )
+            for optimizer in optimizers:
+                optimizer.skipped.zero_()
+
+    def checkpoint(self) -> Checkpoint:
+        tensors = {f"algorithm.{name}": t for name, t in self._networks.state_dict().items()}
+        for name, tensor in tensors.items():
+            if tensor.isnan().any() or (tensor.isinf().any() and not name.endswith("best_loss")):
+                raise TiltyardError(
+                    f"{self.name}: {name} is not finite, so no checkpoint was written and the last "
+                    "good one stands. Lower the learning_rate, and --resume."
+                )
+        self.rewards_by_checkpoint[str(self.step)] = self.recent_reward
+        kept = self.settings.keep_checkpoints
+        self.rewards_by_checkpoint = dict(list(self.rewards_by_checkpoint.items())[-max(kept, 0) :])
+        state = {
+            "behavior": self.name,
+            "trainer_type": self.settings.trainer_type,
+            "step": self.step,
+            "spec": self.spec.to_json(),
+            "network_settings": unstructure(self.settings.network_settings),
+            "counters": dict(self._context.counters),
+            "random": self.random.bit_generator.state,
+            "rewards": self.rewards_by_checkpoint,
+        }
+        checkpoint = Checkpoint(tensors, state)
+        if self.snapshots:
+            self.snapshots.save_into(checkpoint)
+        return checkpoint
+
+    def _restore(self, start: Start) -> None:
+        checkpoint, resuming = start
+        state, source, weights = (
+            checkpoint.state,
+            str(checkpoint.path),
+            checkpoint.part("algorithm"),
+        )
+        same_algorithm = state["trainer_type"] == self.settings.trainer_type
+        if resuming and not same_algorithm:
+            raise TiltyardError(
+                f"{source} was trained with {state['trainer_type']}, and cannot be resumed with "
+                f"{self.settings.trainer_type}. Use --initialize-from and a new --run-id."
+            )
+        activation = state.get("network_settings", {}).get("activation", "swish")
+        if activation != self.settings.network_settings.activation:
+            raise TiltyardError(
+                f"{source} was trained with `activation: {activation}`. Set that again."
+            )
+        if not (self.algorithm and same_algorithm) or (
+            state["trainer_type"] == "bc" and not resuming
+        ):
+            shared = ("actor.", "signals.") if self.algorithm else ("actor.",)
+            weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
+            if self.algorithm:
+                log.info(
+                    "%s is a %s run, whose critics and optimisers stay behind.",
+                    source,
+                    state["trainer_type"],
+                )
+        restore_weights(self._networks, weights, source, resuming=resuming)
+        if not resuming:
+            return
+        self.step = state["step"]
+        self.rewards_by_checkpoint = state.get("rewards", {})
+        # ML-Agents saves no counters. Its step says how far cloning had faded and replay had filled.
+        self._context.counters.update(
+            state.get("counters", dict.fromkeys(("cloned_at", "most_held"), self.step))
+        )
+        if "random" in state:
+            self.random.bit_generator.state = state["random"]
+        if self.snapshots:
+            self.snapshots.restore(checkpoint)
+        log.info("%s resumes at step %d.", self.name, self.step)
+
+    def _summarise(self, step: int) -> None:
+        period, self.period = self.period, Period()
+        scalars = period.scalars() | self._context.tally.take_means() | self.run_statistics()
+        training = self.algorithm is not None and step <= self.settings.max_steps
+        seconds = time.monotonic() - self._started
+        log.info("%s", period.console_line(self.name, step, seconds, scalars, training=training))
+        self.report_skipped_steps()
+        try:
+            if self.events:
+                self.events.write_numbers(step, scalars, period.histograms())
+        except OSError as error:
+            log.warning("Could not write statistics, and will try again: %s", error)

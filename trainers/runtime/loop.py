@@ -1,0 +1,152 @@
+"""The one loop: receive, act, send, record, learn."""
+
+import logging
+import time
+from collections import defaultdict
+
+from envs_api.pool import Aggregation, Exchange, Pool
+from envs_api.specs import split_name
+from envs_api.steps import Actions, Steps
+from trainers.experience.trajectory import Trajectories
+from trainers.runtime import hardware
+from trainers.runtime.learner import Learner
+from trainers.runtime.progress import ProgressDisplay
+from trainers.runtime.run import Run
+from trainers.runtime.stopping import StopRequest
+from trainers.runtime.team import Team
+
+log = logging.getLogger(__name__)
+
+_CHORE_SECONDS = 0.25
+
+
+class Loop:
+    def __init__(self, run: Run, stop: StopRequest, display: ProgressDisplay) -> None:
+        self._run, self._stop, self._display = run, stop, display
+        self._teams: dict[str, Team] = {}
+        self._threads: dict[Learner, int] = {}
+        self._chores_due = 0.0
+
+    def train_offline(self, learner: Learner) -> None:
+        """Train on demonstrations alone, counting the samples seen as steps."""
+        assert learner.algorithm
+        counters = learner.algorithm.context.counters
+        while learner.is_training and not self._stop.requested:
+            self._update(learner)
+            learner.advance(int(counters["seen"]) - learner.step)
+            self._do_chores(progressed=True)
+
+    def play(self, pool: Pool) -> None:
+        """Run until every behavior that has appeared is done, or a stop is requested."""
+        run, lap = self._run, self._run.stopwatch.lap
+        pool.set_parameters(run.curriculum.samplers())
+        for name in run.curriculum.lesson_numbers:
+            run.curriculum.announce(name)
+        while not (self._stop.requested or self._is_finished()):
+            exchanges = pool.receive()
+            lap("game" if self._teams else "start-up")
+            teams = self._answer(pool, exchanges)
+            lap("acting")
+            arrivals = [(team, cut) for team in teams if (cut := team.record())]
+            # Experience is sorted before any of it is used, since using it can change the sides.
+            sides = [run.self_play.is_opponent(team) for team, _ in arrivals]
+            resets = [
+                self._deliver(pool, *a, opposing=s) for a, s in zip(arrivals, sides, strict=True)
+            ]
+            if any(resets):
+                pool.reset()
+                for team in self._teams.values():
+                    team.abandon_episodes()
+            self._note_statistics(exchanges)
+            lap("collecting")
+            for learner in dict.fromkeys(team.learner for team, _ in arrivals):
+                if learner.algorithm and learner.algorithm.is_due():
+                    self._update(learner)
+            self._do_chores(progressed=bool(arrivals))
+        if absent := run.curriculum.behaviors - run.learners.keys():
+            log.warning(
+                "A curriculum waited for %s, which never played.", ", ".join(sorted(absent))
+            )
+
+    def _is_finished(self) -> bool:
+        learners = self._run.learners.values()
+        return bool(self._run.folder and self._teams) and not any(x.is_training for x in learners)
+
+    def _answer(self, pool: Pool, exchanges: list[Exchange]) -> list[Team]:
+        """Act for all ready games together, one policy call a team, and let them go on."""
+        reports: dict[str, list[tuple[int, Steps]]] = defaultdict(list)
+        for exchange in exchanges:
+            for team in self._teams.values() if exchange.fresh else ():
+                team.abandon_episodes(exchange.worker)
+            if exchange.stopped:
+                self._save(list(self._run.learners.values()))
+            for name, steps in exchange.steps.items():
+                reports[name].append((exchange.worker, steps))
+        replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
+        teams = []
+        for name, parts in reports.items():
+            teams.append(team := self._teams.get(name) or self._new_team(name, parts[0][1]))
+            for (worker, _), actions in zip(parts, team.act(parts), strict=True):
+                replies[worker][name] = actions
+        for worker, reply in replies.items():
+            pool.send(worker, reply)
+        return teams
+
+    def _new_team(self, name: str, steps: Steps) -> Team:
+        with self._stop.shielded():
+            learner = self._run.learner(split_name(name)[0], steps.spec)
+        team = self._teams[name] = Team(name, learner, len(self._teams))
+        if learner.snapshots:
+            self._run.self_play.enrol(team)
+        self._run.stopwatch.lap("start-up")
+        return team
+
+    def _deliver(
+        self, pool: Pool, team: Team, trajectories: Trajectories, *, opposing: bool
+    ) -> bool:
+        """Give trajectories to whatever counts them. Returns whether the games must be reset."""
+        run, learner = self._run, team.learner
+        if opposing:
+            return run.self_play.count_opponent_steps(team, trajectories.steps)
+        returns = learner.absorb(trajectories)
+        reset = bool(learner.snapshots) and run.self_play.count_learner_steps(team, trajectories)
+        progress = learner.step / max(learner.settings.max_steps, 1)
+        if advance := run.curriculum.observe(learner.name, returns, progress):
+            pool.set_parameters(advance.samplers)
+            reset |= advance.reset
+        return reset
+
+    def _note_statistics(self, exchanges: list[Exchange]) -> None:
+        for exchange in exchanges:
+            for statistic in exchange.statistics:
+                if exchange.worker == 0 or statistic.aggregation is not Aggregation.MOST_RECENT:
+                    for learner in self._run.learners.values():
+                        learner.period.add(*statistic)
+
+    def _update(self, learner: Learner) -> None:
+        if learner not in self._threads:
+            self._threads[learner] = hardware.learning_threads(
+                self._run.settings.torch_settings,
+                learner.policy.actor,
+                learner.settings.hyperparameters.batch_size,
+            )
+        # A gradient step is never left half done; a stop takes effect between two of them.
+        with self._stop.shielded(), hardware.using_threads(self._threads[learner]):
+            for _ in learner.update():
+                if self._stop.requested:
+                    break
+        self._run.stopwatch.lap("learning")
+
+    def _do_chores(self, *, progressed: bool) -> None:
+        on_the_clock = time.monotonic() >= self._chores_due
+        if (progressed or on_the_clock) and (due := self._run.due_for_saving()):
+            self._save(due)
+        if on_the_clock:
+            self._chores_due = time.monotonic() + _CHORE_SECONDS
+            self._display.show(self._run.learners.values(), self._run.curriculum.status_lines())
+
+    def _save(self, learners: list[Learner]) -> None:
+        if self._run.folder:
+            with self._stop.shielded():
+                self._run.save(learners)
+            self._run.stopwatch.lap("saving")

@@ -1,0 +1,106 @@
+"""Acting: from the steps of an exchange to the actions that answer it."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from envs_api.errors import TiltyardError
+from envs_api.steps import Actions, Array, Steps
+from trainers.engine.step import Compute, Step
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.keys import Key
+from trainers.experience.roster import Roster, Seating, with_room
+from trainers.networks.actor import NEXT_MEMORY, Actor
+
+log = logging.getLogger(__name__)
+
+
+class Policy(Protocol):
+    memory_size: int
+
+    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+        """For deciding rows: CONTINUOUS, DISCRETE and NEXT_MEMORY as needed, and whatever else."""
+
+
+class ActorPolicy:
+    """Acts with an actor's live weights."""
+
+    def __init__(self, actor: Actor, compute: Compute, *, deterministic: bool) -> None:
+        self.actor, self.memory_size = actor, actor.memory_size
+        act = partial(actor.act, deterministic=deterministic)
+        self._step = Step(act, compute, independent_rows=True)
+
+    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+        inputs = {keys.observation(i): values for i, values in enumerate(steps.observations)}
+        inputs[keys.ACTION_MASK], inputs[keys.MEMORY] = steps.action_mask, memory
+        rows = len(steps)
+        return {
+            name: array[:rows].copy()
+            for name, array in self._step.arrays(AgentBuffer(inputs)).items()
+        }
+
+
+class Decision(NamedTuple):
+    seating: Seating  # of every row
+    actions: Actions  # of the deciding rows, as are the columns
+    columns: dict[Key, Array]
+
+
+class Agents:
+    """The agents of one team, in all copies of the game, with the memory of each."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.roster = name, Roster()
+        self._memory: Array | None = None
+        self._warned_of_masks = False
+
+    def decide(self, policy: Policy, workers: Array, steps: Steps) -> Decision:
+        """One policy call for all the rows that ask for a decision."""
+        steps.require_finite(self.name)
+        ending = steps.terminated | steps.truncated
+        seating = slots, first = self.roster.seat(workers, steps.agent_id, ending)
+        if steps.spec.actions.branches:
+            self._reopen_closed_branches(steps, ending)
+        if ending.any():
+            steps, slots, first = steps[~ending], slots[~ending], first[~ending]
+        actions = Actions.zeros(steps.spec.actions, len(steps))
+        if not len(steps):
+            return Decision(seating, actions, {})
+        memory = self._recall(policy.memory_size, slots, first)
+        columns = {Key(name): values for name, values in policy(steps, memory).items()}
+        if self._memory is not None:
+            self._memory[slots], columns[keys.MEMORY] = columns.pop(Key(NEXT_MEMORY)), memory
+        actions.continuous = columns.get(keys.CONTINUOUS, actions.continuous)
+        actions.discrete = columns.get(keys.DISCRETE, actions.discrete)
+        if not np.isfinite(columns.get(keys.LOG_PROBS, actions.continuous)).all():
+            raise TiltyardError(
+                f"{self.name}: the policy's output is not finite, so it was not sent to the game. "
+                "Set `normalize: true` if observations are large, or lower the learning_rate."
+            )
+        return Decision(seating, actions, columns)
+
+    def _recall(self, size: int, slots: Array, first: Array) -> Array:
+        if not size:
+            return np.empty((len(slots), 0), np.float32)
+        held = np.zeros((0, size), np.float32) if self._memory is None else self._memory
+        self._memory = with_room(held, self.roster.size)
+        self._memory[slots[first]] = 0
+        return np.asarray(self._memory[slots])
+
+    def _reopen_closed_branches(self, steps: Steps, ending: Array) -> None:
+        for branch, part in enumerate(steps.spec.actions.branch_slices):
+            closed = ~steps.action_mask[:, part].any(axis=1)
+            if not closed.any():
+                continue
+            steps.action_mask[closed, part] = True
+            if not self._warned_of_masks and (agents := steps.agent_id[closed & ~ending]).size:
+                self._warned_of_masks = True
+                log.warning(
+                    "%s: agent %d masks every choice of branch %d, so all are allowed instead. "
+                    "Leave at least one open.",
+                    *(self.name, agents[0], branch),
+                )

@@ -1,0 +1,197 @@
+"""Everything about a run that outlasts it: its learners, their shared state, and saving both."""
+
+import logging
+import time
+import zlib
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec
+from trainers.engine.context import Context
+from trainers.experience.demonstrations import DemonstrationLibrary
+from trainers.export.policy import export_policy
+from trainers.runtime import hardware
+from trainers.runtime.curriculum import Curriculum
+from trainers.runtime.folder import STATUS_VERSION, RunFolder, check_behavior_name
+from trainers.runtime.learner import Learner
+from trainers.runtime.self_play import SelfPlay
+from trainers.runtime.starting import StartingPoints
+from trainers.runtime.tensorboard import EventFile
+from trainers.runtime.timing import Stopwatch
+from trainers.settings.hyperparameters import SACHyperparameters
+from trainers.settings.loading import to_yaml
+from trainers.settings.run import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """`folder` is None in inference, which writes nothing."""
+
+    def __init__(self, settings: RunSettings, folder: RunFolder | None) -> None:
+        self.settings, self.folder = settings, folder
+        self.compute = hardware.choose_compute(settings.torch_settings)
+        self.learners: dict[str, Learner] = {}
+        self.demonstrations = DemonstrationLibrary()
+        self.stopwatch = Stopwatch()
+        self._starts = StartingPoints(settings)
+        state = self._starts.run_state
+        self._saves: int = state.get("saves", 0)
+        # A resumed run's games get a new seed, or they would deal the same episodes again.
+        self.game_seed = (settings.env_settings.seed + 1_000_003 * self._saves) % 2**31
+        self.curriculum = Curriculum(settings.environment_parameters or {}, self.game_seed)
+        self.curriculum.restore(state.get("curriculum", {}))
+        self.self_play = SelfPlay(state.get("learning_team"))
+        self._saved_at = time.monotonic()
+        torch.manual_seed(self.game_seed)
+        if "torch_random" in state:
+            torch.set_rng_state(
+                torch.tensor(list(bytes.fromhex(state["torch_random"])), dtype=torch.uint8)
+            )
+
+    def learner(self, name: str, spec: BehaviorSpec) -> Learner:
+        """The learner of a behavior, which is built, loaded and checked when it first appears."""
+        if name in self.learners:
+            return self.learners[name]
+        check_behavior_name(name)
+        settings, start = self.settings.for_behavior(name), self._starts.find(name)
+        if start and "spec" in start.checkpoint.state:
+            stored = BehaviorSpec.from_json(start.checkpoint.state["spec"])
+            if difference := stored.difference_from(spec):
+                raise TiltyardError(
+                    f"{start.checkpoint.path} was trained with {difference} as '{name}' has now. "
+                    "Restore the agent's sensors and actions, or start a new run."
+                )
+        seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
+        context = Context(
+            spec,
+            settings,
+            self.compute,
+            np.random.default_rng(seeds),
+            lambda source: self.demonstrations.load(source, spec),
+        )
+        # Weights come from a stream of their own, so they do not depend on when a behavior appears.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
+            learner = Learner(name, context, start, training=self.folder is not None)
+        if self.folder:
+            self._begin_training(learner, self.folder, resumed=bool(start and start.resuming))
+        self.learners[name] = learner
+        if self.folder and start and not start.resuming:
+            self.save([learner])  # so that even an early kill resumes from these weights
+        return learner
+
+    def _begin_training(self, learner: Learner, folder: RunFolder, *, resumed: bool) -> None:
+        assert learner.algorithm
+        name, settings, actor = learner.name, learner.settings, learner.policy.actor
+        export_policy(actor)  # now, rather than failing after hours
+        if (replay := learner.algorithm.replay) is not None:
+            hardware.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
+            if resumed and _saves_replay(learner):
+                folder.load_replay(name, replay)
+        learner.events = EventFile(folder.open_behavior(name), learner.step)
+        learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
+        learner.run_statistics = self._lesson_statistics
+        folder.write_configuration(to_yaml(self.settings))
+        if settings.threaded:
+            log.warning("%s: `threaded` is not built yet, so the game waits during updates.", name)
+        log.info(
+            "%s: training with %s on %s, to step %d.",
+            *(name, settings.trainer_type, self.compute.device, settings.max_steps),
+        )
+
+    def _lesson_statistics(self) -> dict[str, float]:
+        numbers = self.curriculum.lesson_numbers
+        return {f"Environment/Lesson Number/{name}": number for name, number in numbers.items()}
+
+    def due_for_saving(self) -> list[Learner]:
+        minutes = self.settings.checkpoint_settings.checkpoint_minutes
+        if not self.folder:
+            return []
+        if 0 < 60 * minutes < time.monotonic() - self._saved_at:
+            self._saved_at = time.monotonic()
+            return [
+                learner for learner in self.learners.values() if learner.step != learner.saved_step
+            ]
+        return [learner for learner in self.learners.values() if _passed_an_interval(learner)]
+
+    def save(self, learners: list[Learner]) -> None:
+        """Save in the middle of a run, where a full disk is no reason to lose the rest of it."""
+        for learner in learners:
+            try:
+                self._save(learner)
+            except OSError as error:
+                log.warning(
+                    "Could not save %s (%s). Training goes on; free some space.",
+                    learner.name,
+                    error,
+                )
+
+    def save_finally(self) -> None:
+        """Save every learner that can be saved, and only then raise the first failure."""
+        failures = []
+        for learner in self.learners.values() if self.folder else ():
+            try:
+                log.info("Exported %s", self._save(learner))
+            except OSError as error:
+                problem = (
+                    f"Could not save {learner.name}: {error}. The last checkpoint still resumes."
+                )
+                failures.append(TiltyardError(problem))
+            except TiltyardError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _save(self, learner: Learner) -> str:
+        assert self.folder and learner.algorithm
+        learner.report_skipped_steps()
+        learner.saved_step = learner.step
+        self._saves += 1
+        checkpoint = learner.checkpoint()
+        checkpoint.state["run"] = {
+            "saves": self._saves,
+            "curriculum": self.curriculum.state(),
+            "learning_team": self.self_play.learning_team,
+            "torch_random": torch.get_rng_state().numpy().tobytes().hex(),
+        }
+        model = export_policy(learner.policy.actor).SerializeToString()
+        keep = learner.settings.keep_checkpoints
+        path = self.folder.save_behavior(
+            learner.name, learner.step, checkpoint.to_bytes(), model, keep
+        )
+        if learner.algorithm.replay is not None and _saves_replay(learner):
+            self.folder.save_replay(learner.name, learner.algorithm.replay)
+        self._write_logs(self.folder)
+        return str(path)
+
+    def _write_logs(self, folder: RunFolder) -> None:
+        status: dict[str, dict[str, object]] = {
+            name: {"lesson_num": number} for name, number in self.curriculum.lesson_numbers.items()
+        }
+        for name, learner in self.learners.items():
+            entry = status.setdefault(name, {})
+            entry.update(folder.checkpoint_entries(name, learner.rewards_by_checkpoint))
+            if learner.snapshots:
+                entry["elo"] = learner.snapshots.elo
+        status["metadata"] = {
+            "stats_format_version": STATUS_VERSION,
+            "tiltyard_version": version("tiltyard"),
+            "torch_version": str(torch.__version__),
+        }
+        folder.write_log("training_status.json", status)
+        folder.write_log("timers.json", self.stopwatch.tree())
+
+
+def _saves_replay(learner: Learner) -> bool:
+    tuning = learner.settings.hyperparameters
+    return isinstance(tuning, SACHyperparameters) and tuning.save_replay_buffer
+
+
+def _passed_an_interval(learner: Learner) -> bool:
+    interval = learner.settings.steps_between_checkpoints
+    last_step = min(learner.step, learner.settings.max_steps)  # past it, the weights stand still
+    return last_step // interval > learner.saved_step // interval

@@ -1,0 +1,93 @@
+"""Self-play: one team learns at a time, and the others play as its, or their, past selves."""
+
+import copy
+import logging
+
+import numpy as np
+
+from envs_api.pool import Aggregation
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
+from trainers.runtime import statistics
+from trainers.runtime.learner import Learner
+from trainers.runtime.policy import ActorPolicy
+from trainers.runtime.snapshots import Snapshots, elo_change
+from trainers.runtime.team import Team
+
+log = logging.getLogger(__name__)
+
+
+class SelfPlay:
+    """Spans every behavior that has `self_play`, whether its teams share a name or not."""
+
+    def __init__(self, learning_team: int | None = None) -> None:
+        self.learning_team = learning_team
+        self._stand_ins: dict[Team, ActorPolicy] = {}  # what each team plays as when not learning
+
+    def enrol(self, team: Team) -> None:
+        learner = team.learner
+        if self.learning_team is None:
+            self.learning_team = team.id
+        self._stand_ins[team] = learner.make_policy(copy.deepcopy(learner.policy.actor))
+        self._field(team)
+
+    def is_opponent(self, team: Team) -> bool:
+        return team in self._stand_ins and team.id != self.learning_team
+
+    def count_opponent_steps(self, team: Team, steps: int) -> bool:
+        """Returns whether the learning team changed, after which every game must be reset."""
+        snapshots = _snapshots(team.learner)
+        if snapshots.elapsed("swap", steps, snapshots.settings.swap_steps):
+            if all(other.id != self.learning_team for other in self._stand_ins):
+                return self._rotate()  # a resumed run's learning team is no longer in the game
+            self._swap(team.learner)
+        return False
+
+    def count_learner_steps(self, team: Team, trajectories: Trajectories) -> bool:
+        """Returns whether the learning team changed, after which every game must be reset."""
+        snapshots = _snapshots(team.learner)
+        self._rate(snapshots, trajectories)
+        team.learner.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)
+        if snapshots.elapsed("save", trajectories.steps, snapshots.settings.save_steps):
+            snapshots.take()
+        changes = snapshots.elapsed("team", trajectories.steps, snapshots.settings.team_change)
+        return changes and self._rotate()
+
+    def _rate(self, snapshots: Snapshots, trajectories: Trajectories) -> None:
+        opposing = (team.learner for team in self._stand_ins if self.is_opponent(team))
+        opponents = [_snapshots(learner) for learner in dict.fromkeys(opposing)]
+        decided = trajectories.at_end(keys.TERMINATED) & ~trajectories.at_end(keys.MATES_REMAIN)
+        last_rewards = trajectories.at_end(keys.REWARD) + trajectories.at_end(keys.GROUP_REWARD)
+        for result in ((1 + np.sign(last_rewards[decided])) / 2).tolist() if opponents else ():
+            rating = sum(opponent.opponent_elo for opponent in opponents) / len(opponents)
+            change = elo_change(snapshots.elo, rating, result)
+            snapshots.elo += change
+            for opponent in opponents:
+                opponent.charge_opponent(change)
+
+    def _rotate(self) -> bool:
+        teams = sorted({team.id for team in self._stand_ins})
+        if teams == [self.learning_team]:
+            return False
+        self.learning_team = next((t for t in teams if t > (self.learning_team or 0)), teams[0])
+        log.info("Team %d is learning now.", self.learning_team)
+        for learner in dict.fromkeys(team.learner for team in self._stand_ins):
+            self._swap(learner)
+        return True
+
+    def _swap(self, learner: Learner) -> None:
+        _snapshots(learner).draw_opponent(learner.random)
+        for team in self._stand_ins:
+            if team.learner is learner:
+                self._field(team)
+
+    def _field(self, team: Team) -> None:
+        team.policy = team.learner.policy
+        if self.is_opponent(team):
+            team.policy = stand_in = self._stand_ins[team]
+            stand_in.actor.load_state_dict(_snapshots(team.learner).opponent_weights)
+
+
+def _snapshots(learner: Learner) -> Snapshots:
+    assert learner.snapshots
+    return learner.snapshots

@@ -1,0 +1,103 @@
+"""A run from its settings to its saved models."""
+
+import logging
+import secrets
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import attrs
+
+from envs_api.opening import open_pool
+from envs_api.pool import Pool
+from envs_api.unity.conversation import GameOptions
+from envs_api.unity.pool import LaunchOptions
+from envs_api.unity.side_channels import EngineConfiguration
+from trainers.runtime import hardware
+from trainers.runtime.folder import RunFolder
+from trainers.runtime.loop import Loop
+from trainers.runtime.progress import ProgressDisplay
+from trainers.runtime.run import Run
+from trainers.runtime.stopping import StopRequest
+from trainers.settings.run import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
+    """Train, or just play, in `pool` or else in the game that the settings name.
+
+    However the run ends, whatever was learned is saved and the games are closed.
+    """
+    if settings.env_settings.seed == -1:
+        settings = settings.with_seed(secrets.randbelow(10_000))
+    with ExitStack() as stack:
+        stop = stack.enter_context(StopRequest())
+        # Acting is too small to share, and idle threads would spin on the cores that games need.
+        stack.enter_context(hardware.using_threads(1))
+        folder = (
+            None
+            if settings.checkpoint_settings.inference
+            else RunFolder(settings.checkpoint_settings)
+        )
+        if folder:
+            folder.claim()
+            stack.callback(folder.release)
+        run = Run(settings, folder)
+        try:
+            with suppress(KeyboardInterrupt), ProgressDisplay() as display:
+                loop = Loop(run, stop, display)
+                if _train_offline(run, loop) and not stop.requested:
+                    logs = (
+                        folder.logs
+                        if folder
+                        else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                    )
+                    loop.play(
+                        stack.enter_context(pool or open_games(settings, run.game_seed, logs))
+                    )
+        finally:
+            stop.shield_from_now_on()
+            run.save_finally()
+    return run
+
+
+def _train_offline(run: Run, loop: Loop) -> bool:
+    """Check the demonstrations, and clone where that needs no game. Returns whether one is needed."""
+    if not run.folder:
+        return True
+    settings = run.settings
+    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
+        run.demonstrations.check_paths(behavior)
+    offline = {name: b for name, b in settings.behaviors.items() if b.trainer_type == "bc"}
+    default = settings.default_settings
+    if not settings.behaviors and default and default.trainer_type == "bc":
+        assert default.behavioral_cloning
+        offline[run.demonstrations.describe(default.behavioral_cloning)[0]] = default
+    for name, behavior in offline.items():
+        assert behavior.behavioral_cloning
+        _, spec = run.demonstrations.describe(behavior.behavioral_cloning)
+        loop.train_offline(run.learner(name, spec))
+    return not offline or len(offline) < len(settings.behaviors)
+
+
+def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:
+    env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
+    launch = LaunchOptions(
+        path=env.env_path,
+        arguments=env.env_args or (),
+        count=env.num_envs,
+        base_port=env.base_port if env.base_port_was_chosen else None,
+        editor_port=env.editor_port,
+        timeout=env.timeout_wait,
+        no_graphics=engine.pop("no_graphics"),
+        no_graphics_monitor=engine.pop("no_graphics_monitor"),
+        log_folder=log_folder,
+        show_output=settings.debug,
+        max_restarts=env.max_lifetime_restarts,
+        restarts_per_period=env.restarts_rate_limit_n,
+        restart_period=env.restarts_rate_limit_period_s,
+    )
+    return open_pool(
+        launch, GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
+    )

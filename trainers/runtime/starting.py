@@ -1,0 +1,111 @@
+"""Where each behavior starts from: this run's checkpoint, another's, or nothing."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from envs_api.errors import TiltyardError
+from trainers.runtime import checkpoints
+from trainers.runtime.checkpoints import Checkpoint, DamagedCheckpointError
+from trainers.runtime.mlagents_checkpoints import (
+    LATEST,
+    read_mlagents_checkpoint,
+    read_mlagents_status,
+)
+from trainers.settings.run import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    checkpoint: Checkpoint
+    resuming: bool  # if not, only weights are taken, and the step count starts at 0
+
+
+def stored_behaviors(run_folder: Path) -> list[str]:
+    folders = sorted(run_folder.iterdir()) if run_folder.is_dir() else []
+    return [f.name for f in folders if checkpoints.list_checkpoints(f) or (f / LATEST).is_file()]
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """From one of our files, one of ML-Agents', or the newest of either in a behavior's folder."""
+    if path.is_dir():
+        if ours := checkpoints.newest_checkpoint(path):
+            return ours
+        path /= LATEST
+    # Settings written for ML-Agents name its files, which a run of ours has under other names.
+    if not path.is_file() and path.name == LATEST and checkpoints.list_checkpoints(path.parent):
+        return load_checkpoint(path.parent)
+    if not path.is_file() and path.with_suffix(checkpoints.SUFFIX).is_file():
+        path = path.with_suffix(checkpoints.SUFFIX)
+    if not path.is_file():
+        raise TiltyardError(f"There is no checkpoint at {path}. Check init_path or the run's name.")
+    try:
+        return (
+            read_mlagents_checkpoint(path)
+            if path.suffix == ".pt"
+            else checkpoints.read_checkpoint(path)
+        )
+    except DamagedCheckpointError as error:
+        raise TiltyardError(f"{error}. Name another checkpoint.") from error
+
+
+class StartingPoints:
+    """Finds everything up front, so that a mistake shows before a game is launched."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings, start = settings, settings.checkpoint_settings
+        self._source = start.initialize_from and Path(start.results_dir, start.initialize_from)
+        if self._source and not stored_behaviors(self._source):
+            raise TiltyardError(
+                f"--initialize-from found no checkpoint in {self._source}. "
+                "Give it the run id of a finished or stopped run in the same results folder."
+            )
+        behaviors = filter(None, [*settings.behaviors.values(), settings.default_settings])
+        initialised = bool(self._source) or any(behavior.init_path for behavior in behaviors)
+        self._resuming = start.resume or (start.inference and not initialised)
+        own = stored_behaviors(start.folder) if self._resuming else []
+        self._own = {name: load_checkpoint(start.folder / name) for name in own}
+        if start.inference and not (own or initialised):
+            raise TiltyardError(
+                f"--inference has nothing to load: there is no checkpoint in {start.folder}. "
+                "Give the --run-id of a trained run, or --initialize-from."
+            )
+        for name, behavior in settings.behaviors.items():
+            if behavior.init_path and name not in own:
+                load_checkpoint(self._initial_path(name, behavior.init_path))
+        self.run_state = self._newest_run_state()
+
+    def find(self, name: str) -> Start | None:
+        if name in self._own:
+            return Start(self._own.pop(name), resuming=True)
+        init_path = self._settings.for_behavior(name).init_path
+        if init_path or self._source:
+            return Start(load_checkpoint(self._initial_path(name, init_path)), resuming=False)
+        start = self._settings.checkpoint_settings
+        if self._resuming:
+            others = ", ".join(stored_behaviors(start.folder))
+            problem = f"The run has no checkpoint for '{name}'" + (
+                f", only for {others}" if others else ""
+            )
+            if start.inference:
+                raise TiltyardError(f"{problem}. Check the behavior's name and the --run-id.")
+            log.warning("%s, so it starts from step 0.", problem)
+        return None
+
+    def _initial_path(self, name: str, init_path: str | None) -> Path:
+        path = Path((init_path or "").replace("\\", "/"))  # as a Windows user's file has it
+        return self._source / name / path if self._source and len(path.parts) <= 1 else path
+
+    def _newest_run_state(self) -> dict[str, Any]:
+        """What belongs to the run rather than to one behavior, as of its latest checkpoint."""
+        states = [c.state["run"] for c in self._own.values() if "run" in c.state]
+        if states or not self._own:
+            return max(states, key=lambda state: state["saves"], default={})
+        status = read_mlagents_status(self._settings.checkpoint_settings.folder)
+        for name, checkpoint in self._own.items():
+            checkpoint.state["elo"] = status.get(name, {}).get("elo")
+        lessons = {
+            name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry
+        }
+        return {"curriculum": {"lessons": lessons}}

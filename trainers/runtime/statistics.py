@@ -1,0 +1,59 @@
+"""One behavior's statistics over a summary period, under ML-Agents' tags."""
+
+import math
+from collections import defaultdict
+from statistics import fmean
+
+import numpy as np
+
+from envs_api.pool import Aggregation
+from trainers.algorithms.bc import VALIDATION_LOSS
+
+REWARD = "Environment/Cumulative Reward"
+GROUP_REWARD = "Environment/Group Cumulative Reward"
+EPISODE_LENGTH = "Environment/Episode Length"
+ELO = "Self-play/ELO"
+
+
+class Period:
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._aggregations: dict[str, Aggregation] = {}
+
+    def add(self, tag: str, value: float, aggregation: Aggregation = Aggregation.AVERAGE) -> None:
+        if math.isfinite(value):
+            self._values[tag].append(value)
+            self._aggregations[tag] = aggregation
+
+    def scalars(self) -> dict[str, float]:
+        return {tag: self._summarise(tag) for tag in self._values}
+
+    def histograms(self) -> dict[str, list[float]]:
+        tags = (tag for tag, kind in self._aggregations.items() if kind is Aggregation.HISTOGRAM)
+        return {f"{tag}_hist": self._values[tag] for tag in tags}
+
+    def console_line(
+        self, behavior: str, step: int, seconds: float, scalars: dict[str, float], *, training: bool
+    ) -> str:
+        """Word for word as ML-Agents prints it, since users' scripts parse this."""
+        parts = [behavior, f"Step: {step}", f"Time Elapsed: {seconds:.3f} s"]
+        if rewards := self._values.get(REWARD):
+            parts.append(f"Mean Reward: {fmean(rewards):.3f}")
+            if GROUP_REWARD in self._values:
+                parts.append(f"Mean Group Reward: {scalars[GROUP_REWARD]:.3f}")
+            else:
+                parts.append(f"Std of Reward: {np.std(rewards):.3f}")
+        elif VALIDATION_LOSS in scalars:
+            parts.append(f"Validation Loss: {scalars[VALIDATION_LOSS]:.5f}")
+        else:
+            parts.append("No episode was completed since last summary")
+        parts.append("Training" if training else "Not Training")
+        if ELO in self._values:
+            parts.append(f"ELO: {scalars[ELO]:.3f}")
+        return ". ".join(parts) + "."
+
+    def _summarise(self, tag: str) -> float:
+        values, aggregation = self._values[tag], self._aggregations[tag]
+        if aggregation is Aggregation.MOST_RECENT:
+            return values[-1]
+        return math.fsum(values) if aggregation is Aggregation.SUM else fmean(values)

@@ -1,0 +1,69 @@
+"""One team's part in the loop: answer the game first, and keep the books afterwards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec, split_name
+from envs_api.steps import Actions, Array, Steps
+from trainers.experience import keys
+from trainers.experience.collector import Collector
+from trainers.experience.groups import Groups
+from trainers.experience.trajectory import Trajectories
+from trainers.runtime.learner import Learner
+from trainers.runtime.policy import Agents, Decision, Policy
+
+
+class Team:
+    """The agents under one full behavior name, in every copy of the game."""
+
+    def __init__(self, name: str, learner: Learner, number: int) -> None:
+        """`number` is any that no other team of this run has."""
+        self.id, self.learner = split_name(name)[1], learner
+        self.policy: Policy = learner.policy
+        self._agents = Agents(name)
+        settings, shared = learner.settings, learner.groupmate_columns
+        groups = Groups(shared) if shared or settings.self_play else None
+        self._collector = Collector(settings.time_horizon, groups, number)
+        self._checked_specs: dict[int, BehaviorSpec] = {}
+        self._unrecorded: tuple[Array, Steps, Decision] | None = None
+
+    def act(self, reports: Sequence[tuple[int, Steps]]) -> list[Actions]:
+        """Actions for each (worker, steps), from a single policy call."""
+        for worker, steps in reports:
+            if self._checked_specs.get(worker) is not steps.spec:
+                self._check(worker, steps.spec)
+        steps = Steps.concatenate([steps for _, steps in reports])
+        workers = np.repeat([worker for worker, _ in reports], [len(part) for _, part in reports])
+        decision = self._agents.decide(self.policy, workers, steps)
+        self._unrecorded = workers, steps, decision
+        if len(reports) == 1:
+            return [decision.actions]
+        ends = np.cumsum([len(part) - part.endings for _, part in reports]).tolist()
+        return [decision.actions[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def record(self) -> Trajectories | None:
+        """Store the exchange just answered, and return any trajectories that it completes."""
+        assert self._unrecorded
+        workers, steps, (seating, actions, columns) = self._unrecorded
+        if columns:
+            columns[keys.POLICY_VERSION] = np.full(len(actions), self.learner.policy_version)
+        return self._collector.record(workers, steps, seating, columns)
+
+    def abandon_episodes(self, worker: int | None = None) -> None:
+        self._collector.discard(self._agents.roster.dismiss(worker))
+
+    def _check(self, worker: int, spec: BehaviorSpec) -> None:
+        expected = self.learner.spec
+        difference = spec.difference_from(expected)
+        if not difference and [s.dtype for s in spec.observations] != [
+            s.dtype for s in expected.observations
+        ]:
+            difference = "a sensor that is not compressed"
+        if difference:
+            raise TiltyardError(
+                f"{self._agents.name} has {difference} as the first agents of this behavior had. "
+                "Agents that share a behavior name need equal sensors and actions."
+            )
+        self._checked_specs[worker] = spec
