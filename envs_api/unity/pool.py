@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
 
 from envs_api.errors import ProtocolError, TiltyardError
 from envs_api.parameters import Sampler
@@ -15,13 +14,14 @@ from envs_api.steps import Actions
 from envs_api.unity import launcher, protocol
 from envs_api.unity.conversation import GOODBYE, Conversation, GameOptions, Stage
 from envs_api.unity.launcher import PlayerProcess
-from envs_api.unity.server import Call, PortInUseError, Server
+from envs_api.unity.server import Call, Event, PortInUseError, Server, SocketServer
 from envs_api.unity.side_channels import SideChannel
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 0.25  # seconds; a signal cannot interrupt a wait on Windows
-_EXIT_PATIENCE = 5.0
+_EXIT_PATIENCE, _EDITOR_PATIENCE = 5.0, 1.0
+_PAST_HANDSHAKE = (Stage.CONFIGURED, Stage.PLAYING)
 _PORTS_TO_TRY = 1000
 
 
@@ -42,12 +42,13 @@ class LaunchOptions:
     max_restarts: int = 10  # for each player; -1 is no limit, here and below
     restarts_per_period: int = 1
     restart_period: float = 60
+    use_grpcio: bool = False
 
 
 @dataclass
 class _Worker:
     index: int
-    server: Server
+    port: int
     conversation: Conversation = field(init=False)
     process: PlayerProcess | None = None
     open_call: Call | None = None
@@ -56,7 +57,7 @@ class _Worker:
 
 
 class UnityPool(Pool):
-    """Requests and process exits all arrive in one queue, so waiting for any of them is free."""
+    """Requests and process exits all arrive as the server's events, so waiting for any of them is free."""
 
     def __init__(
         self,
@@ -66,32 +67,29 @@ class UnityPool(Pool):
     ) -> None:
         self._launch, self._game, self._channels = launch, game, channels
         self._executable = launcher.find_executable(launch.path) if launch.path else None
-        self._inbox: SimpleQueue[tuple[int, Call | PlayerProcess]] = SimpleQueue()
+        self._server = _grpcio_server() if launch.use_grpcio else SocketServer()
+        self._by_port: dict[int, _Worker] = {}
         self._parameters: dict[str, Sampler] = {}
         self._workers: list[_Worker] = []
         try:
             for index in range(launch.count):
-                self._workers.append(_Worker(index, self._listen(index)))
-                self._start(self._workers[-1])
+                port = self._listen(index)
+                self._workers.append(worker := _Worker(index, port))
+                self._by_port[port] = worker
+                self._start(worker)
         except BaseException:
             self.close()
             raise
 
     def receive(self) -> list[Exchange]:
-        exchanges = []
-        try:
-            index, event = self._inbox.get(timeout=_LONGEST_WAIT)
-            while True:
-                if exchange := self._handle(self._workers[index], event):
-                    exchanges.append(exchange)
-                index, event = self._inbox.get_nowait()
-        except Empty:
-            # Only now, with the queue drained, does silence say anything about the game.
-            now = time.monotonic()
-            for worker in self._workers:
-                if now > worker.deadline:
-                    self._fail(worker, f"sent nothing for {self._launch.timeout:g} s")
-        return exchanges
+        events = self._server.wait(_LONGEST_WAIT)
+        handled = [self._handle(self._by_port[port], event) for port, event in events]
+        # Only now, with everything read, does silence say anything about a game.
+        now = time.monotonic()
+        for worker in self._workers:
+            if now > worker.deadline:
+                self._fail(worker, f"sent nothing for {self._launch.timeout:g} s")
+        return [exchange for exchange in handled if exchange]
 
     def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
         recipient = self._workers[worker]
@@ -108,28 +106,42 @@ class UnityPool(Pool):
             self._send_parameters(worker, samplers)
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.server.say_goodbye()
+        """Answer each game's open or next call with a goodbye, and kill players that linger."""
         deadline = time.monotonic() + min(_EXIT_PATIENCE, self._launch.timeout)
+        # Unity ignores a goodbye during the handshake, so those are not waited for.
+        awaited = {w.port for w in self._workers if w.conversation.stage in _PAST_HANDSHAKE}
+        events: list[Event] = [(w.port, w.open_call) for w in self._workers if w.open_call]
+        if not self._executable:
+            deadline = time.monotonic() + _EDITOR_PATIENCE
+        while True:
+            for port, event in events:
+                if isinstance(event, Call):
+                    event.answer(GOODBYE)
+                if isinstance(event, PlayerProcess) or not self._executable:
+                    awaited.discard(port)
+            awaited -= {
+                w.port for w in self._workers if w.process and w.process.exit_code is not None
+            }
+            if not awaited or time.monotonic() > deadline:
+                break
+            events = self._server.wait(_LONGEST_WAIT)
         for worker in self._workers:
             if worker.process:
-                # Unity ignores a goodbye during the handshake.
-                listens = worker.conversation.stage in (Stage.CONFIGURED, Stage.PLAYING)
-                worker.process.stop(max(deadline - time.monotonic(), 0) if listens else 0)
-            worker.server.close()
-        self._workers = []
+                worker.process.stop(patience=0)
+        self._server.close()
 
-    def _listen(self, index: int) -> Server:
+    def _listen(self, index: int) -> int:
         if not self._executable:
             ports, remedy = [self._launch.editor_port], "--editor-port, and the same in Unity"
         elif self._launch.base_port is not None:
             ports, remedy = [self._launch.base_port + index], "--base-port, or leave that flag out"
         else:
-            first = self._workers[-1].server.port + 1 if index else protocol.BASE_PORT
+            first = self._workers[-1].port + 1 if index else protocol.BASE_PORT
             ports, remedy = list(range(first, first + _PORTS_TO_TRY)), "--base-port"
         for port in ports:
             try:
-                return Server(port, lambda call: self._inbox.put((index, call)))
+                self._server.listen(port)
+                return port
             except PortInUseError as error:
                 problem = str(error)
         raise PortInUseError(f"{problem} Stop that program, or choose another {remedy}.")
@@ -137,7 +149,7 @@ class UnityPool(Pool):
     def _start(self, worker: _Worker) -> None:
         """Expect a new game on this worker's port, launching it unless it is the Editor."""
         self._begin_conversation(worker)
-        launch, port = self._launch, worker.server.port
+        launch, port = self._launch, worker.port
         worker.deadline = time.monotonic() + launch.timeout
         if not self._executable:
             log.info("Listening on port %d. Press Play in the Unity Editor to start.", port)
@@ -150,7 +162,7 @@ class UnityPool(Pool):
         )
         worker.process = PlayerProcess(
             [str(self._executable), *arguments],
-            lambda process: self._inbox.put((worker.index, process)),
+            lambda process: self._server.post(port, process),
             show=launch.show_output,
         )
 
@@ -172,12 +184,16 @@ class UnityPool(Pool):
         folder = self._launch.log_folder
         return folder / f"Player-{worker.index}.log" if folder else None
 
-    def _handle(self, worker: _Worker, event: Call | PlayerProcess) -> Exchange | None:
+    def _handle(self, worker: _Worker, event: object) -> Exchange | None:
         if isinstance(event, PlayerProcess):
             if event is worker.process:
                 self._fail(worker, f"exited with code {event.exit_code}")
             return None
         try:
+            if isinstance(event, ProtocolError):
+                raise event
+            assert isinstance(event, Call)
+            worker.open_call = event  # so that it gets a goodbye if it cannot be used
             return self._handle_call(worker, event)
         except ProtocolError as error:
             raise ProtocolError(f"The game sent a message that cannot be used: {error}.") from error
@@ -221,7 +237,7 @@ class UnityPool(Pool):
         """Restart a player that was playing, if the limits allow. Anything else ends the run."""
         if not worker.process:
             raise TiltyardError(
-                f"The Editor never connected to port {worker.server.port} in "
+                f"The Editor never connected to port {worker.port} in "
                 f"{self._launch.timeout:g} s. Press Play after starting the trainer, with an agent "
                 "whose Behavior Type is Default; --timeout-wait allows longer."
             )
@@ -247,6 +263,12 @@ class UnityPool(Pool):
                 f"in {launch.restart_period:g} s"
             )
         return None
+
+
+def _grpcio_server() -> Server:
+    from envs_api.unity.grpcio_server import GrpcioServer  # grpcio is slow to import
+
+    return GrpcioServer()
 
 
 _NO_AGENT = (

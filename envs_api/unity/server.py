@@ -1,99 +1,171 @@
-"""The gRPC server that a game dials."""
+"""The gRPC server that games dial: any number of loopback ports, served from the calling thread."""
 
+import errno
+import selectors
 import socket
-import sys
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from queue import SimpleQueue
-from threading import Lock
+from functools import partial
+from typing import NamedTuple
 
-import grpc
+from envs_api.errors import ProtocolError, TiltyardError
+from envs_api.unity import http2
 
-from envs_api.errors import TiltyardError
-from envs_api.unity import protocol
-from envs_api.unity.conversation import GOODBYE
+_RECEIVE_BYTES = 2**20
+_TENDING_SECONDS = 0.5
 
 
 class PortInUseError(TiltyardError):
-    pass
+    def __init__(self, port: int) -> None:
+        super().__init__(f"Port {port} is in use, probably by another trainer.")
 
 
-class Call:
-    """One request, whose sender waits until it is answered."""
+class Call(NamedTuple):
+    """One request. Its game waits until `answer` is called."""
 
-    def __init__(self, request: bytes) -> None:
-        self.request = request
-        self._reply: SimpleQueue[bytes] = SimpleQueue()
-
-    def answer(self, reply: bytes) -> None:
-        self._reply.put(reply)
-
-    def wait(self) -> bytes:
-        return self._reply.get()
+    request: bytes
+    answer: Callable[[bytes], None]
 
 
-def port_is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        if sys.platform != "win32":  # lingering connections do not count; Windows knows that
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except (OSError, OverflowError):
-            return False
-    return True
+#: A port, and a call or whatever else was posted for it.
+Event = tuple[int, object]
 
 
-class Server:
-    """Listens on one loopback port, and hands each call to `deliver` from a thread of its own."""
+class Server(ABC):
+    @abstractmethod
+    def listen(self, port: int) -> None:
+        """Accept games on this loopback port, or raise `PortInUseError`."""
 
-    def __init__(self, port: int, deliver: Callable[[Call], None]) -> None:
-        self.port = port
-        self._deliver = deliver
-        self._lock = Lock()
-        self._latest: Call | None = None
-        self._leaving = False
-        self._threads = ThreadPoolExecutor(max_workers=2)
-        handler = grpc.method_handlers_generic_handler(
-            protocol.SERVICE, {protocol.METHOD: grpc.unary_unary_rpc_method_handler(self._serve)}
-        )
-        options = [
-            ("grpc.so_reuseport", 0),  # or two trainers would silently share one port
-            ("grpc.max_receive_message_length", protocol.MAX_MESSAGE_BYTES),
-            ("grpc.http2.bdp_probe", 0),  # its pings cost time and tune nothing on loopback
-            ("grpc.http2.lookahead_bytes", 2**24),
-        ]
-        self._server = grpc.server(self._threads, [handler], options=options)
-        if not port_is_free(port) or not self._listen(f"127.0.0.1:{port}"):
-            raise PortInUseError(f"Port {port} is in use, probably by another trainer.")
-        self._listen(f"[::1]:{port}")  # some systems resolve localhost to this; others lack it
-        self._server.start()
+    @abstractmethod
+    def wait(self, seconds: float) -> list[Event]:
+        """Sleep until something happens, and return all that has."""
 
-    def _listen(self, address: str) -> bool:
-        with suppress(RuntimeError):
-            return bool(self._server.add_insecure_port(address))
-        return False
+    @abstractmethod
+    def post(self, port: int, event: object) -> None:
+        """Have `wait` return this too. Safe from any thread."""
 
-    def _serve(self, request: bytes, _: object) -> bytes:
-        call = Call(request)
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def bind_loopback(port: int) -> list[socket.socket]:
+    """Listening sockets for both spellings of localhost, or for IPv4 alone if there is no IPv6."""
+    try:
+        listeners = [socket.create_server(("127.0.0.1", port))]
+    except (OSError, OverflowError) as error:
+        raise PortInUseError(port) from error
+    try:
+        listeners.append(socket.create_server(("::1", port), family=socket.AF_INET6))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:  # a game would reach that program instead of us
+            listeners[0].close()
+            raise PortInUseError(port) from error
+    return listeners
+
+
+class SocketServer(Server):
+    """Reads and writes sockets directly, so that a call crosses no thread."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._events: deque[Event] = deque()
+        self._buffer = memoryview(bytearray(_RECEIVE_BYTES))
+        self._alarm, self._bell = socket.socketpair()
+        self._watch(self._alarm, partial(self._alarm.recv_into, self._buffer))
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._tender = threading.Thread(target=self._tend, daemon=True)
+        self._tender.start()
+
+    def listen(self, port: int) -> None:
         with self._lock:
-            if self._leaving:
-                return GOODBYE
-            # A game makes one call at a time, so an earlier one still open is a dead game's.
-            if self._latest:
-                self._latest.answer(GOODBYE)
-            self._latest = call
-        self._deliver(call)
-        return call.wait()
+            for listener in bind_loopback(port):
+                self._watch(listener, partial(self._accept, listener, port))
 
-    def say_goodbye(self) -> None:
-        """Tell the game to quit, in answer to its open call or its next one."""
+    def wait(self, seconds: float) -> list[Event]:
         with self._lock:
-            self._leaving = True
-            if self._latest:
-                self._latest.answer(GOODBYE)
+            deadline = time.monotonic() + seconds
+            self._serve(0 if self._events else seconds)
+            while not self._events and (left := deadline - time.monotonic()) > 0:
+                self._serve(left)
+            return [self._events.popleft() for _ in range(len(self._events))]
+
+    def post(self, port: int, event: object) -> None:
+        self._events.append((port, event))
+        with suppress(OSError):
+            self._bell.send(b"!")
 
     def close(self) -> None:
-        self.say_goodbye()
-        self._server.stop(grace=1).wait()
-        self._threads.shutdown()
+        self._closed.set()
+        self._tender.join()
+        for key in list(self._selector.get_map().values()):
+            key.fileobj.close()  # type: ignore[union-attr]
+        self._selector.close()
+        self._bell.close()
+
+    def _tend(self) -> None:
+        """While the trainer is in a long update, games must still be able to connect and ping."""
+        while not self._closed.wait(_TENDING_SECONDS):
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._serve(0)
+                finally:
+                    self._lock.release()
+
+    def _serve(self, seconds: float) -> None:
+        for key, _ in self._selector.select(seconds):
+            key.data()
+
+    def _watch(self, endpoint: socket.socket, when_ready: Callable[[], object]) -> None:
+        endpoint.setblocking(False)
+        self._selector.register(endpoint, selectors.EVENT_READ, when_ready)
+
+    def _accept(self, listener: socket.socket, port: int) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            peer, _ = listener.accept()
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection = http2.Connection()
+            self._watch(peer, partial(self._read, peer, connection, port))
+            self._write(peer, connection)
+
+    def _read(self, peer: socket.socket, connection: http2.Connection, port: int) -> None:
+        try:
+            with suppress(BlockingIOError):  # it was ready for writing only
+                if not (size := peer.recv_into(self._buffer)):
+                    raise ConnectionResetError
+                for stream, request in connection.receive(self._buffer[:size]):
+                    answer = partial(self._answer, peer, connection, stream)
+                    self._events.append((port, Call(request, answer)))
+        except (OSError, http2.NotHTTP2Error, ProtocolError) as error:
+            if isinstance(error, ProtocolError):
+                self._events.append((port, error))
+            self._selector.unregister(peer)
+            peer.close()
+        else:
+            self._write(peer, connection)
+
+    def _answer(
+        self, peer: socket.socket, connection: http2.Connection, stream: int, reply: bytes
+    ) -> None:
+        with self._lock:
+            if peer.fileno() >= 0:  # or the game has gone
+                connection.answer(stream, reply)
+                self._write(peer, connection)
+
+    def _write(self, peer: socket.socket, connection: http2.Connection) -> None:
+        """Write what fits now. A game that has stopped reading must not stop the trainer."""
+        if not (outgoing := connection.outgoing):
+            return
+        try:
+            del outgoing[: peer.send(outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            outgoing.clear()  # the next read finds the connection closed
+        key = self._selector.get_key(peer)
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if outgoing else 0)
+        if key.events != wanted:
+            self._selector.modify(peer, wanted, key.data)

@@ -97,6 +97,7 @@ def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Poo
         max_restarts=env.max_lifetime_restarts,
         restarts_per_period=env.restarts_rate_limit_n,
         restart_period=env.restarts_rate_limit_period_s,
+        use_grpcio=env.use_grpcio,
     )
     return open_pool(
         launch, GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)

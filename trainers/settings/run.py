@@ -46,6 +46,9 @@ class EnvSettings:
         "Overrides how images are read. `mixed` is a C,H,W shape with floats in H,W,C order.",
         ours=True,
     )
+    use_grpcio: bool = setting(
+        False, "Serve with the grpcio library, which is slower, in place of our server.", ours=True
+    )
     base_port_was_chosen: bool = False
 
     def __attrs_post_init__(self) -> None:
