@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 from envs_api.parameters import Parameters
-from envs_api.steps import Actions, Steps
+from envs_api.steps import Actions, Array, Steps
 
 
 class Environment(ABC):
@@ -12,6 +13,9 @@ class Environment(ABC):
 
     Episodes restart by themselves. A behavior with nothing to report is left out.
     """
+
+    #: For playing by hand: the keys that make each choice of the first branch, if not digits.
+    keys: ClassVar[Mapping[str, int]] = {}
 
     def __init__(self) -> None:
         self.parameters = Parameters()
@@ -23,6 +27,10 @@ class Environment(ABC):
     @abstractmethod
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         """Answer the latest decisions, and run until some agent has something to report."""
+
+    def picture(self) -> Array | str | None:
+        """What a person playing the first agent should see: uint8 RGB pixels, or text."""
+        return None
 
     def close(self) -> None:  # noqa: B027 (most have nothing to release)
         """Release whatever the game holds."""

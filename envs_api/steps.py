@@ -28,6 +28,14 @@ class Actions:
         )
 
     @classmethod
+    def idle(cls, steps: "Steps") -> Self:
+        """Zeros, and the first allowed choice of each branch."""
+        actions = cls.zeros(steps.spec.actions, len(steps))
+        for branch, part in enumerate(steps.spec.actions.branch_slices):
+            actions.discrete[:, branch] = steps.action_mask[:, part].argmax(axis=1)
+        return actions
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Actions"]) -> "Actions":
         if len(parts) == 1:
             return parts[0]

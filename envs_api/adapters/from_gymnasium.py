@@ -12,7 +12,7 @@ from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
 from envs_api.specs import ImageLayout, full_name
-from envs_api.steps import Actions, Steps
+from envs_api.steps import Actions, Array, Steps
 
 
 def make_gymnasium(env_id: str, keywords: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -59,6 +59,10 @@ class GymnasiumEnvironment(Environment):
             else:
                 entries.append(entry)
         return {self._name: self._adapter.steps(entries)}
+
+    def picture(self) -> Array | str | None:
+        frame: Any = self.copies[0].render() if self.copies[0].render_mode else None
+        return frame if isinstance(frame, np.ndarray | str) else None
 
     def close(self) -> None:
         for copy in self.copies:

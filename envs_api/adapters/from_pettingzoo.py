@@ -44,7 +44,7 @@ class PettingZooEnvironment(Environment):
         return self._report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        chosen = {}
+        chosen: dict[Any, Any] = {}
         for name, agents in self._asked.items():
             chosen.update(zip(agents, self._adapters[name].actions(actions[name]), strict=True))
         observations, rewards, terminated, truncated, infos = self._game.step(chosen)

@@ -100,9 +100,7 @@ class SpaceAdapter:
     def __init__(self, observations: _Space, actions: _Space, layout: ImageLayout) -> None:
         sensed = [(path, leaf) for path, leaf in _leaves(observations) if path != (_MASK,)]
         self._sensors = [_Sensor(path, leaf, layout) for path, leaf in sensed]
-        self._mask_is_observed = (
-            isinstance(observations, spaces.Dict) and _MASK in observations.keys()
-        )  # noqa: SIM118
+        self._mask_is_observed = _MASK in getattr(observations, "spaces", ())
         self._continuous = 0
         self._branches: list[int] = []
         self._convert = self._converter(actions)

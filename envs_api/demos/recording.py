@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,11 +43,7 @@ class Recording:
 
 def episode_rows(ends: Array) -> list[slice]:
     bounds = [0, *(np.flatnonzero(ends) + 1).tolist(), len(ends)]
-    return [
-        slice(start, stop)
-        for start, stop in zip(bounds, bounds[1:], strict=False)
-        if stop - start > 1
-    ]  # noqa: RUF007
+    return [slice(start, stop) for start, stop in pairwise(bounds) if stop - start > 1]
 
 
 def join_episodes(episodes: Sequence[Recording]) -> Recording:

@@ -48,6 +48,12 @@ class Balance(Scene):
         vertical = -(state[:, 1:] * np.sin(state[:, :1])).sum(axis=2)
         return [np.concatenate([state.reshape(-1, 6), vertical], axis=1)]
 
+    def picture(self) -> str:
+        plate = np.full((13, 13), ".")
+        right, up = np.rint(2 * self.state[0, 1]).astype(int).clip(-6, 6)
+        plate[6 - up, 6 + right] = "O"
+        return "\n".join(map(" ".join, plate))
+
     def expert(self, steps: Steps) -> Actions:
         tilt, position, velocity = np.split(steps.observations[0][:, :6], 3, axis=1)
         return continuous_actions(0.5 * (-0.15 * position - 0.25 * velocity - tilt) / _TURN)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from envs_api.scenes.scene import Outcome, Scene, discrete_actions
-from envs_api.scenes.walking import MOVES, moves_towards
+from envs_api.scenes.walking import MOVE_KEYS, MOVES, moves_towards
 from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from envs_api.steps import Actions, Array, Steps
 
@@ -24,6 +24,7 @@ class Grid(Scene):
     default_agents = 9
     time_limit = 40
     solved = 0.8
+    keys = MOVE_KEYS
 
     def allocate(self) -> None:
         self.pieces = np.zeros((self.agents, 3, 2), np.int64)

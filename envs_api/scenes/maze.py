@@ -3,22 +3,22 @@
 import numpy as np
 
 from envs_api.scenes.scene import Outcome, Scene, discrete_actions
-from envs_api.scenes.walking import MOVES, moves_towards
+from envs_api.scenes.walking import MOVE_KEYS, MOVES, moves_towards
 from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from envs_api.steps import Actions, Array, Steps
 
 _PLAN = np.array(
     [
-        list("###########"),
-        list("#SS.....#.#"),
-        list("#SS.###...#"),
-        list("#######.###"),
-        list("#.........#"),
-        list("#.####.##.#"),
-        list("#.#########"),
-        list("#.....#..G#"),
-        list("#.###...#.#"),
-        list("###########"),
+        list("#############"),
+        list("#SS.#...#...#"),
+        list("#SS...#...#.#"),
+        list("###########.#"),
+        list("#...#...#...#"),
+        list("#.#...#...#.#"),
+        list("#.###########"),
+        list("#.#...#.....#"),
+        list("#...#...###G#"),
+        list("#############"),
     ]
 )
 _OPEN = _PLAN != "#"
@@ -29,15 +29,16 @@ _BEST_MOVES = moves_towards(_GOAL, _OPEN)
 
 
 class Maze(Scene):
-    """The only reward is 1 for reaching the goal, some 28 moves away, within 80 decisions."""
+    """The only reward is 1 for reaching the goal, about 50 moves away, within 150 decisions."""
 
     behavior = "Maze"
     spec = BehaviorSpec(
         (ObservationSpec((_ROWS + _COLUMNS,), "Position"),), ActionSpec(branches=(len(MOVES),))
     )
     default_agents = 16
-    time_limit = 80
+    time_limit = 150
     solved = 0.9
+    keys = MOVE_KEYS
 
     def allocate(self) -> None:
         self.cell = np.zeros((self.agents, 2), np.int64)
@@ -56,6 +57,11 @@ class Maze(Scene):
         """The row and the column, each one-hot."""
         row, column = self.cell[agents].T
         return [np.concatenate([np.eye(_ROWS)[row], np.eye(_COLUMNS)[column]], axis=1)]
+
+    def picture(self) -> str:
+        plan = np.where(_PLAN == "S", ".", _PLAN)
+        plan[tuple(self.cell[0])] = "@"
+        return "\n".join(map(" ".join, plan))
 
     def expert(self, steps: Steps) -> Actions:
         rows, columns = np.split(steps.observations[0], [_ROWS], axis=1)

@@ -58,6 +58,10 @@ class Sorter(Scene):
         rows = np.concatenate([number, np.eye(_SLOTS)[slots]], axis=2)
         return [np.where(np.isfinite(number), rows, 0), filled.mean(axis=1, keepdims=True)]
 
+    def picture(self) -> str:
+        tiles = ((slot, number) for slot, number in enumerate(self.number[0]) if number < np.inf)
+        return "\n".join(f"slot {slot}: {number:+.2f}" for slot, number in tiles)
+
     def expert(self, steps: Steps) -> Actions:
         rows = steps.observations[0]
         lowest = np.where(rows.any(axis=2), rows[..., 0], np.inf).argmin(axis=1)

@@ -8,6 +8,7 @@ from envs_api.steps import Array
 
 #: Row and column offsets of the five choices: stay, up, down, left, right.
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
+MOVE_KEYS = {"space": 0, "up": 1, "down": 2, "left": 3, "right": 4}
 
 
 def moves_towards(goal: tuple[int, int], walkable: Array) -> Array:

@@ -21,7 +21,9 @@ class GrpcioServer(Server):
         hosts = ["127.0.0.1", "[::1]"][: len(listeners)]
         for listener in listeners:
             listener.close()
-        method = grpc.unary_unary_rpc_method_handler(partial(self._serve, port))
+        method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(
+            partial(self._serve, port)
+        )
         handler = grpc.method_handlers_generic_handler(protocol.SERVICE, {protocol.METHOD: method})
         options = [
             ("grpc.so_reuseport", 0),  # or two trainers would silently share one port

@@ -102,7 +102,7 @@ class PlayerProcess:
 
 
 def _exempt_localhost_from_proxies() -> dict[str, str]:
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     hosts = ",".join(filter(None, [exempt, "localhost", "127.0.0.1"]))
     return {"NO_PROXY": hosts} if os.name == "nt" else {"no_proxy": hosts, "NO_PROXY": hosts}
 

@@ -144,7 +144,7 @@ class UnityPool(Pool):
                 return port
             except PortInUseError as error:
                 problem = str(error)
-        raise PortInUseError(f"{problem} Stop that program, or choose another {remedy}.")
+        raise TiltyardError(f"{problem} Stop that program, or choose another {remedy}.")
 
     def _start(self, worker: _Worker) -> None:
         """Expect a new game on this worker's port, launching it unless it is the Editor."""

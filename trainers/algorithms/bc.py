@@ -39,9 +39,8 @@ class BC(Algorithm):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         settings = context.settings
-        assert (
-            isinstance(settings.hyperparameters, BCHyperparameters) and settings.behavioral_cloning
-        )
+        assert isinstance(settings.hyperparameters, BCHyperparameters)
+        assert settings.behavioral_cloning
         self.tuning = tuning = settings.hyperparameters
         demonstrations = context.demonstrations(settings.behavioral_cloning)
         self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length)

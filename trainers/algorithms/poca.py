@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -61,7 +62,9 @@ class POCA(OnPolicy):
         self.signals.report("Baseline Estimate", baselines[trajectories.is_step])
         # An agent that dies before its group bootstraps from the survivors' prospects.
         group_is_over = rows[keys.TERMINATED] & ~rows[keys.MATES_REMAIN]
-        return self.store_returns(trajectories, rewards, values, group_is_over) - baselines
+        return np.asarray(
+            self.store_returns(trajectories, rewards, values, group_is_over) - baselines
+        )
 
     def critic_loss(
         self, batch: Tensors, observations: list[Tensor], actor_features: Tensor

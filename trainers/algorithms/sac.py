@@ -134,7 +134,7 @@ class SAC(Algorithm):
             outputs: Tensor = network(observations, memory, continuous)
             if choices is None:
                 return outputs
-            weighted = outputs.unflatten(1, (-1, actions.choices)) * choices.unsqueeze(1)
+            weighted: Tensor = outputs.unflatten(1, (-1, actions.choices)) * choices.unsqueeze(1)
             return weighted.sum(dim=2) / len(actions.branches)
 
         # Each Q learns the reward plus the value of what followed.

@@ -5,12 +5,15 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from envs_api.errors import TiltyardError
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments)`.
 _COMMANDS = {
     "learn": "train agents from a YAML file",
+    "demo": "record, inspect, replay and edit demonstrations",
+    "doctor": "check the install, and a configuration or player",
     "scene": "run a built-in scene as a Unity player",
 }
 _UNITY_SWITCHES = ("-nographics", "-batchmode")
@@ -44,7 +47,7 @@ def _run(command: str, argv: Sequence[str], program: str) -> int:
     parser = argparse.ArgumentParser(prog=program, description=module.__doc__)
     module.add_arguments(parser)
     arguments = parser.parse_args(argv)
-    _configure_logging()
+    _configure_logging(keep_stdout_clean=getattr(arguments, "json", False))
     try:
         return int(module.run(arguments) or 0)
     except KeyboardInterrupt:
@@ -59,15 +62,19 @@ def _run(command: str, argv: Sequence[str], program: str) -> int:
 class _Console(logging.Handler):
     """Progress to stdout and warnings to stderr, whichever streams those are at the moment."""
 
+    stderr_from = logging.WARNING
+
     def emit(self, record: logging.LogRecord) -> None:
-        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        print(f"[{record.levelname}] {record.getMessage()}", file=stream, flush=True)
+        stream = sys.stderr if record.levelno >= self.stderr_from else sys.stdout
+        with suppress(OSError):  # a closed pipe or a full log must not cost the run its last save
+            print(f"[{record.levelname}] {record.getMessage()}", file=stream, flush=True)
 
 
 _CONSOLE = _Console()
 
 
-def _configure_logging() -> None:
+def _configure_logging(*, keep_stdout_clean: bool) -> None:
+    _CONSOLE.stderr_from = logging.INFO if keep_stdout_clean else logging.WARNING
     for package in ("envs_api", "trainers"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)

@@ -42,7 +42,9 @@ class Tape:
         return len(self._kernels)
 
     def replay(self) -> None:
-        with torch.no_grad(), np.errstate(all="ignore"):
+        # No tensor here needs a gradient, but some kernels keep what their backward pass reads only
+        # while gradients are enabled.
+        with torch.enable_grad(), np.errstate(all="ignore"):
             for kernel in self._kernels:
                 kernel()
 
@@ -51,7 +53,7 @@ class Recorder(TorchDispatchMode):
     """Runs operators as usual while it is entered, and notes each one."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None  # why there can be no tape
         self._calls: list[_Call] = []
         self._created: dict[int, Tensor] = {}  # held, so that no address is used twice

@@ -16,8 +16,8 @@ from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
-from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource
+from trainers.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,11 @@ class DemonstrationLibrary:
         self._files: dict[tuple[str, ...], list[DemoFile]] = {}
         self._loaded: dict[tuple[str, ...], Trajectories] = {}
 
-    def check_paths(self, behavior: BehaviorSettings) -> None:
-        for source in (behavior.behavioral_cloning, *behavior.reward_signals.values()):
-            if isinstance(source, DemonstrationSource):
-                demo_paths(_path(source))
+    def check_paths(self, settings: RunSettings) -> None:
+        for behavior in settings.every_behavior():
+            for source in (behavior.behavioral_cloning, *behavior.reward_signals.values()):
+                if isinstance(source, DemonstrationSource):
+                    demo_paths(_path(source))
 
     def describe(self, source: DemonstrationSource) -> tuple[str, BehaviorSpec]:
         """The behavior's name and spec, as the first file has them."""

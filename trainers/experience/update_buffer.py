@@ -27,7 +27,7 @@ class Batch:
     def __getitem__(self, key: Key) -> Array:
         rows, name = self._rows, str(key)
         if key == keys.LOSS_MASK:
-            return (rows != _PADDING).astype(np.float32)
+            return np.asarray(rows != _PADDING, np.float32)
         if name.startswith(keys.AT_START_PREFIX):
             column = self._store[Key(name.removeprefix(keys.AT_START_PREFIX))]
             return column.take(rows[:: self._sequence_length], axis=0)

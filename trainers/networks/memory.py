@@ -3,9 +3,15 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories, positions_within
+from trainers.maths.distributions import join
+
+# torch's fused LSTM repacks its weights on every CPU call. That makes it three times slower than
+# plain arithmetic for one step, and faster only for sequences longer than this.
+_LONGEST_BY_HAND = 8
 
 
 class Memory(nn.Module):
@@ -24,9 +30,26 @@ class Memory(nn.Module):
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Run each row of `memory` over an equal share of `features`; return outputs and memory."""
+        sequences = features.unflatten(0, (len(memory), -1))
+        if features.is_cpu and sequences.shape[1] <= _LONGEST_BY_HAND:
+            return self._step_by_step(sequences, memory)
         hidden, cell = (half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
-        outputs, state = self.lstm(features.unflatten(0, (len(memory), -1)), (hidden, cell))
+        outputs, state = self.lstm(sequences, (hidden, cell))
         return outputs.flatten(0, 1), torch.cat(state, dim=2).squeeze(0)
+
+    def _step_by_step(self, sequences: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        input_weights, hidden_weights, input_bias, hidden_bias = self.lstm.parameters()
+        hidden, cell = memory.chunk(2, dim=1)
+        outputs = []
+        for drive in functional.linear(sequences, input_weights, input_bias + hidden_bias).unbind(
+            1
+        ):
+            write, keep, candidate, show = torch.addmm(drive, hidden, hidden_weights.t()).chunk(
+                4, dim=1
+            )
+            cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+            outputs.append(hidden := show.sigmoid() * cell.tanh())
+        return join(outputs).view(-1, self.width), torch.cat([hidden, cell], dim=1)
 
 
 class Carry:

@@ -80,7 +80,8 @@ class GAIL(LearnedSignal):
         on_policy, on_expert = self._judge(codes, noisy=True).chunk(2)
         confusion = -masked_mean((on_expert + _TINY).log() + (1 - on_policy + _TINY).log(), mask)
         penalty = _PENALTY_WEIGHT * masked_mean(self._slope_penalty(policy, expert), mask)
-        loss, statistics = confusion + penalty, {}
+        loss = confusion + penalty
+        statistics: Results = {}
         if self.bottleneck is not None:
             policy_code, expert_code = codes.chunk(2)
             information, statistics = self.bottleneck.loss(policy_code, expert_code, mask)

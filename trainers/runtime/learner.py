@@ -11,7 +11,8 @@ from torch import nn
 
 from envs_api.errors import TiltyardError
 from envs_api.pool import Aggregation
-from trainers.algorithms import ALGORITHMS, Algorithm
+from trainers.algorithms import ALGORITHMS
+from trainers.algorithms.algorithm import Algorithm
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.experience import keys
@@ -52,6 +53,7 @@ class Learner:
         self_play = self.settings.self_play if training else None
         self.snapshots = Snapshots(self_play, actor) if self_play else None
         self.step = 0
+        self.origin = "new" if not start else "resumed" if start.resuming else "initialised"
         self.rewards_by_checkpoint: dict[str, float | None] = {}
         if start:
             self._restore(start)

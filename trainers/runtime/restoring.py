@@ -46,7 +46,8 @@ def restore_weights(
     An actor that does not fit is always an error, and so is any network when resuming.
     """
     wanted, offered = _by_part(network.state_dict()), _by_part(stored)
-    restored, fresh = [], []
+    restored: list[str] = []
+    fresh: list[str] = []
     for part, tensors in wanted.items():
         misfit = _misfit(tensors, offered.get(part, {}))
         optional = part not in offered or not resuming or part.endswith("optimizer")

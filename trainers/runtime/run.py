@@ -56,6 +56,15 @@ class Run:
         """The learner of a behavior, which is built, loaded and checked when it first appears."""
         if name in self.learners:
             return self.learners[name]
+        learner = self.build_learner(name, spec, training=self.folder is not None)
+        if self.folder:
+            self._begin_training(learner, self.folder)
+        self.learners[name] = learner
+        if self.folder and learner.origin == "initialised":
+            self.save([learner])  # so that even an early kill resumes from these weights
+        return learner
+
+    def build_learner(self, name: str, spec: BehaviorSpec, *, training: bool) -> Learner:
         check_behavior_name(name)
         settings, start = self.settings.for_behavior(name), self._starts.find(name)
         if start and "spec" in start.checkpoint.state:
@@ -76,21 +85,15 @@ class Run:
         # Weights come from a stream of their own, so they do not depend on when a behavior appears.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
-            learner = Learner(name, context, start, training=self.folder is not None)
-        if self.folder:
-            self._begin_training(learner, self.folder, resumed=bool(start and start.resuming))
-        self.learners[name] = learner
-        if self.folder and start and not start.resuming:
-            self.save([learner])  # so that even an early kill resumes from these weights
-        return learner
+            return Learner(name, context, start, training=training)
 
-    def _begin_training(self, learner: Learner, folder: RunFolder, *, resumed: bool) -> None:
+    def _begin_training(self, learner: Learner, folder: RunFolder) -> None:
         assert learner.algorithm
         name, settings, actor = learner.name, learner.settings, learner.policy.actor
         export_policy(actor)  # now, rather than failing after hours
         if (replay := learner.algorithm.replay) is not None:
             hardware.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
-            if resumed and _saves_replay(learner):
+            if learner.origin == "resumed" and _saves_replay(learner):
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
@@ -147,7 +150,8 @@ class Run:
             raise failures[0]
 
     def _save(self, learner: Learner) -> str:
-        assert self.folder and learner.algorithm
+        assert self.folder
+        assert learner.algorithm
         learner.report_skipped_steps()
         learner.saved_step = learner.step
         self._saves += 1

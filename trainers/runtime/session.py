@@ -67,8 +67,7 @@ def _train_offline(run: Run, loop: Loop) -> bool:
     if not run.folder:
         return True
     settings = run.settings
-    for behavior in filter(None, [*settings.behaviors.values(), settings.default_settings]):
-        run.demonstrations.check_paths(behavior)
+    run.demonstrations.check_paths(settings)
     offline = {name: b for name, b in settings.behaviors.items() if b.trainer_type == "bc"}
     default = settings.default_settings
     if not settings.behaviors and default and default.trainer_type == "bc":

@@ -61,8 +61,7 @@ class StartingPoints:
                 f"--initialize-from found no checkpoint in {self._source}. "
                 "Give it the run id of a finished or stopped run in the same results folder."
             )
-        behaviors = filter(None, [*settings.behaviors.values(), settings.default_settings])
-        initialised = bool(self._source) or any(behavior.init_path for behavior in behaviors)
+        initialised = bool(self._source) or any(b.init_path for b in settings.every_behavior())
         self._resuming = start.resume or (start.inference and not initialised)
         own = stored_behaviors(start.folder) if self._resuming else []
         self._own = {name: load_checkpoint(start.folder / name) for name in own}

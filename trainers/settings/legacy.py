@@ -54,7 +54,8 @@ def _section(value: Any, place: str, name: str) -> Section:
 def _upgrade_trainers(file: Section) -> Section:
     log.warning("%s is in the format of ML-Agents 0.16 or older, and is read as such.", file.place)
     default = _section(file.get("default"), file.place_of("default"), "default")
-    behaviors, dropped = Section(place=file.place), {}
+    behaviors = Section(place=file.place)
+    dropped: dict[tuple[str, str], None] = {}  # an ordered set
     for name, own in file.items():
         flat, own = Section(default), _section(own, file.place_of(name), name)
         for key, value in own.items():

@@ -134,5 +134,8 @@ class RunSettings:
             "Spell it exactly so under `behaviors`, or add `default_settings`."
         )
 
+    def every_behavior(self) -> list[BehaviorSettings]:
+        return [*self.behaviors.values(), *filter(None, [self.default_settings])]
+
     def with_seed(self, seed: int) -> "RunSettings":
         return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, seed=seed))

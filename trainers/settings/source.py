@@ -36,7 +36,7 @@ class Section(dict[str, Any]):
 
     def __init__(self, values: Mapping[str, Any] | None = None, place: str = "") -> None:
         super().__init__(values or {})
-        self.place = values.place if isinstance(values, Section) else place
+        self.place: str = values.place if isinstance(values, Section) else place
         self.places: dict[str, str] = dict(values.places) if isinstance(values, Section) else {}
 
     def place_of(self, key: str) -> str:

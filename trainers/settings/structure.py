@@ -1,7 +1,7 @@
 """Sections to settings objects and back, with errors that point at the line."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from types import NoneType, UnionType
@@ -32,15 +32,12 @@ class Structurer:
         self._trail: list[tuple[str, str]] = []  # each key on the way here, and its place
         self._warned: set[tuple[str, str]] = set()
         self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
-        hooks: list[tuple[Callable[[Any], bool], Callable[[Any, Any], Any]]] = [
-            (attrs.has, self._object),
-            (lambda kind: isinstance(kind, UnionType), self._union),
-            (lambda kind: get_origin(kind) is tuple, self._sequence),
-            (lambda kind: get_origin(kind) is dict, self._named),
-            (lambda kind: kind == dict[str, SignalSettings], self._signals),
-        ]
-        for applies, hook in hooks:
-            converter.register_structure_hook_func(applies, hook)
+        when = converter.register_structure_hook_func  # the last one that applies is used
+        when(attrs.has, self._object)
+        when(lambda kind: isinstance(kind, UnionType), self._union)
+        when(lambda kind: getattr(kind, "__origin__", None) is tuple, self._sequence)
+        when(lambda kind: getattr(kind, "__origin__", None) is dict, self._named)
+        when(lambda kind: kind == dict[str, SignalSettings], self._signals)
         converter.register_structure_hook(int, lambda value, _: self._integer(value))
         converter.register_structure_hook(float, lambda value, _: values.read_float(value))
         converter.register_structure_hook(bool, lambda value, _: values.read_bool(value))

@@ -1,0 +1,128 @@
+"""Sending recorded actions back into a game, to see whether it plays out the same."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from envs_api.demos.reader import DemoFile
+from envs_api.errors import TiltyardError
+from envs_api.pool import Pool
+from envs_api.specs import split_name
+from envs_api.steps import Actions, Steps, as_values
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 1000  # exchanges to wait for an agent that may never come
+
+
+@dataclass
+class Comparison:
+    """How a replay differed from its recording."""
+
+    file: str
+    recorded_return: float = 0.0
+    replayed_return: float = 0.0
+    records: int = 0
+    records_replayed: int = 0
+    first_divergence: int | None = None  # the record at which observations or endings first differ
+    largest_difference: float = 0.0
+
+
+class _Track:
+    """One recording, being fed to one agent."""
+
+    def __init__(self, file: DemoFile) -> None:
+        self.file, self.recording = file, file.read()
+        returns = sum(episode.episode_return() for episode in self.recording.episodes())
+        self.result = Comparison(str(file.path), returns, records=len(self.recording))
+        self._position, self._in_episode = 0, False
+
+    @property
+    def finished(self) -> bool:
+        return self._position >= len(self.recording)
+
+    def follow(self, live: Steps) -> Actions:
+        """Compare an entry with the next record, and give the action that was recorded for it."""
+        record, result = self.recording[self._position : self._position + 1], self.result
+        pairs = zip(live.observations, record.records.observations, strict=True)
+        difference = max(
+            float(np.abs(as_values(a) - as_values(b)).max(initial=0)) for a, b in pairs
+        )
+        result.largest_difference = max(result.largest_difference, difference)
+        if result.first_divergence is None and (
+            difference or live.endings != record.records.endings
+        ):
+            result.first_divergence = self._position
+        result.replayed_return += float(live.reward[0]) * self._in_episode
+        result.records_replayed += 1
+        self._in_episode = not live.endings
+        if live.endings:  # if that was early, the rest of the recorded episode is skipped
+            ends = np.flatnonzero(self.recording.ends[self._position :])
+            self._position += int(ends[0]) if len(ends) else len(self.recording)
+        self._position += 1
+        return record.actions
+
+
+def replay(pool: Pool, files: Sequence[DemoFile]) -> list[Comparison]:
+    """Agents without a recording do as little as they may."""
+    tracks = [_Track(file) for file in files]
+    dispatcher = _Dispatcher(tracks)
+    while not all(track.finished for track in tracks):
+        for exchange in pool.receive():
+            dispatcher.idle_exchanges += 1
+            pool.send(
+                exchange.worker, {n: dispatcher.answer(n, s) for n, s in exchange.steps.items()}
+            )
+        if dispatcher.idle_exchanges > 10 * _PATIENCE:
+            log.warning("No agent is left for some recordings, so they were not replayed in full.")
+            break
+    return [track.result for track in tracks]
+
+
+class _Dispatcher:
+    """Gives each recording to an agent as it begins an episode."""
+
+    def __init__(self, tracks: Sequence[_Track]) -> None:
+        self.idle_exchanges = 0  # since a recording last advanced
+        self._waiting = list(tracks)
+        self._playing: dict[tuple[str, int], _Track] = {}
+        self._mid_episode: set[tuple[str, int]] = set()
+
+    def answer(self, name: str, steps: Steps) -> Actions:
+        actions = Actions.idle(steps)
+        for row, agent_id in enumerate(steps.agent_id.tolist()):
+            agent, live = (name, agent_id), steps[row : row + 1]
+            if live.endings:
+                self._mid_episode.discard(agent)
+            elif agent not in self._mid_episode:
+                self._mid_episode.add(agent)
+                self._assign(agent, live)
+            if (track := self._playing.get(agent)) and not track.finished:
+                recorded, self.idle_exchanges = track.follow(live), 0
+                actions.continuous[row], actions.discrete[row] = (
+                    recorded.continuous[0],
+                    recorded.discrete[0],
+                )
+        return actions[steps.endings :]
+
+    def _assign(self, agent: tuple[str, int], live: Steps) -> None:
+        """Our recordings go to the agent of the same id, who has the same random stream."""
+        if agent in self._playing and not self._playing[agent].finished:
+            return
+        by_id = [
+            t for t in self._waiting if (t.file.behavior, t.recording.records.agent_id[0]) == agent
+        ]
+        others = [t for t in self._waiting if not t.file.is_ours or self.idle_exchanges > _PATIENCE]
+        for track in (*by_id, *others):
+            if difference := track.file.spec.difference_from(live.spec):
+                if (
+                    split_name(track.file.behavior)[0] == split_name(agent[0])[0]
+                    or self.idle_exchanges > _PATIENCE
+                ):
+                    raise TiltyardError(f"{track.file.path} has {difference} as '{agent[0]}' has.")
+                continue
+            self._waiting.remove(track)
+            self._playing[agent] = track
+            return

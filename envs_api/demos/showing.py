@@ -1,0 +1,75 @@
+"""A recording as a picture: its camera as an animated GIF, or its numbers as plots."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from envs_api.demos.recording import Recording
+from envs_api.demos.writer import refuse_to_overwrite
+from envs_api.errors import TiltyardError, import_extra
+from envs_api.steps import Array, as_values
+
+_SMALLEST_GIF_SIDE = 256
+_MOST_LINES = 12  # more values than this are drawn as a heat map
+
+
+def as_rgb(image: Array) -> Array:
+    """A [channels, height, width] observation as uint8 RGB. Of a stack, the newest frame."""
+    values = as_values(image)
+    planes = values[-3:] if len(values) >= 3 else values[[-1] * 3]
+    return np.asarray((255 * planes.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0))
+
+
+def show(recording: Recording, path: Path, frames_per_second: float) -> None:
+    refuse_to_overwrite(path)
+    if path.suffix.lower() == ".gif":
+        _write_gif(recording, path, frames_per_second)
+    elif path.suffix.lower() in (".png", ".svg", ".pdf"):
+        _write_plots(recording, path)
+    else:
+        raise TiltyardError(f"{path} must end in .gif for frames, or .png, .svg or .pdf for plots.")
+
+
+def _write_gif(recording: Recording, path: Path, frames_per_second: float) -> None:
+    camera = next((values for values in recording.records.observations if values.ndim == 4), None)
+    if camera is None:
+        raise TiltyardError("The recording has no camera. Name a .png file to get plots.")
+    height, width = camera.shape[2:]
+    zoom = max(_SMALLEST_GIF_SIDE // max(height, width), 1)
+    size = width * zoom, height * zoom
+    frames = (
+        Image.fromarray(as_rgb(frame)).resize(size, Image.Resampling.NEAREST) for frame in camera
+    )
+    next(frames).save(
+        path, save_all=True, append_images=frames, duration=1000 / frames_per_second, loop=0
+    )
+
+
+def _write_plots(recording: Recording, path: Path) -> None:
+    records, actions = recording.records, recording.actions
+    panels = {
+        records.spec.sensor_label(index): values.reshape(len(values), -1)
+        for index, values in enumerate(records.observations)
+        if values.ndim < 4
+    }
+    panels |= {"continuous actions": actions.continuous, "discrete actions": actions.discrete}
+    panels = {title: values for title, values in panels.items() if values.size}
+    panels["reward"] = records.reward[:, None]
+    figure = import_extra("matplotlib.figure", "plot").Figure(
+        (11, 2 * len(panels)), layout="constrained"
+    )
+    for axes, (title, values) in zip(
+        figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0], panels.items(), strict=True
+    ):
+        axes.set_title(title, loc="left", fontsize=10, parse_math=False)
+        if values.shape[1] > _MOST_LINES:
+            axes.imshow(values.T, aspect="auto", interpolation="nearest")
+        else:
+            axes.plot(
+                values, linewidth=1, drawstyle="steps-mid" if "discrete" in title else "default"
+            )
+        for end in np.flatnonzero(recording.ends):
+            axes.axvline(end, color="grey", linewidth=0.6, linestyle=":")
+    figure.supxlabel("record (dotted lines end episodes)", fontsize=10)
+    figure.savefig(path)

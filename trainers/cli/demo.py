@@ -1,0 +1,252 @@
+"""Record, inspect, replay and edit demonstrations. No command overwrites a file."""
+
+import argparse
+import json
+import logging
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from envs_api.demos import editing, showing
+from envs_api.demos.reader import DemoFile, open_demos
+from envs_api.demos.recording import Recording
+from envs_api.demos.replay import replay
+from envs_api.demos.writer import refuse_to_overwrite
+from envs_api.errors import TiltyardError
+from envs_api.opening import open_pool
+from envs_api.pool import LocalPool, Pool
+from envs_api.specs import ImageLayout, Pairing
+from envs_api.unity.conversation import GameOptions
+from envs_api.unity.pool import LaunchOptions
+from envs_api.unity.protocol import EDITOR_PORT
+from envs_api.unity.side_channels import EngineConfiguration
+
+log = logging.getLogger(__name__)
+
+
+def _positive(kind: type) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not (number := kind(text)) > 0:
+            raise ValueError(text)
+        return number  # type: ignore[no-any-return]
+
+    return positive_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def command(
+        action: Callable[[argparse.Namespace], None], *, reads: bool = True
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            action.__name__[1:], help=action.__doc__, description=action.__doc__
+        )
+        sub.set_defaults(action=action)
+        if reads:
+            sub.add_argument(
+                "inputs", nargs="+", type=Path, metavar="DEMO", help="files or folders"
+            )
+            sub.add_argument("--pairing", type=Pairing, choices=list(Pairing), default=Pairing.AUTO)
+        sub.add_argument(
+            "--image-layout", type=ImageLayout, choices=list(ImageLayout), default="auto"
+        )
+        sub.add_argument("--debug", action="store_true", help="show tracebacks")
+        return sub
+
+    record = command(_record, reads=False)
+    add = record.add_argument
+    sources = "expert, keyboard, a run's id or folder, an .onnx file, or module:function"
+    add("--from", dest="source", required=True, metavar="SOURCE", help=sources)
+    add("--out", type=Path, required=True, help="a folder for all agents, or a .demo file for one")
+    add("--episodes", type=_positive(int), default=10, metavar="N", help="in all (default: 10)")
+    add("--behavior", help="record only this behavior's agents")
+    add("--deterministic", action="store_true", help="a model takes its most likely action")
+    add("--results-dir", type=Path, default=Path("results"), help="where run ids are looked up")
+    add("--fps", type=_positive(float), help="the keyboard's steps a second")
+    _add_game_arguments(record)
+
+    replaying = command(_replay)
+    replaying.add_argument("--out", type=Path, help="without a game: the .gif or .png to write")
+    replaying.add_argument("--fps", type=_positive(float), default=10, help="of the GIF")
+    replaying.add_argument("--json", action="store_true")
+    replaying.add_argument("--editor", action="store_true", help="replay into the Unity Editor")
+    _add_game_arguments(replaying)
+
+    command(_info).add_argument("--json", action="store_true")
+    merge, trim, convert = command(_merge), command(_trim), command(_convert)
+    for editor in (merge, trim, convert):
+        editor.add_argument(
+            "--out", type=Path, required=True, help="a new .demo, .npz or .csv file"
+        )
+    trim.add_argument("--episodes", metavar="LIST", help="those to keep, from 0: 0,3-5,9-")
+    trim.add_argument("--min-return", type=float, default=-math.inf, metavar="R")
+    trim.add_argument("--max-return", type=float, default=math.inf, metavar="R")
+    convert.add_argument("--behavior", help="its name, if not the table's own or its file's")
+    convert.add_argument(
+        "--branches", type=_positive(int), nargs="+", default=(), metavar="N", help="their sizes"
+    )
+
+
+def _add_game_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the game").add_argument
+    add("--env", help="a player, scene:NAME, gym:ID or pettingzoo:MODULE")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--no-graphics", action="store_true")
+    add("--time-scale", type=_positive(float), default=20, metavar="N")
+    add("--editor-port", type=int, default=EDITOR_PORT, metavar="PORT")
+    add("--timeout-wait", type=_positive(int), default=60, metavar="SECONDS")
+    add("--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    arguments.action(arguments)
+
+
+def _open_game(arguments: argparse.Namespace) -> Pool:
+    launch = LaunchOptions(
+        arguments.env,
+        arguments.env_args,
+        editor_port=arguments.editor_port,
+        timeout=arguments.timeout_wait,
+        no_graphics=arguments.no_graphics,
+        show_output=arguments.debug,
+        max_restarts=0,
+    )
+    engine = EngineConfiguration(time_scale=arguments.time_scale)
+    return open_pool(launch, GameOptions(arguments.seed % 2**31, 1, engine, arguments.image_layout))
+
+
+def _files(arguments: argparse.Namespace) -> list[DemoFile]:
+    return [
+        f
+        for path in arguments.inputs
+        for f in open_demos(path, arguments.pairing, arguments.image_layout)
+    ]
+
+
+def _save(path: Path, recording: Recording) -> None:
+    editing.save(path, recording)
+    log.info(
+        "Wrote %s: %d records in %d episodes.", path, len(recording), len(recording.episodes())
+    )
+
+
+def _record(arguments: argparse.Namespace) -> None:
+    """Play a game, and write what each agent saw and did."""
+    import torch
+
+    from trainers.experiments import keyboard, playing, policies
+
+    torch.manual_seed(arguments.seed)
+    torch.set_num_threads(1)
+    out = arguments.out
+    if out.suffix.lower() == ".demo" or out.is_file():
+        refuse_to_overwrite(out)
+    with ExitStack() as stack:
+        if arguments.source == "keyboard":
+            if not (arguments.env or "").startswith(("scene:", "gym:")):
+                raise TiltyardError(
+                    "The keyboard plays scene: and gym: games. In Unity, use its recorder."
+                )
+            pool = stack.enter_context(_open_game(arguments))
+            assert isinstance(pool, LocalPool)
+            person = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
+            records = person.records(pool)
+        else:
+            make_policy = policies.policy_maker(
+                arguments.source,
+                arguments.results_dir,
+                deterministic=arguments.deterministic,
+                seed=arguments.seed,
+            )
+            records = playing.play(
+                stack.enter_context(_open_game(arguments)), make_policy, arguments.behavior
+            )
+        paths = playing.record_demos(records, arguments.episodes, out)
+    for path in paths:
+        _print_summary(path, editing.describe(DemoFile(path)))
+
+
+def _replay(arguments: argparse.Namespace) -> None:
+    """Send the actions back into a game and compare; without a game, draw the recording."""
+    files = _files(arguments)
+    if not (arguments.env or arguments.editor):
+        recording = editing.merge(files)
+        has_camera = any(sensor.is_image for sensor in files[0].spec.observations)
+        out = arguments.out or Path(files[0].path.stem + (".gif" if has_camera else ".png"))
+        showing.show(recording, out, arguments.fps)
+        log.info("Wrote %s.", out)
+        return
+    with _open_game(arguments) as pool:
+        results = replay(pool, files)
+    if arguments.json:
+        print(json.dumps([asdict(result) for result in results], indent=2))
+        return
+    for result in results:
+        verdict = "no divergence"
+        if result.first_divergence is not None:
+            verdict = f"diverges at record {result.first_divergence}, by up to {result.largest_difference:.3g}"
+        print(
+            f"{result.file}: return {result.replayed_return:.6g} replayed, {result.recorded_return:.6g} "
+            f"recorded; {result.records_replayed} of {result.records} records; {verdict}"
+        )
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    """Say what demonstrations hold. With --json, one file gives an object and several a list."""
+    reports = [{"file": str(file.path), **editing.describe(file)} for file in _files(arguments)]
+    if arguments.json:
+        single = len(arguments.inputs) == 1 and arguments.inputs[0].is_file()
+        print(json.dumps(reports[0] if single else reports, indent=2))
+        return
+    for report in reports:
+        _print_summary(report["file"], report)
+        for key in ("observation_shapes", "continuous_size", "discrete_branches", "pairing"):
+            print(f"  {key.replace('_', ' ')}: {report[key]}")
+        returns = ", ".join(
+            f"{number}: {value:.4g}" for number, value in enumerate(report["returns"])
+        )
+        print(
+            f"  returns by episode: {returns}{'' if report['last_episode_finished'] else ' (unfinished)'}"
+        )
+
+
+def _print_summary(path: Path, report: dict[str, Any]) -> None:
+    returns = report["returns"]
+    print(
+        f"{path}: {report['behavior']}, {report['transitions']} steps in {len(returns)} episodes, "
+        f"mean return {fmean(returns or [0]):.4g}"
+    )
+
+
+def _merge(arguments: argparse.Namespace) -> None:
+    """Join demonstrations into one file."""
+    _save(arguments.out, editing.merge(_files(arguments)))
+
+
+def _trim(arguments: argparse.Namespace) -> None:
+    """Keep only some episodes, by number or by return."""
+    recording = editing.merge(_files(arguments))
+    _save(
+        arguments.out,
+        editing.trim(recording, arguments.episodes, arguments.min_return, arguments.max_return),
+    )
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    """Convert between .demo, .npz and .csv."""
+    first, *others = arguments.inputs
+    if reader := editing.TABLE_READERS.get(first.suffix.lower()):
+        if others:
+            raise TiltyardError("Convert tables one at a time, and then merge the results.")
+        recording = reader(first, arguments.branches)
+    else:
+        files = _files(arguments)
+        recording = editing.merge(files) if files[1:] else files[0].read()
+    recording.behavior = arguments.behavior or recording.behavior
+    _save(arguments.out, recording)

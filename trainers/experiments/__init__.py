@@ -1,0 +1,3 @@
+"""Using policies and recordings outside training."""
+
+__all__: list[str] = []

@@ -1,0 +1,166 @@
+"""Trying, one by one, the things that a run depends on.
+
+Heavy modules are imported inside the checks, so that a broken install is a finding, not a crash.
+"""
+
+import importlib
+import importlib.util
+import os
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec, split_name
+from envs_api.steps import Actions
+from envs_api.unity.server import PortInUseError, bind_loopback
+from trainers.settings.run import RunSettings
+
+_CORE = (
+    "torch",
+    "numpy",
+    "grpc",
+    "google.protobuf",
+    "onnx",
+    "gymnasium",
+    "safetensors",
+    "tensorboard",
+)
+_EXTRAS = ("onnxruntime", "pettingzoo", "matplotlib")
+_EXCHANGES = 100
+_LEAST_FREE_BYTES = 2**27
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    detail: str
+
+
+def check_everything(resolve: Callable[[], RunSettings]) -> Iterator[Finding]:
+    yield (install := _attempt("install", _install))
+    try:
+        settings = resolve()
+    except TiltyardError as error:
+        yield Finding("configuration", False, str(error))
+        return
+    yield Finding(
+        "configuration", True, ", ".join(settings.behaviors) or "defaults for every behavior"
+    )
+    if not install.ok:
+        return
+    for subject, check in (
+        ("device", _device),
+        ("ports", _ports),
+        ("results", _results),
+        ("files", _files),
+    ):
+        yield _attempt(subject, partial(check, settings))
+    if settings.env_settings.env_path:
+        specs: dict[str, BehaviorSpec] = {}
+        yield _attempt("game", partial(_game, settings, specs))
+        for name, spec in specs.items():
+            yield _attempt(f"behavior {name}", partial(_behavior, settings, name, spec))
+
+
+def _attempt(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, check())
+    except (TiltyardError, OSError, ImportError, RuntimeError) as error:
+        return Finding(subject, False, str(error))
+
+
+def _install() -> str:
+    versions = [f"Python {platform.python_version()}"]
+    for name in _CORE:
+        try:
+            versions.append(f"{name} {importlib.import_module(name).__version__}")
+        except (ImportError, OSError) as error:
+            raise TiltyardError(f"{name} does not import ({error}). Reinstall it.") from error
+    absent = [name for name in _EXTRAS if not importlib.util.find_spec(name)]
+    return ", ".join(versions) + (f"; optional and absent: {', '.join(absent)}" if absent else "")
+
+
+def _device(settings: RunSettings) -> str:
+    import torch
+
+    from trainers.engine.adam import Adam
+    from trainers.runtime.hardware import choose_compute
+
+    device = choose_compute(settings.torch_settings).device
+    layer = torch.nn.Linear(4, 4).to(device)
+    optimizer = Adam(layer.parameters(), 1e-3).to(device)
+    optimizer.minimise(layer(torch.ones(4, device=device)).sum()).item()
+    name = (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{os.cpu_count()} cores"
+    )
+    return f"took a gradient step on {device} ({name})"
+
+
+def _ports(settings: RunSettings) -> str:
+    env = settings.env_settings
+    if env.env_path and not env.base_port_was_chosen:
+        return "players take the first free ports"
+    ports = (
+        range(env.base_port, env.base_port + env.num_envs) if env.env_path else [env.editor_port]
+    )
+    for port in ports:
+        try:
+            for listener in bind_loopback(port):
+                listener.close()
+        except PortInUseError as error:
+            raise TiltyardError(f"{error} Stop that program, or choose another port.") from error
+    return f"{', '.join(map(str, ports))} free"
+
+
+def _results(settings: RunSettings) -> str:
+    folder = settings.checkpoint_settings.folder.absolute()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if not (existing.is_dir() and os.access(existing, os.W_OK)) or free < _LEAST_FREE_BYTES:
+        raise TiltyardError(
+            f"{existing} is not writable, or nearly full. Choose another --results-dir."
+        )
+    return f"{free / 2**30:.1f} GiB free for {folder}"
+
+
+def _files(settings: RunSettings) -> str:
+    from trainers.experience.demonstrations import DemonstrationLibrary
+    from trainers.runtime.starting import StartingPoints
+
+    StartingPoints(settings)
+    DemonstrationLibrary().check_paths(settings)
+    return "every demonstration and checkpoint that the settings name is there"
+
+
+def _game(settings: RunSettings, specs: dict[str, BehaviorSpec]) -> str:
+    from trainers.runtime.session import open_games
+
+    with tempfile.TemporaryDirectory() as logs, open_games(settings, 0, Path(logs)) as pool:
+        times: list[float] = []
+        while len(times) < _EXCHANGES:
+            for exchange in pool.receive():
+                times.append(time.perf_counter())
+                for name, steps in exchange.steps.items():
+                    steps.require_finite(name)
+                    specs[split_name(name)[0]] = steps.spec
+                pool.send(
+                    exchange.worker,
+                    {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
+                )
+    return f"played {len(times)} exchanges, at {len(times) / (times[-1] - times[0]):,.0f} a second"
+
+
+def _behavior(settings: RunSettings, name: str, spec: BehaviorSpec) -> str:
+    from trainers.export.policy import export_policy
+    from trainers.runtime.run import Run
+
+    learner = Run(settings, folder=None).build_learner(name, spec, training=True)
+    size = export_policy(learner.policy.actor).ByteSize()
+    shapes = [list(sensor.shape) for sensor in spec.observations]
+    return f"observes {shapes}, has {spec.actions}, and exports a model of {size / 1024:,.0f} KiB"

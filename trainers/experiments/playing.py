@@ -1,0 +1,138 @@
+"""Playing a game without learning: recording it, or scoring it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from envs_api.demos.writer import DemoWriter
+from envs_api.errors import TiltyardError
+from envs_api.pool import Pool
+from envs_api.specs import split_name
+from envs_api.steps import Actions, Steps
+from trainers.experiments.policies import PolicyMaker
+from trainers.runtime.folder import check_behavior_name
+from trainers.runtime.policy import Agents, Policy
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 1000  # how often to pass over other agents, waiting for one that may never come
+
+
+class AgentKey(NamedTuple):
+    name: str  # the full behavior name
+    worker: int
+    id: int
+
+
+class Record(NamedTuple):
+    """One agent's entry, and the action that answered it (zeros if it ends an episode)."""
+
+    agent: AgentKey
+    steps: Steps
+    actions: Actions
+    first: bool
+
+
+def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> Iterator[Record]:
+    """Every entry of every agent, for as long as the caller goes on asking.
+
+    With a `behavior`, only its agents are played and reported, and the others stay idle.
+    """
+    teams: dict[str, tuple[Agents, Policy]] = {}
+    passed_over = count()
+    while True:
+        for exchange in pool.receive():
+            if exchange.fresh and teams:
+                raise TiltyardError(
+                    "The game stopped or restarted. What was played until then is kept."
+                )
+            reply, records = {}, []
+            for name, steps in exchange.steps.items():
+                if behavior not in (None, split_name(name)[0]):
+                    reply[name] = Actions.idle(steps.deciding)
+                    if not teams and next(passed_over) > _PATIENCE:
+                        raise TiltyardError(
+                            f"No '{behavior}' has appeared, only '{name}'. Check --behavior."
+                        )
+                    continue
+                if name not in teams:
+                    teams[name] = Agents(name), make_policy(split_name(name)[0], steps.spec)
+                agents, policy = teams[name]
+                decision = agents.decide(policy, np.full(len(steps), exchange.worker), steps)
+                reply[name] = decision.actions
+                actions = Actions.concatenate(
+                    [Actions.zeros(steps.spec.actions, steps.endings), reply[name]]
+                )
+                for row, (agent, first) in enumerate(
+                    zip(steps.agent_id.tolist(), decision.seating.first, strict=True)
+                ):
+                    key, one = AgentKey(name, exchange.worker, agent), slice(row, row + 1)
+                    records.append(Record(key, steps[one], actions[one], bool(first)))
+            pool.send(exchange.worker, reply)
+            yield from records
+
+
+def whole_episodes(
+    records: Iterator[Record],
+    episodes: int,
+    wanted: Callable[[AgentKey], bool] = lambda agent: True,
+) -> Iterator[Record]:
+    """The records of the first `episodes` to begin. Taking the first to end would favour short ones."""
+    playing: set[AgentKey] = set()
+    for record in records:
+        if record.first and episodes and wanted(record.agent):
+            episodes -= 1
+            playing.add(record.agent)
+        if record.agent in playing:
+            yield record
+            if record.steps.endings:
+                playing.remove(record.agent)
+                if not (episodes or playing):
+                    return
+
+
+def episode_returns(records: Iterator[Record]) -> Iterator[float]:
+    totals: dict[AgentKey, float] = {}
+    for agent, steps, _, first in records:
+        totals[agent] = 0.0 if first else totals[agent] + float(steps.reward[0])
+        if steps.endings:
+            yield totals.pop(agent)
+
+
+def record_demos(records: Iterator[Record], episodes: int, destination: Path) -> list[Path]:
+    """A file for each agent in the folder `destination`, or one agent if that names a .demo file.
+
+    Ctrl+C ends the recording early, and keeps it.
+    """
+    single = destination.suffix.lower() == ".demo"
+    writers: dict[AgentKey, DemoWriter] = {}
+    passed_over = count()
+
+    def wanted(agent: AgentKey) -> bool:
+        if not (single and writers) or agent in writers:
+            return True
+        if next(passed_over) > _PATIENCE * episodes:
+            raise TiltyardError(
+                "The recorded agent has not come back. Give --out a folder instead."
+            )
+        return False
+
+    def new_path(agent: AgentKey) -> Path:
+        check_behavior_name(name := split_name(agent.name)[0])
+        paths = (destination / f"{name}_{number}.demo" for number in count(len(writers)))
+        return destination if single else next(path for path in paths if not path.exists())
+
+    with ExitStack() as stack:
+        stack.enter_context(suppress(KeyboardInterrupt))
+        for agent, steps, actions, _ in whole_episodes(records, episodes, wanted):
+            if agent not in writers:
+                writers[agent] = stack.enter_context(
+                    DemoWriter(new_path(agent), agent.name, steps.spec)
+                )
+            writers[agent].write(steps, actions)
+    return [writer.path for writer in writers.values()]

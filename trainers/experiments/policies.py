@@ -1,0 +1,182 @@
+"""Things that can play: trained runs, ONNX models, scripted experts and Python functions."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from torch import nn
+
+from envs_api.errors import TiltyardError, import_extra
+from envs_api.scenes import SCENES
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import Actions, Array, Steps, as_values
+from trainers.algorithms import ALGORITHMS
+from trainers.engine.step import Compute
+from trainers.experience import keys
+from trainers.export.contract import MODEL_VERSION, constant_outputs, contract_problems
+from trainers.networks.actor import NEXT_MEMORY
+from trainers.runtime.policy import ActorPolicy, Policy
+from trainers.runtime.restoring import restore_weights
+from trainers.runtime.starting import load_checkpoint
+from trainers.settings.loading import load_settings
+from trainers.settings.network import NetworkSettings
+from trainers.settings.structure import Structurer
+
+#: Makes the policy of a behavior, once its spec is known.
+PolicyMaker = Callable[[str, BehaviorSpec], Policy]
+
+
+class FunctionPolicy:
+    memory_size = 0
+
+    def __init__(self, choose: Callable[[Steps], Actions]) -> None:
+        self._choose = choose
+
+    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+        actions = self._choose(steps)
+        return {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
+
+
+class OnnxPolicy:
+    """Runs a model of version 3, ours or ML-Agents', as Unity would."""
+
+    def __init__(self, path: Path, *, deterministic: bool, seed: int = 0) -> None:
+        runtime = import_extra("onnxruntime", "onnxruntime")
+        try:
+            self._model = onnx.load_model_from_string(data := path.read_bytes())
+        except DecodeError as error:
+            raise TiltyardError(f"{path} is not an ONNX model.") from error
+        constants = constant_outputs(self._model)
+        if (version := constants.get("version_number", ["unknown"])[0]) != MODEL_VERSION:
+            raise TiltyardError(
+                f"{path} is an ML-Agents model of version {version}, and only version "
+                f"{MODEL_VERSION} can be run. Export it again from ML-Agents 0.26 or later."
+            )
+        self._path, self.memory_size = path, sum(constants.get("memory_size", []))
+        present = {output.name for output in self._model.graph.output}
+        prefix = "deterministic_" if deterministic else ""
+        kinds = {keys.CONTINUOUS: "continuous_actions", keys.DISCRETE: "discrete_actions"}
+        self._outputs: dict[str, str] = {
+            k: prefix + name for k, name in kinds.items() if name in present
+        }
+        if missing := set(self._outputs.values()) - present:
+            raise TiltyardError(f"{path} has no {missing.pop()} output. Leave out --deterministic.")
+        if self.memory_size:
+            self._outputs[NEXT_MEMORY] = "recurrent_out"
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        runtime.disable_telemetry_events()
+        runtime.set_seed(seed)
+        self._session = runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        self._inputs = [value.name for value in self._session.get_inputs()]
+
+    def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
+        if problems := contract_problems(self._model, spec):
+            raise TiltyardError(f"{self._path} does not fit '{behavior}': {'; '.join(problems)}.")
+        return self
+
+    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+        known = {
+            f"obs_{index}": as_values(values) for index, values in enumerate(steps.observations)
+        }
+        known |= {
+            "action_masks": steps.action_mask.astype(np.float32),
+            "recurrent_in": memory[:, None],
+        }
+        results = self._session.run(
+            list(self._outputs.values()), {n: known[n] for n in self._inputs}
+        )
+        columns = {
+            k: r.reshape(len(steps), -1) for k, r in zip(self._outputs, results, strict=True)
+        }
+        if keys.DISCRETE in columns:
+            columns[keys.DISCRETE] = columns[keys.DISCRETE].astype(np.int64)
+        return columns
+
+
+def trained_policy(
+    run: Path, behavior: str, spec: BehaviorSpec, *, deterministic: bool
+) -> ActorPolicy:
+    """From a run's folder, ours or ML-Agents', or from one checkpoint of ours."""
+    checkpoint = load_checkpoint(run / behavior if run.is_dir() else run)
+    if "network_settings" in checkpoint.state:
+        network = Structurer().structure(checkpoint.state["network_settings"], NetworkSettings)
+    else:
+        folder = run if run.is_dir() else run.parent.parent
+        network = (
+            load_settings([folder / "configuration.yaml"]).for_behavior(behavior).network_settings
+        )
+    actor = ALGORITHMS[checkpoint.state["trainer_type"]].make_actor(spec, network)
+    weights = {
+        f"actor.{name}": tensor for name, tensor in checkpoint.part("algorithm.actor").items()
+    }
+    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(checkpoint.path), resuming=True)
+    return ActorPolicy(actor, Compute(), deterministic=deterministic)
+
+
+def expert_policy(behavior: str, spec: BehaviorSpec) -> Policy:
+    for scene in SCENES.values():
+        if scene.behavior == behavior and not spec.difference_from(scene.spec):
+            return FunctionPolicy(scene().expert)
+    raise TiltyardError(
+        f"Only built-in scenes have a scripted expert, and '{behavior}' is not one."
+    )
+
+
+def callable_policy(name: str) -> Policy:
+    """`module:function`, called with one agent's list of observations.
+
+    It returns the continuous actions, from -1 to 1, followed by a choice for each branch.
+    """
+    module, _, attribute = name.partition(":")
+    sys.path.append(str(Path.cwd()))
+    try:
+        function: Callable[[list[Array]], Any] = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise TiltyardError(f"Could not load the function {name}: {error}") from error
+
+    def choose(steps: Steps) -> Actions:
+        spec = steps.spec.actions
+        actions = Actions.zeros(spec, len(steps))
+        for row in range(len(steps)):
+            answer = function([sensor[row] for sensor in steps.observations])
+            values = np.ravel(answer)
+            fits = values.dtype.kind in "biuf" and len(values) == spec.continuous + len(
+                spec.branches
+            )
+            choices = values[spec.continuous :]
+            if not fits or not all(
+                c in range(n) for c, n in zip(choices, spec.branches, strict=True)
+            ):
+                raise TiltyardError(f"{name} returned {answer!r}, but the agent has {spec}.")
+            actions.continuous[row], actions.discrete[row] = (
+                values[: spec.continuous].clip(-1, 1),
+                choices,
+            )
+        return actions
+
+    return FunctionPolicy(choose)
+
+
+def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) -> PolicyMaker:
+    """`expert`, an .onnx file, a run's id, folder or checkpoint, or `module:function`."""
+    if source == "expert":
+        return expert_policy
+    if source.lower().endswith(".onnx"):
+        return OnnxPolicy(Path(source), deterministic=deterministic, seed=seed).fitted_to
+    if run := next((path for path in (results / source, Path(source)) if path.exists()), None):
+        return lambda behavior, spec: trained_policy(
+            run, behavior, spec, deterministic=deterministic
+        )
+    if ":" in source:
+        policy = callable_policy(source)
+        return lambda behavior, spec: policy
+    raise TiltyardError(
+        f"There is no run '{source}' here or in {results}. Name a run, an .onnx file, "
+        "module:function, expert or keyboard."
+    )
