@@ -1,7 +1,5 @@
 """`python -m trainers` is the `tiltyard` command."""
 
-import sys
+from trainers.cli.main import tiltyard_script
 
-from trainers.cli.main import tiltyard
-
-sys.exit(tiltyard())
+tiltyard_script()

@@ -1,4 +1,5 @@
-# No game is needed: learn config/imitation/grid_bc.yaml --run-id grid-clone
+# tiltyard demo record --from expert --env scene:grid --episodes 4000 --out demos/grid
+# learn config/imitation/grid_bc.yaml --run-id grid-clone
 behaviors:
   Grid:
     trainer_type: bc
@@ -7,6 +8,6 @@ behaviors:
     network_settings:
       num_layers: 1
     behavioral_cloning:
-      demo_path: demos/grid.demo
-    max_steps: 100000
-    summary_freq: 20000
+      demo_path: demos/grid
+    max_steps: 250000
+    summary_freq: 50000

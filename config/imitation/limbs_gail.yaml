@@ -5,14 +5,14 @@ behaviors:
     hyperparameters:
       batch_size: 256
       buffer_size: 4096
-      learning_rate: 5e-4
+      learning_rate: 1e-3
       beta: 0
       lambd: 0.9
     network_settings:
       normalize: true
     reward_signals:
       gail:
-        gamma: 0.8
+        gamma: 0.5
         use_actions: true
         reward_form: unbiased
         demo_path: demos/limbs.demo

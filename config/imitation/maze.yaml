@@ -13,5 +13,5 @@ behaviors:
       demo_path: demos/maze.demo
       batch_size: 64
       steps: 50000
-    max_steps: 60000
+    max_steps: 80000
     summary_freq: 10000

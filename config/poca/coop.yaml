@@ -4,11 +4,10 @@ behaviors:
     trainer_type: poca
     hyperparameters:
       batch_size: 256
-      buffer_size: 4096
-      learning_rate: 1e-3
+      buffer_size: 2048
+      learning_rate: 3e-4
       beta: 0.01
-      lambd: 0.9
     network_settings:
-      hidden_units: 32
-    max_steps: 120000
+      hidden_units: 64
+    max_steps: 150000
     summary_freq: 10000

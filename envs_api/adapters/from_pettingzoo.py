@@ -1,7 +1,9 @@
 """A PettingZoo parallel environment as one or more behaviors."""
 
 import importlib
+import pkgutil
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
@@ -10,20 +12,27 @@ from typing import Any
 from envs_api.adapters.options import ParameterSetter
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.environment import Environment
-from envs_api.errors import TiltyardError, import_extra
+from envs_api.errors import TiltyardError, did_you_mean, import_extra
 from envs_api.specs import ImageLayout, full_name
 from envs_api.steps import Actions, Steps
 
 
-def make_pettingzoo(module: str, keywords: Mapping[str, Any]) -> Any:
-    import_extra("pettingzoo", extra="pettingzoo")
+def make_pettingzoo(name: str, keywords: Mapping[str, Any]) -> Any:
+    """From a module that has `parallel_env`, or an id in PettingZoo's registry (`mpe/simple-v3`)."""
+    pettingzoo = import_extra("pettingzoo", extra="pettingzoo")
     try:
-        return importlib.import_module(module).parallel_env(**keywords)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise TiltyardError(
-            f"Could not call {module}.parallel_env(): {error}. Name an installed module that has "
-            "this function, such as mpe2.simple_spread_v3."
-        ) from error
+        if "/" in name:
+            return pettingzoo.make("parallel", name, **keywords)
+        return importlib.import_module(name).parallel_env(**keywords)
+    except Exception as error:  # the environment's own code may raise anything
+        package, _, module = name.rpartition(".")
+        siblings = [
+            m.name for m in pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", []))
+        ]
+        remedy = "Name an installed module that has parallel_env(), or a registered id."
+        if siblings and module not in siblings:
+            remedy = did_you_mean(module, siblings)
+        raise TiltyardError(f"PettingZoo could not make '{name}': {error}. {remedy}") from error
 
 
 class PettingZooEnvironment(Environment):

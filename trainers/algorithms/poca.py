@@ -49,7 +49,7 @@ class POCA(OnPolicy):
             self.buffer.in_order(self.context.evaluation_rows // 4),
             self.context.compute,
         )
-        present = torch.from_numpy(rows[keys.MATES_PRESENT]).to(encodings.device)
+        present = critic.members(Tensors(rows, encodings.device))
         values, baselines = (
             critic.estimate(self.remember(carry, key, features, trajectories), present)
             .cpu()
@@ -60,7 +60,8 @@ class POCA(OnPolicy):
         )
         self.buffer.set_column(BASELINE, baselines)
         self.signals.report("Baseline Estimate", baselines[trajectories.is_step])
-        # An agent that dies before its group bootstraps from the survivors' prospects.
+        # An agent that dies before its group bootstraps from the value of the survivors alone.
+        # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
         group_is_over = rows[keys.TERMINATED] & ~rows[keys.MATES_REMAIN]
         return np.asarray(
             self.store_returns(trajectories, rewards, values, group_is_over) - baselines
@@ -73,7 +74,7 @@ class POCA(OnPolicy):
         for key, features in zip(_MEMORIES, critic.encode(batch, self.actor.senses), strict=True):
             if critic.memory is not None:
                 features, _ = critic.memory(features, batch[keys.at_start(key)])
-            estimates.append(critic.estimate(features, batch[keys.MATES_PRESENT]))
+            estimates.append(critic.estimate(features, critic.members(batch)))
         values, baselines = estimates
         returns, mask = batch[keys.RETURNS], batch.loss_mask(self.context.sequence_length)
         value_loss = masked_mean((values - returns).square(), mask)

@@ -3,9 +3,11 @@
 import argparse
 import importlib
 import logging
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 from envs_api.errors import TiltyardError
 
@@ -32,6 +34,20 @@ def tiltyard(argv: Sequence[str] | None = None) -> int:
 
 def learn(argv: Sequence[str] | None = None) -> int:
     return _run("learn", sys.argv[1:] if argv is None else argv, "learn")
+
+
+def _exit_after(command: Callable[[], int]) -> NoReturn:
+    status = command()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # one more Ctrl+C must not spoil a clean exit
+    sys.exit(status)
+
+
+def tiltyard_script() -> NoReturn:
+    _exit_after(tiltyard)
+
+
+def learn_script() -> NoReturn:
+    _exit_after(learn)
 
 
 def _command_first(argv: Sequence[str]) -> list[str]:

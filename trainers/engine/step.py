@@ -30,7 +30,7 @@ class Columns(Protocol):
 
 @dataclass(frozen=True)
 class Compute:
-    device: torch.device = torch.device("cpu")  # noqa: RUF009 (devices are immutable)
+    device: torch.device = torch.device("cpu")
     fast_path: bool = True
 
 

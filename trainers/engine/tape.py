@@ -69,6 +69,8 @@ class Recorder(TorchDispatchMode):
         self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if op is torch.ops.aten.lift_fresh.default:  # a literal, which each call must get anew
+            op = torch.ops.aten.clone.default
         if not self.obstacle and _UNREPEATABLE.intersection(op.tags):
             self._give_up(f"{op} makes the computation depend on the data")
         if self.obstacle or torch.Tag.inplace_view in op.tags:

@@ -57,6 +57,7 @@ class Groups:
         }
         self._mates_earned[slots] = 0
         if self._shared:
+            columns[keys.DEPARTED] = steps.terminated & columns[keys.MATES_REMAIN]
             at_the_end, playing = old_mates & ~by_slot(steps.terminated), related & ~by_slot(ending)
             columns |= self._copy_from_mates(pool, np.where(ending[:, None], at_the_end, playing))
         pool.put(rows, columns)

@@ -36,6 +36,7 @@ LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
 # The rest of its group.
 MATES_REWARD = Key("mates_reward")  # the sum of their own rewards
 MATES_REMAIN = Key("mates_remain")  # whether any of them plays on after this step
+DEPARTED = Key("departed")  # on a closing row: the agent is gone, and its group plays on
 MATES_PREFIX = "mates/"
 
 

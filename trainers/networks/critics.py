@@ -85,10 +85,14 @@ class GroupCritic(nn.Module):
         self.heads = ValueHeads(1 + (self.memory.width if self.memory else size), signals)
         self.register_buffer("most_members", torch.ones(()))
 
+    @staticmethod
+    def members(batch: Tensors) -> Tensor:
+        """[rows, 1 + mates]: who is in the group. The agent itself comes first."""
+        return torch.cat([~batch[keys.DEPARTED].unsqueeze(1), batch[keys.MATES_PRESENT]], dim=1)
+
     def encode(self, batch: Tensors, senses: Senses) -> tuple[Tensor, Tensor]:
         """Features before the LSTM, for the value and for the baseline. Members are encoded once."""
-        mates_present = batch[keys.MATES_PRESENT]
-        present = torch.cat([mates_present.new_ones(len(mates_present), 1), mates_present], dim=1)
+        present = self.members(batch)
         pairs = zip(senses.values(batch), senses.values(batch, keys.mates), strict=True)
         everyone = [
             torch.cat([own.unsqueeze(1), mates], dim=1).flatten(0, 1) for own, mates in pairs
@@ -101,6 +105,6 @@ class GroupCritic(nn.Module):
         value, baseline = self.dense(self.attention(both, present.repeat(2, 1))).chunk(2)
         return value, baseline
 
-    def estimate(self, features: Tensor, mates_present: Tensor) -> Tensor:
-        members = 1 + mates_present.float().sum(dim=1, keepdim=True)
+    def estimate(self, features: Tensor, present: Tensor) -> Tensor:
+        members = present.float().sum(dim=1, keepdim=True)
         return self.heads.forward(torch.cat([features, 2 * members / self.most_members - 1], dim=1))

@@ -1,6 +1,7 @@
 """Everything about a run that outlasts it: its learners, their shared state, and saving both."""
 
 import logging
+import secrets
 import time
 import zlib
 from importlib.metadata import version
@@ -32,6 +33,8 @@ class Run:
     """`folder` is None in inference, which writes nothing."""
 
     def __init__(self, settings: RunSettings, folder: RunFolder | None) -> None:
+        if settings.env_settings.seed == -1:
+            settings = settings.with_seed(secrets.randbelow(10_000))
         self.settings, self.folder = settings, folder
         self.compute = hardware.choose_compute(settings.torch_settings)
         self.learners: dict[str, Learner] = {}

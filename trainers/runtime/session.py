@@ -1,7 +1,6 @@
 """A run from its settings to its saved models."""
 
 import logging
-import secrets
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -29,8 +28,6 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
 
     However the run ends, whatever was learned is saved and the games are closed.
     """
-    if settings.env_settings.seed == -1:
-        settings = settings.with_seed(secrets.randbelow(10_000))
     with ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
         # Acting is too small to share, and idle threads would spin on the cores that games need.

@@ -136,7 +136,7 @@ def _explain_syntax(error: yaml.MarkedYAMLError, data: bytes, origin: str) -> st
     problem = " ".join(filter(None, [error.problem, error.context]))
     if re.search(rb"^[ \0]*\t", data, re.MULTILINE):
         remedy = "Indent with spaces, not tabs."
-    elif "escape" in problem or "hexadecimal" in problem:
+    elif "escape" in problem or "hex" in problem:
         remedy = "Put a Windows path in single quotes, or none."
     else:
         remedy = "Check the indentation, colons and quotes on this line and the one before."

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=int(os.environ.get("TILTYARD_EXAMPLES", 60)),
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _scratch_directory(tmp_path, monkeypatch):
+    """Every test runs in an empty folder, with a fixed seed."""
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def corpus():
+    folder = Path(os.environ.get("TILTYARD_CORPUS", "missing"))
+    if not (folder / "configs.json").is_file():
+        pytest.skip("TILTYARD_CORPUS does not name the folder of real users' files")
+    return folder

@@ -1,0 +1,213 @@
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envs_api import ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.collector import Collector
+from trainers.experience.groups import Groups
+from trainers.experience.roster import Roster
+from trainers.experience.trajectory import EpisodeTotals, Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+
+OBS, NEXT = keys.observation(0), keys.following(keys.observation(0))
+SPEC = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
+
+
+def counting(*lengths, start=1):
+    """Trajectories whose observations count upwards through every row, closing ones too."""
+    rows = sum(lengths) + len(lengths)
+    closing = np.isin(np.arange(rows), np.cumsum(np.add(lengths, 1)) - 1)
+    columns = {OBS: start + np.arange(rows), keys.ACTION_MASK: np.zeros((rows, 2), bool)}
+    return Trajectories(AgentBuffer({**columns, keys.CLOSING: closing}))
+
+
+def everything(buffer):
+    return buffer.batch(np.arange(buffer.sequences))
+
+
+def test_resequencing_pads_and_masks():
+    buffer = UpdateBuffer(sequence_length=2)
+    buffer.append(counting(9))
+    buffer.append(counting(9, start=11))
+    batch = everything(buffer)
+    assert (len(buffer), buffer.steps) == (20, 18)
+    assert batch[OBS].tolist() == [*range(1, 10), 0, *range(11, 20), 0]
+    assert batch[NEXT].tolist() == [*range(2, 11), 0, *range(12, 21), 0]
+    assert batch[keys.LOSS_MASK].tolist() == ([1] * 9 + [0]) * 2
+    assert batch[keys.ACTION_MASK].all(axis=1).tolist() == ([False] * 9 + [True]) * 2
+    assert batch[keys.at_start(OBS)].tolist() == [1, 3, 5, 7, 9, 11, 13, 15, 17, 19]
+
+
+def test_latest_windows():
+    buffer = AgentBuffer({OBS: np.arange(9)})
+    assert buffer.latest_windows(2, 3, overlapping=False)[OBS].tolist() == [3, 4, 5, 6, 7, 8]
+    assert buffer.latest_windows(2, 3, overlapping=True)[OBS].tolist() == [5, 6, 7, 6, 7, 8]
+    with pytest.raises(ValueError, match="do not hold"):
+        buffer.latest_windows(4, 3, overlapping=False)
+
+
+def test_truncating_keeps_the_newest_whole_sequences():
+    buffer = UpdateBuffer.holding(counting(9), sequence_length=3)
+    buffer.truncate(4)
+    assert (everything(buffer)[OBS].tolist(), everything(buffer)[NEXT].tolist()) == (
+        [7, 8, 9],
+        [8, 9, 10],
+    )
+
+
+def test_minibatches_are_full_shuffled_and_keep_sequences_whole():
+    buffer = UpdateBuffer.holding(counting(21), sequence_length=3)
+    batches = [
+        batch[OBS].reshape(-1, 3) for batch in buffer.minibatches(7, np.random.default_rng(0))
+    ]
+    sequences = np.concatenate(batches)
+    assert [batch.shape for batch in batches] == [(2, 3)] * 3
+    assert (np.diff(sequences) == 1).all() and len(set(sequences[:, 0])) == 6
+    assert sequences[:, 0].tolist() != sorted(sequences[:, 0])
+
+
+def test_groupmate_columns_widen_and_other_columns_keep_their_length():
+    buffer, mates = AgentBuffer(length=3), keys.mates(OBS)
+    for row, values in enumerate([[1], [2, 3], []]):
+        buffer.put(np.array([row]), {mates: np.array([values], float)})
+    assert buffer[mates].tolist() == [[1, 0], [2, 3], [0, 0]]
+    with pytest.raises(ValueError, match="has 2 rows"):
+        buffer[OBS] = np.zeros(2)
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 9), min_size=1, max_size=3), min_size=1, max_size=12),
+    st.integers(1, 4),
+    st.none() | st.integers(10, 40),
+)
+def test_a_buffer_holds_the_newest_sequences_and_their_successors_and_survives_saving(
+    arrivals, length, capacity
+):
+    buffer, expected, number = UpdateBuffer(length, capacity), [], 1
+    for lengths in arrivals:
+        buffer.append(counting(*lengths, start=number))
+        for steps in lengths:
+            rows = list(range(number, number + steps))
+            expected += [
+                (rows[i : i + length] + [0] * length)[:length] for i in range(0, steps, length)
+            ]
+            number += steps + 1
+    expected = np.array([s for s in expected if capacity is None or s[0] >= number - capacity])
+    restored = UpdateBuffer(length, capacity)
+    restored.append_arrays(buffer.arrays())
+    for each in (buffer, restored):
+        assert each.steps == np.count_nonzero(expected)
+        assert everything(each)[OBS].tolist() == expected.ravel().tolist()
+        assert (
+            everything(each)[NEXT].tolist() == np.where(expected, expected + 1, 0).ravel().tolist()
+        )
+    sampled = buffer.sample(5 * length, np.random.default_rng(0))[OBS].reshape(5, length)
+    assert all(sequence in expected.tolist() for sequence in sampled.tolist())
+
+
+class Recorder:
+    """A collector fed by hand. Every action is minus the observation that it answers."""
+
+    def __init__(self, horizon, groups=None):
+        self.roster, self.collector = Roster(), Collector(horizon, groups)
+
+    def feed(self, *entries, group=0):
+        """Entries are (worker, id, observation, reward, ending), where ending is 0, 1 or "cut"."""
+        workers, ids, seen, rewards, endings = zip(*entries, strict=True)
+        flags = {
+            "terminated": [e == 1 for e in endings],
+            "truncated": [e == "cut" for e in endings],
+        }
+        steps = Steps.of(
+            SPEC, ids, [np.c_[list(seen)]], reward=rewards, group_id=[group] * len(ids), **flags
+        )
+        ending, workers = steps.terminated | steps.truncated, np.array(workers)
+        seating = self.roster.seat(workers, steps.agent_id, ending)
+        return self.collector.record(
+            workers, steps, seating, {keys.CONTINUOUS: -steps.observations[0][~ending]}
+        )
+
+
+AGENTS = st.tuples(st.integers(0, 1), st.sampled_from([0, 1, 2**31 - 1]))
+EVENTS = st.sampled_from([[0], [0], [0], [1], ["cut"], [1, 0]])
+
+
+@given(
+    st.lists(st.dictionaries(AGENTS, EVENTS, min_size=1) | st.just("reset"), max_size=30),
+    st.integers(1, 4),
+)
+def test_the_collector_agrees_with_a_list_for_each_agent(exchanges, horizon):
+    recorder, totals, held, earned, clock = (
+        Recorder(horizon),
+        EpisodeTotals(),
+        defaultdict(list),
+        {},
+        0,
+    )
+    for exchange in exchanges:
+        if exchange == "reset":
+            recorder.collector.discard(recorder.roster.dismiss(0))
+            held = defaultdict(list, {agent: seen for agent, seen in held.items() if agent[0] != 0})
+            continue
+        entries, expected = [], []
+        for agent, endings in exchange.items():
+            for ending in endings:
+                entries.append((*agent, clock := clock + 1, 10 * clock, ending))
+                earned[agent] = earned[agent] + 10 * clock if held[agent] else 0
+                held[agent].append(clock)
+                if len(held[agent]) > 1 and (ending or len(held[agent]) > horizon):
+                    expected.append((held[agent], ending, earned[agent] if ending else None))
+                    held[agent] = [clock]
+                held[agent] = [] if ending else held[agent]
+        cut = recorder.feed(*entries)
+        assert (len(cut) if cut else 0) == len(expected)
+        returns = list(totals.add(cut, cut.rows[keys.REWARD][:, None])) if cut else []
+        for index, (seen, ending, total) in enumerate(expected):
+            rows = cut.rows.take(slice(cut.starts[index], cut.closings[index] + 1))
+            assert rows[OBS][:, 0].tolist() == seen
+            assert (-rows[keys.CONTINUOUS][:-1, 0]).tolist() == seen[:-1]
+            assert (rows[keys.REWARD][:-1] / 10).tolist() == seen[1:]
+            assert (rows[keys.TERMINATED][-2], rows[keys.TRUNCATED][-2]) == (
+                ending == 1,
+                ending == "cut",
+            )
+            assert returns[index] == total
+
+
+def test_ids_without_bound_cost_no_memory():
+    recorder = Recorder(horizon=1000)
+    for agent in range(1, 2000):
+        recorder.feed((0, agent - 1, 0, 0, 1), (0, agent, 0, 0, 0))
+    assert recorder.roster.size == 2 and len(recorder.collector._pool) <= 4
+
+
+def test_groupmates_through_a_death_and_a_restart():
+    recorder = Recorder(10, Groups([OBS, keys.CONTINUOUS]))
+
+    def mates_seen(rows):
+        seen, present = rows[keys.mates(OBS)][..., 0], rows[keys.MATES_PRESENT]
+        return [sorted(values[there].tolist()) for values, there in zip(seen, present, strict=True)]
+
+    recorder.feed((0, 0, 1, 0, 0), (0, 1, 2, 0, 0), (0, 2, 3, 0, 0), (1, 0, 99, 0, 0), group=1)
+    fallen = recorder.feed((0, 0, 4, -1, 1), (0, 1, 5, 2, 0), (0, 2, 6, 4, 0), group=1).rows
+    assert mates_seen(fallen) == [
+        [2, 3],
+        [5, 6],
+    ]  # its last view is of the survivors, as they are now
+    assert sorted(fallen[keys.mates(keys.CONTINUOUS)][0, :, 0]) == [-3, -2]
+    assert (fallen[keys.MATES_REWARD][0], fallen[keys.MATES_REMAIN][0]) == (6, True)
+    assert fallen[keys.DEPARTED].tolist() == [False, True]
+
+    ends, restarts = (
+        [(0, 1, 7, 8, "cut"), (0, 2, 8, 16, "cut")],
+        [(0, i, 50, 100, 0) for i in range(3)],
+    )
+    survivor = recorder.feed(*ends, *restarts, group=1).rows.take(slice(3))
+    assert mates_seen(survivor) == [[1, 3], [6], [8]]
+    assert survivor[keys.MATES_REWARD][:2].tolist() == [3, 16]
+    assert survivor[keys.MATES_REMAIN][:2].tolist() == [True, False]

@@ -1,0 +1,180 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+
+from envs_api import ActionSpec, ObservationSpec, TiltyardError
+from tests.helpers import (
+    CAMERA,
+    CONTINUOUS,
+    DISCRETE,
+    ENTITIES,
+    GOAL,
+    VECTOR,
+    random_steps,
+    spec_of,
+)
+from trainers.engine.step import Compute
+from trainers.experience import keys
+from trainers.experiments.policies import OnnxPolicy
+from trainers.export.contract import SAFE_OPERATORS, contract_problems
+from trainers.export.policy import export_policy
+from trainers.networks.actor import Actor
+from trainers.runtime.policy import ActorPolicy
+from trainers.settings.network import Activation, NetworkSettings, VisualEncoder
+from trainers.settings.structure import Structurer
+
+MEMORY = {"memory": {"memory_size": 12}}
+OPTIONS = {
+    "continuous": (spec_of(actions=CONTINUOUS), {"normalize": True}),
+    "discrete": (spec_of(actions=DISCRETE), {"num_layers": 0}),
+    "one of each": (spec_of(actions=ActionSpec(1, (3,))), {"hidden_units": [8, 5, 7]}),
+    "unused sensor": (spec_of(ObservationSpec((0,)), VECTOR), {"normalize": True}),
+    "memory": (spec_of(), MEMORY),
+    "entities alone": (spec_of(ENTITIES), {}),
+    "goal": (spec_of(VECTOR, GOAL), {"num_layers": 1}),
+    "goal unconditioned": (spec_of(VECTOR, GOAL), {"goal_conditioning_type": "none"}),
+    "visual goal": (spec_of(VECTOR, ObservationSpec((1, 20, 20), goal=True)), {}),
+    "everything": (
+        spec_of(ENTITIES, CAMERA, VECTOR, ObservationSpec((2, 4)), GOAL),
+        MEMORY | {"normalize": True},
+    ),
+    **{kind: (spec_of(CAMERA), {"vis_encode_type": kind}) for kind in VisualEncoder},
+    **{kind: (spec_of(), {"activation": kind}) for kind in Activation},
+}
+
+
+def make_actor(spec, options, squashed=False):
+    actor = Actor(
+        spec,
+        Structurer().structure({"hidden_units": 16, **options}, NetworkSettings),
+        squashed=squashed,
+    )
+    with torch.no_grad():  # so that biases, scales and clipping all matter
+        for name, tensor in actor.state_dict().items():
+            tensor += torch.randn_like(tensor) * (
+                0.5 if tensor.dim() < 2 or "mean" in name else 0.05
+            )
+    return actor
+
+
+def run_both(actor, steps, memory, *, deterministic):
+    model = export_policy(actor)
+    assert {node.op_type for node in model.graph.node} <= SAFE_OPERATORS
+    assert (model.ir_version, model.opset_import[0].version) == (4, 9)
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    exported = OnnxPolicy(Path("model.onnx"), deterministic=deterministic)
+    return exported(steps, memory), ActorPolicy(actor, Compute(), deterministic=deterministic)(
+        steps, memory
+    )
+
+
+@pytest.mark.parametrize("squashed", [False, True], ids=["ppo", "sac"])
+@pytest.mark.parametrize("option", OPTIONS)
+def test_onnxruntime_matches_the_policy_and_never_samples_a_masked_action(option, squashed):
+    actor, random = make_actor(*OPTIONS[option], squashed), np.random.default_rng(0)
+    steps = random_steps(actor.spec, range(64), random)
+    memory = random.normal(size=(64, actor.memory_size)).astype(np.float32)
+    exported, live = run_both(actor, steps, memory, deterministic=True)
+    for name, values in exported.items():
+        np.testing.assert_allclose(values, live[name], atol=2e-4, err_msg=name)
+    for sampled in run_both(actor, steps, memory, deterministic=False):
+        for branch, part in enumerate(actor.spec.actions.branch_slices):
+            assert steps.action_mask[
+                np.arange(64), part.start + sampled[keys.DISCRETE][:, branch]
+            ].all()
+
+    blank = steps[:1]  # as Unity runs it on loading
+    for column in (*blank.observations, blank.action_mask):
+        column[:] = 0
+    assert all(
+        np.isfinite(v).all()
+        for v in OnnxPolicy(Path("model.onnx"), deterministic=False)(blank, memory[:1]).values()
+    )
+
+
+@pytest.mark.parametrize("squashed", [False, True], ids=["ppo", "sac"])
+def test_samples_have_the_policys_distribution(squashed):
+    actor = make_actor(spec_of(), {}, squashed)
+    steps = random_steps(actor.spec, [0], np.random.default_rng(1))[np.zeros(20_000, int)]
+    exported, live = run_both(actor, steps, np.zeros((20_000, 0)), deterministic=False)
+    for name, values in exported.items():
+        for moment in (np.mean, np.std):
+            np.testing.assert_allclose(
+                moment(values, axis=0), moment(live[name], axis=0), atol=0.03
+            )
+
+
+def without(name):
+    def change(graph):
+        for values in (graph.input, graph.output):
+            for value in [value for value in values if value.name == name]:
+                values.remove(value)
+
+    return change
+
+
+def setting(name, values):
+    def change(graph):
+        stored = next(tensor for tensor in graph.initializer if tensor.name.startswith(name))
+        stored.CopyFrom(numpy_helper.from_array(np.float32(values), stored.name))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("rule", "changes"),
+    [
+        (1, [without("version_number")]),
+        (2, [without("memory_size")]),
+        (
+            3,
+            [
+                without(f"{d}{kind}_actions")
+                for d in ("", "deterministic_")
+                for kind in ("continuous", "discrete")
+            ],
+        ),
+        (4, [without("discrete_action_output_shape")]),
+        (5, [setting("continuous_action_output_shape", [0])]),
+        (6, [setting("version_number", [2])]),
+        (7, [without("obs_0")]),
+        (8, [without("recurrent_out")]),
+        (9, [without("action_masks")]),
+        (10, [lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[1], "dim_value", 9)]),
+        (11, [lambda graph: graph.input.add(name="surprise")]),
+        (12, [setting("continuous_action_output_shape", [5])]),
+        (13, [setting("discrete_action_output_shape", [[2, 3]])]),
+    ],
+)
+def test_the_checker_catches_each_of_unitys_rules(rule, changes):
+    model = export_policy(make_actor(spec_of(), MEMORY))
+    for change in changes:
+        change(model.graph)
+    (problem,) = contract_problems(model, spec_of())
+    assert problem.startswith(f"check {rule}:")
+
+
+def test_unitys_own_model_passes_the_checker_and_has_our_form(corpus):
+    spec = spec_of(ObservationSpec((8,)), actions=CONTINUOUS)
+    theirs, ours = onnx.load(corpus / "onnx/unity_3DBall.onnx"), export_policy(make_actor(spec, {}))
+    assert contract_problems(theirs, spec) == []
+    their_outputs = [output.name for output in theirs.graph.output]
+    assert [output.name for output in ours.graph.output][: len(their_outputs)] == their_outputs
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        (spec_of(ObservationSpec((1, 15, 15), "map")), "'map' is 15 by 15.*resnet or match3"),
+        (spec_of(ObservationSpec((0,))), "observes nothing"),
+        (spec_of(actions=ActionSpec()), "no actions"),
+        (spec_of(ObservationSpec((2, 2), goal=True)), "goal_conditioning_type: none"),
+    ],
+)
+def test_an_agent_that_cannot_be_built_is_refused(spec, cause):
+    with pytest.raises(TiltyardError, match=cause):
+        make_actor(spec, {})

@@ -1,0 +1,157 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.trajectory import Trajectories
+from trainers.maths import distributions, losses
+from trainers.maths.distributions import ActionDistribution, Gaussian
+from trainers.maths.returns import discounted_sum, generalized_advantages
+from trainers.maths.schedules import scheduled
+from trainers.networks.memory import Carry, Memory
+from trainers.networks.senses import Normalizer
+from trainers.runtime.snapshots import elo_change
+from trainers.settings.fields import Schedule
+
+
+def test_gae_matches_its_published_vector():
+    values = np.array([[0.183, -1.408], [-0.348, -1.938], [-0.878, -2.468]])
+    half, rewards = np.full((2, 2), 0.5), np.array([[1, 1], [2, 1]])
+    advantages = generalized_advantages(rewards, half, np.ones((2, 2)), values[:2], values[1:], 0.5)
+    np.testing.assert_allclose(advantages, [[1.121, 1.865], [1.909, 1.704]], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("discount", "continues", "next_value", "returns"),
+    [(0.5, 1, 4, [3.75, 5.5, 7]), (0, 0, 4, [2, 2, 7]), (0.5, 0, 6, [3.5, 5, 7])],
+    ids=["no end", "terminated", "truncated"],
+)
+def test_lambda_1_gives_n_step_returns(discount, continues, next_value, returns):
+    columns = [1, 2, 3], [0.5, discount, 0.5], [1, continues, 0], [1, 3, 4], [3, next_value, 8]
+    assert generalized_advantages(*map(np.array, columns), lambd=1) + np.array(
+        [1, 3, 4]
+    ) == pytest.approx(returns)
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-9, 9), st.sampled_from([0, 0.5, 0.99, 1, 1])), min_size=1, max_size=70
+    )
+)
+def test_the_doubling_scan_equals_the_plain_recursion(rows):
+    expected = [0.0]
+    for term, decay in reversed(rows):
+        expected.insert(0, term + decay * expected[0])
+    np.testing.assert_allclose(discounted_sum(*np.array(rows).T), expected[:-1], atol=1e-9)
+
+
+def test_the_surrogate_and_its_gradient_are_those_of_the_paper():
+    log_ratio, advantage = (0.3 * torch.randn(500, 3)).requires_grad_(), torch.randn(500, 1)
+    ours = losses.clipped_surrogate(log_ratio, advantage, torch.tensor(0.2))
+    paper = torch.minimum(log_ratio.exp() * advantage, log_ratio.exp().clamp(0.8, 1.2) * advantage)
+    torch.testing.assert_close(ours, paper)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), log_ratio) for x in (ours, paper)))
+
+
+def test_masked_means_and_value_clipping():
+    assert (
+        losses.masked_mean(torch.tensor([[1.0, 3], [50, 50], [4, 4]]), torch.tensor([1.0, 0, 1]))
+        == 3
+    )
+    value, old, target = torch.tensor([[1.0, -1], [0, 0], [1, 1]])
+    assert losses.clipped_squared_error(value, old, target, torch.tensor(0.5)).tolist() == [0.25, 4]
+
+
+def test_entropy_is_a_mean_over_dimensions_and_a_sum_over_branches():
+    uniform = [torch.full((1, 2), math.log(0.5))] * 3
+    policy = ActionDistribution(Gaussian(torch.zeros(1, 2), torch.zeros(1, 2)), uniform)
+    assert policy.entropy().item() == pytest.approx(1.4189 + 2.0794, abs=1e-4)
+    log_probs = policy.log_probs(torch.zeros(1, 2), torch.tensor([[0, 1, 0]]))
+    assert log_probs[0].tolist() == pytest.approx([-0.9189] * 2 + [-0.6931] * 3, abs=1e-4)
+
+
+def test_gumbel_sampling():
+    logits = torch.tensor([[0, math.log(3)]])
+    assert distributions.gumbel_choice(logits, torch.tensor([[1.0, 2], [1, 4]])).tolist() == [
+        [1],
+        [0],
+    ]
+    assert ActionDistribution(None, [logits.expand(20_000, 2)]).choose(
+        greedy=False
+    ).float().mean() == pytest.approx(0.75, abs=0.01)
+    assert (
+        distributions.gumbel_choice(torch.tensor([[0, -1e8]]), torch.tensor([[9.0, 0]])).item() == 0
+    )
+
+
+def test_schedules_and_ratings():
+    assert [scheduled(Schedule.LINEAR, 0.3, 0.1, s, 100) for s in (0, 50, 900)] == pytest.approx(
+        [0.3, 0.2, 0.1]
+    )
+    assert scheduled(Schedule.LINEAR, 0.05, 0.1, 100, 100) == 0.1
+    assert scheduled(Schedule.CONSTANT, 0.3, 0.1, 100, 100) == 0.3
+    assert (elo_change(1200, 1200, 1), elo_change(1600, 1200, 0.5)) == pytest.approx(
+        (0.5, 0.5 - 10 / 11)
+    )
+
+
+def test_the_normaliser_starts_from_one_sample_at_zero():
+    normalizer = Normalizer(1)
+    normalizer.update(np.float32([[2], [4]]))
+    assert (normalizer.count, normalizer.mean, normalizer.squares) == (3, 2, 9)
+    assert normalizer(torch.tensor([[5.0], [99]]))[:, 0].tolist() == pytest.approx([3**0.5, 5])
+
+
+def test_the_normaliser_handles_far_off_and_constant_features_and_huge_counts():
+    rows = np.float32([1e6, 7, 1e6] + np.random.default_rng(0).normal(size=(500, 3)) * [1, 0, 0])
+    normalizer = Normalizer(3)
+    normalizer.update(rows)
+    standard = normalizer(torch.from_numpy(rows))
+    assert standard[:, 0].std() == pytest.approx(1, abs=0.05) and standard[:, 1:].abs().max() < 0.1
+    normalizer.count.fill_(2**32)
+    normalizer.update(rows[:1])
+    assert normalizer.count == 2**32 + 1
+
+
+@pytest.mark.parametrize("length", [1, 5, 12])
+def test_the_lstm_equals_torchs_at_any_length(length):
+    memory, features, state = Memory(3, 8), torch.randn(2 * length, 3), torch.randn(2, 8)
+    outputs, after = memory.lstm(
+        features.view(2, length, 3), tuple(h.contiguous() for h in state[None].chunk(2, 2))
+    )
+    torch.testing.assert_close(
+        memory(features, state), (outputs.flatten(0, 1), torch.cat(after, 2)[0])
+    )
+
+
+def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
+    memory = Memory(3, 8)
+    carry, states = Carry(memory), {}
+    for update in (
+        [(0, True, 3), (1, True, 2), (0, False, 2)],
+        [(1, False, 2), (0, True, 1), (0, False, 3)],
+    ):
+        rows = [
+            (agent, first and t == 0, t == length)
+            for agent, first, length in update
+            for t in range(length + 1)
+        ]
+        columns = dict(
+            zip(
+                (keys.AGENT, keys.FIRST, keys.CLOSING),
+                map(np.array, zip(*rows, strict=True)),
+                strict=True,
+            )
+        )
+        features = torch.randn(len(rows), 3)
+        outputs, before = carry.unroll(features, Trajectories(AgentBuffer(columns)))
+        for row, (agent, first, closing) in enumerate(rows):
+            state = torch.zeros(1, 8) if first else states[agent]
+            output, after = memory(features[row, None], state)
+            torch.testing.assert_close((outputs[row], before[row]), (output[0], state[0]))
+            states[agent] = state if closing else after

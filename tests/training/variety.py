@@ -1,0 +1,92 @@
+"""Combinations of algorithm, game and options that between them use every part."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tests.helpers import (
+    CAMERA,
+    CONTINUOUS,
+    DISCRETE,
+    ENTITIES,
+    GOAL,
+    VECTOR,
+    Noise,
+    small,
+    spec_of,
+    write_noise_demo,
+)
+from trainers.algorithms import ALGORITHMS
+from trainers.engine.context import Context
+from trainers.engine.step import Compute
+from trainers.experience.demonstrations import DemonstrationLibrary
+from trainers.runtime.learner import Learner
+from trainers.runtime.team import Team
+from trainers.settings.loading import load_settings
+
+MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
+TINY = {"network_settings": {"hidden_units": 8, "normalize": True}}
+DEMO = {"demo_path": "noise.demo"}
+SIGNALS = {
+    "extrinsic": {},
+    "curiosity": TINY,
+    "rnd": TINY,
+    "gail": TINY | DEMO | {"use_actions": True, "use_vail": True},
+}
+IMITATING = {"reward_signals": SIGNALS, "behavioral_cloning": DEMO | {"num_epoch": 1}}
+EVERY_SENSOR = spec_of(VECTOR, CAMERA, ENTITIES, GOAL)
+
+CASES = {
+    "ppo": (spec_of(actions=CONTINUOUS), small(network_settings={"normalize": True})),
+    "ppo-every-sensor": (EVERY_SENSOR, small(hyperparameters={"max_grad_norm": 0.5}, **IMITATING)),
+    "ppo-long-memory": (
+        spec_of(actions=DISCRETE),
+        small(
+            network_settings={"memory": {"sequence_length": 10, "memory_size": 8}},
+            hyperparameters={"shared_critic": True},
+        ),
+    ),
+    "sac": (
+        spec_of(actions=CONTINUOUS),
+        small("sac", network_settings={"normalize": True, "activation": "elu"}),
+    ),
+    "sac-memory": (spec_of(), small("sac", network_settings=MEMORY, **IMITATING)),
+    "poca": (spec_of(VECTOR, ENTITIES), small("poca", network_settings=MEMORY)),
+    "bc": (
+        spec_of(),
+        small("bc", max_steps=10**6, network_settings=MEMORY, behavioral_cloning=DEMO),
+    ),
+}
+assert {settings["trainer_type"] for _, settings in CASES.values()} == ALGORITHMS.keys()
+
+
+def make_learner(case, compute=None, start=None, seed=0):
+    spec, behavior = CASES[case]
+    if "behavioral_cloning" in behavior and not Path("noise.demo").exists():
+        write_noise_demo("noise.demo", spec)
+    settings = load_settings([{"behaviors": {"Noise": behavior}}]).behaviors["Noise"]
+    torch.manual_seed(seed)
+    library, random = DemonstrationLibrary(), np.random.default_rng(seed)
+    context = Context(
+        spec, settings, compute or Compute(), random, lambda source: library.load(source, spec)
+    )
+    return Learner("Noise", context, start, training=True)
+
+
+def collect(learner, steps=140):
+    """Trajectories of the learner's own play, not yet given to it."""
+    game, team, collected = Noise(learner.spec), Team("Noise?team=0", learner, 0), []
+    ((name, report),) = game.reset().items()
+    while sum(trajectories.steps for trajectories in collected) < steps:
+        (actions,) = team.act([(0, report)])
+        collected += filter(None, [team.record()])
+        report = game.step({name: actions})[name]
+    return collected
+
+
+def learn_from(learner, collected):
+    for trajectories in collected:
+        learner.absorb(trajectories)
+    torch.manual_seed(1)
+    return sum(1 for _ in learner.update())
