@@ -29,6 +29,7 @@ class Point(NamedTuple):
     seconds: float  # since the command was launched
     reward: float | None  # the group reward if there is one
     cpu_seconds: float  # of the trainer and its helpers, without the players
+    megabytes: float = 0  # likewise
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _follow(
             seconds, rewards = time.perf_counter() - started, _REWARD.findall(line)
             cpu, megabytes = _usage(process)
             reward = float(rewards[-1]) if rewards else None
-            curve.points.append(Point(int(summary[1]), seconds, reward, cpu))
+            curve.points.append(Point(int(summary[1]), seconds, reward, cpu, megabytes))
             curve.peak_megabytes = max(curve.peak_megabytes, megabytes)
             if until(curve.points[-1]):
                 for member in [*process.children(recursive=True), process]:

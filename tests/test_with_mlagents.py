@@ -102,7 +102,7 @@ from mlagents.trainers.demo_loader import demo_to_buffer
 from mlagents.trainers.buffer import BufferKey, ObservationKeyPrefix
 spec, buffer = demo_to_buffer("ours.demo", 1)
 seen = [buffer[ObservationKeyPrefix.OBSERVATION, i][1].ravel().tolist() for i in range(5)]
-acted = [buffer[key][1].tolist() for key in (BufferKey.CONTINUOUS_ACTION, BufferKey.DISCRETE_ACTION)]
+acted = [list(buffer[key][1]) for key in (BufferKey.CONTINUOUS_ACTION, BufferKey.DISCRETE_ACTION)]
 print(json.dumps([[list(s.shape) for s in spec.observation_specs], acted, seen]))""")
     ours = read_demo("ours.demo")
     assert shapes == [list(sensor.shape) for sensor in sensors]

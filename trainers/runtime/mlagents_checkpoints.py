@@ -1,7 +1,6 @@
 """Checkpoints written by ML-Agents 1.1.0, renamed into ours."""
 
 import json
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -61,6 +60,7 @@ _RENAMES = [
     (r"\.action_model\._continuous_distribution\.log_sigma", ".log_std"),
     (r"\.action_model\._discrete_distribution\.branches\.", ".logits."),
     (r"\.value_heads\.value_heads\.", ".heads."),
+    (r"^actor\.heads\..*$", ""),  # a shared critic is stored twice
     (r"\.obs_encoder\.self_ent_encoder\.seq_layers\.", ".observed."),
     (r"\.obs_action_encoder\.self_ent_encoder\.seq_layers\.", ".acted."),
     (r"\.self_attn\.", ".attention."),
@@ -89,14 +89,7 @@ def read_mlagents_checkpoint(path: Path) -> Checkpoint:
             for name, tensor in tensors.items()
             if isinstance(tensor, Tensor)
         }
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except Exception as error:  # torch raises many kinds for a file that is not its own
         raise TiltyardError(
             f"{path} is not an ML-Agents 1.1.0 checkpoint, is damaged, or holds more than weights. "
             "Point init_path at another of the run's .pt files."

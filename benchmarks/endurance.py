@@ -1,0 +1,27 @@
+"""Memory and speed over five million steps, with a new agent id every episode."""
+
+from pathlib import Path
+
+from benchmarks.harness import SCRIPTS, Trainer, player
+
+_STEPS, _PERIOD = 5_000_000, 500_000
+
+
+def main() -> None:
+    changes = [
+        f"max_steps={_STEPS}",
+        f"summary_freq={_PERIOD}",
+        "hyperparameters.batch_size=1024",
+        "hyperparameters.buffer_size=10240",
+    ]
+    flags = [f"--set=behaviors.Hallway.{change}" for change in changes]
+    flags += ["--seed", "1", *player("hallway", "--agents", "256", "--fresh-ids")]
+    curve = Trainer("tiltyard", SCRIPTS / "learn").run(Path("config/ppo/hallway.yaml"), flags)
+    print("| Up to step | Steps a second | Trainer memory, MiB | Mean reward |\n|---|---|---|---|")
+    for before, point in zip(curve.points, curve.points[1:], strict=False):
+        speed = curve.steps_per_second(before.step, point.step)
+        print(f"| {point.step:,} | {speed:,.0f} | {point.megabytes:.0f} | {point.reward} |")
+
+
+if __name__ == "__main__":
+    main()
