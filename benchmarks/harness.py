@@ -20,6 +20,7 @@ SETTINGS = Path(__file__).parent / "settings"
 RECORDS = Path("results", "benchmarks")
 SCRIPTS = Path(sys.executable).parent
 
+_WITH_THREADS = "import mlagents.trainers.learn as m, torch; torch.set_num_threads({}); m.main()"
 _SUMMARY = re.compile(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\.")
 _REWARD = re.compile(r"Mean (?:Group )?Reward: (-?\d+\.\d+)")
 
@@ -63,18 +64,22 @@ class Trainer:
         results: Path | None = None,
     ) -> Curve:
         """Train until the run ends or a summary satisfies `until`."""
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-        if self.threads:
-            environment["OMP_NUM_THREADS"] = environment["MKL_NUM_THREADS"] = str(self.threads)
+        program = [str(self.program)]
+        if self.threads:  # ML-Agents sets its own count as it loads, so this comes after
+            program = [
+                str(self.program.with_name("python")),
+                "-c",
+                _WITH_THREADS.format(self.threads),
+            ]
         with tempfile.TemporaryDirectory() as scratch:
-            folder = str(results or scratch)
-            command = [str(self.program), str(config), "--results-dir", folder, *arguments]
-            return _follow(command, environment, until)
+            command = [*program, str(config), "--results-dir", str(results or scratch), *arguments]
+            return follow(command, self.threads, until)
 
 
-def _follow(
-    command: list[str], environment: dict[str, str], until: Callable[[Point], bool]
-) -> Curve:
+def follow(command: list[str], threads: int | None, until: Callable[[Point], bool]) -> Curve:
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    if threads:
+        environment["OMP_NUM_THREADS"] = environment["MKL_NUM_THREADS"] = str(threads)
     curve, output, started = Curve([], 0), [], time.perf_counter()
     with psutil.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -133,7 +138,9 @@ def recorded(name: str, measure: Callable[[], Curve], *, rerun: bool) -> Curve |
         curve = measure()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(asdict(curve)))
-    elif not path.exists():
-        return None
+    return load_curve(path) if path.exists() else None
+
+
+def load_curve(path: Path) -> Curve:
     stored = json.loads(path.read_text())
     return Curve([Point(*point) for point in stored["points"]], stored["peak_megabytes"])

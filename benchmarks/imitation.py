@@ -37,14 +37,19 @@ from mlagents.trainers.demo_loader import demo_to_buffer
 print(min(timeit.repeat(lambda: demo_to_buffer(sys.argv[1], 1), number=1, repeat=3)))
 """
 _MEASURED_LOAD = """
-import resource, sys
+import psutil, sys, threading, time
 from pathlib import Path
 from envs_api.demos.reader import open_demos
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experience.update_buffer import UpdateBuffer
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-UpdateBuffer.holding(load_demonstrations(open_demos(Path(sys.argv[1]))))
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * (1 if sys.platform == "darwin" else 1024))
+held, sizes = [], [psutil.Process().memory_info().rss]
+def load():
+    held.append(UpdateBuffer.holding(load_demonstrations(open_demos(Path(sys.argv[1])))))
+(loader := threading.Thread(target=load)).start()
+while loader.is_alive():
+    time.sleep(0.002)
+    sizes.append(psutil.Process().memory_info().rss)
+print(max(sizes) - sizes[0])
 """
 
 

@@ -23,11 +23,12 @@ def open_pool(launch: LaunchOptions, game: GameOptions) -> Pool:
 
     # Gymnasium takes a moment to import, which Unity's users need not wait for.
     from envs_api.adapters import from_gymnasium, from_pettingzoo
+    from envs_api.adapters.copies import make_copies
     from envs_api.adapters.options import parse_keywords
 
     keywords, layout = parse_keywords(launch.arguments), game.image_layout
     if kind == "gym":
-        copies = [from_gymnasium.make_gymnasium(name, keywords) for _ in seeds]
+        copies = make_copies(name, keywords, launch.count)
         behavior = from_gymnasium.behavior_name(name)
         return LocalPool([from_gymnasium.GymnasiumEnvironment(behavior, copies, game.seed, layout)])
     games = ((from_pettingzoo.make_pettingzoo(name, keywords), seed) for seed in seeds)

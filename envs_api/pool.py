@@ -40,6 +40,13 @@ class Exchange:
 class Pool(ABC):
     """Every exchange from `receive` must be answered by one `send` before its worker goes on."""
 
+    _transport_seconds = 0.0
+
+    def take_transport_seconds(self) -> float:
+        """The time spent decoding and encoding since this was last called."""
+        seconds, self._transport_seconds = self._transport_seconds, 0.0
+        return seconds
+
     @abstractmethod
     def receive(self) -> list[Exchange]:
         """Wait for the game, and return every exchange that is ready.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from envs_api.adapters.options import ParameterSetter
+from envs_api.adapters.options import ParameterSource, apply_parameters
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError, did_you_mean, import_extra
@@ -44,7 +44,7 @@ class PettingZooEnvironment(Environment):
         super().__init__()
         self._game, self._layout = game, layout
         self._unused_seed: int | None = seed
-        self._setter = ParameterSetter(self.parameters)
+        self._source = ParameterSource(self.parameters, game)
         self._adapters: dict[str, SpaceAdapter] = {}
         self._known: dict[Any, tuple[str, int]] = {}  # each agent's behavior and id
         self._asked: dict[str, list[Any]] = {}
@@ -71,7 +71,9 @@ class PettingZooEnvironment(Environment):
 
     def _begin(self) -> list[tuple[Any, Entry]]:
         seed, self._unused_seed = self._unused_seed, None
-        observations, infos = self._game.reset(seed=seed, options=self._setter.apply(self._game))
+        observations, infos = self._game.reset(
+            seed=seed, options=apply_parameters(self._game, self._source.draw())
+        )
         return [
             (agent, Entry(self._identify(agent)[1], observations[agent], infos.get(agent, {})))
             for agent in self._game.agents

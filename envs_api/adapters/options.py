@@ -29,27 +29,36 @@ def parse_keywords(arguments: Sequence[str]) -> dict[str, Any]:
     return keywords
 
 
-class ParameterSetter:
-    """Hands parameters to an environment that is about to reset."""
+def _is_attribute(environment: Any, name: str) -> bool:
+    return isinstance(getattr(environment.unwrapped, name, None), int | float)
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
-        self._announced: set[str] = set()
 
-    def apply(self, environment: Any) -> dict[str, float] | None:
-        """Set each parameter that is an attribute, and return the rest as `reset` options."""
-        options = {}
-        for name in self._parameters:
-            value = self._parameters.draw(name)
-            if isinstance(getattr(environment.unwrapped, name, None), int | float):
-                setattr(environment.unwrapped, name, value)
-                continue
+def apply_parameters(environment: Any, values: dict[str, float]) -> dict[str, float] | None:
+    """Before a reset: set each value that is an attribute, and return the rest as its options."""
+    options = {}
+    for name, value in values.items():
+        if _is_attribute(environment, name):
+            setattr(environment.unwrapped, name, value)
+        else:
             options[name] = value
-            if name not in self._announced:
-                self._announced.add(name)
+    return options or None
+
+
+class ParameterSource:
+    """Draws each episode's values, and warns once of any that `environment` may never read."""
+
+    def __init__(self, parameters: Parameters, environment: Any) -> None:
+        self._parameters, self._environment = parameters, environment
+        self._checked: set[str] = set()
+
+    def draw(self) -> dict[str, float]:
+        values = {name: self._parameters.draw(name) for name in self._parameters}
+        for name in values.keys() - self._checked:
+            self._checked.add(name)
+            if not _is_attribute(self._environment, name):
                 log.warning(
                     "The environment has no numeric attribute '%s', so that parameter goes to "
                     "reset(options=...), where it has an effect only if the environment reads it.",
                     name,
                 )
-        return options or None
+        return values

@@ -14,7 +14,7 @@ from envs_api.steps import Actions, Array, Steps
 
 log = logging.getLogger(__name__)
 
-_MASK = "action_mask"  # the conventional key, in an observation or in `info`
+MASK = "action_mask"  # the conventional key, in an observation or in `info`
 _Path = tuple[str | int, ...]
 _Space = spaces.Space[Any]
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -98,9 +98,9 @@ class SpaceAdapter:
     """Translates between one pair of spaces and a behavior's columns."""
 
     def __init__(self, observations: _Space, actions: _Space, layout: ImageLayout) -> None:
-        sensed = [(path, leaf) for path, leaf in _leaves(observations) if path != (_MASK,)]
+        sensed = [(path, leaf) for path, leaf in _leaves(observations) if path != (MASK,)]
         self._sensors = [_Sensor(path, leaf, layout) for path, leaf in sensed]
-        self._mask_is_observed = _MASK in getattr(observations, "spaces", ())
+        self._mask_is_observed = MASK in getattr(observations, "spaces", ())
         self._continuous = 0
         self._branches: list[int] = []
         self._convert = self._converter(actions)
@@ -124,8 +124,8 @@ class SpaceAdapter:
         steps.truncated &= ~steps.terminated
         if self._branches:
             for row, holder in enumerate(observations if self._mask_is_observed else infos):
-                if _MASK in holder:
-                    steps.action_mask[row] = self._mask(holder[_MASK])
+                if MASK in holder:
+                    steps.action_mask[row] = self._mask(holder[MASK])
         return steps
 
     def actions(self, actions: Actions) -> list[Any]:

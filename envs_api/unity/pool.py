@@ -83,7 +83,9 @@ class UnityPool(Pool):
 
     def receive(self) -> list[Exchange]:
         events = self._server.wait(_LONGEST_WAIT)
+        began = time.perf_counter()
         handled = [self._handle(self._by_port[port], event) for port, event in events]
+        self._transport_seconds += time.perf_counter() - began
         # Only now, with everything read, does silence say anything about a game.
         now = time.monotonic()
         for worker in self._workers:
@@ -92,9 +94,10 @@ class UnityPool(Pool):
         return [exchange for exchange in handled if exchange]
 
     def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
-        recipient = self._workers[worker]
+        recipient, began = self._workers[worker], time.perf_counter()
         if recipient.open_call:  # or the game has died since it asked
             self._answer(recipient, recipient.open_call, recipient.conversation.reply(actions))
+        self._transport_seconds += time.perf_counter() - began
 
     def reset(self) -> None:
         for worker in self._workers:

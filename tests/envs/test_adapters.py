@@ -1,15 +1,18 @@
+from contextlib import closing
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from envs_api import Actions, ActionSpec, TiltyardError
+from envs_api.adapters.copies import InProcess, InWorkers, make_copies
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.parameters import Distribution, Sampler
 from envs_api.specs import ImageLayout
-from tests.helpers import only_learner, open_game, random_actions, score, small, train
+from tests.helpers import ROOT, only_learner, open_game, random_actions, score, small, train
 
 UNIT = spaces.Box(-1, 1, (1,))
 NESTED = spaces.Dict(
@@ -65,14 +68,14 @@ class Counter(gymnasium.Env):
 
 
 def test_truncation_reports_the_true_final_observation_and_parameters_arrive(caplog):
-    game = GymnasiumEnvironment("Counter", [Counter()])
+    game = GymnasiumEnvironment("Counter", InProcess([counter := Counter()]))
     game.parameters.update(
         {name: Sampler(Distribution.CONSTANT, (5.0,)) for name in ("speed", "wind")}
     )
     ((name, steps),) = game.reset().items()
     steps = game.step({name: Actions.idle(steps)})[name]
     assert (steps.observations[0].tolist(), steps.truncated.tolist()) == ([[5], [0]], [True, False])
-    assert game.copies[0].options == {"wind": 5} and "no numeric attribute 'wind'" in caplog.text
+    assert counter.options == {"wind": 5} and "no numeric attribute 'wind'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -89,6 +92,37 @@ def test_mistakes_are_named(arguments, cause):
         open_game(*arguments)
 
 
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "Blackjack-v1", "tests.runtime.faulty_games:Faulty-v0"]
+)
+def test_worker_processes_play_the_same_episodes(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    local = make_copies(name, {}, 2)
+    assert isinstance(local, InProcess)
+    games = [
+        GymnasiumEnvironment("A", c, seed=5) for c in (local, InWorkers(gymnasium.make(name), 2))
+    ]
+    for game in games:
+        game.parameters.update({"length": Sampler(Distribution.UNIFORM, (0.2, 2))})
+    reports, random = [game.reset()["A?team=0"] for game in games], np.random.default_rng(0)
+    for _ in range(80):
+        np.testing.assert_equal(
+            *([steps.observations, steps._other_columns()] for steps in reports)
+        )
+        actions = {"A?team=0": random_actions(reports[0].deciding, random)}
+        reports = [game.step(actions)["A?team=0"] for game in games]
+    for game in games:
+        game.close()
+
+
+def test_slow_environments_get_worker_processes(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    with closing(
+        make_copies("tests.runtime.faulty_games:Faulty-v0", {"fault": "slow"}, 2)
+    ) as copies:
+        assert isinstance(copies, InWorkers)
+
+
 def test_an_unsupported_space_is_named():
     with pytest.raises(TiltyardError, match="Text.*not supported"):
         SpaceAdapter(spaces.Text(3), UNIT, ImageLayout.AUTO)
@@ -98,6 +132,7 @@ class Parrots:
     """A PettingZoo parallel game: each is paid for repeating what it hears, and one leaves early."""
 
     random = np.random.default_rng(0)
+    unwrapped = None
 
     def observation_space(self, agent):
         return spaces.Discrete(3)

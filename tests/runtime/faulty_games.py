@@ -11,7 +11,7 @@ class Faulty(gymnasium.Env):
     observation_space = spaces.Dict(position=spaces.Box(-1, 1, (3,)))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, fault):
+    def __init__(self, fault=None):
         self.fault, self.clock = fault, 0
 
     def reset(self, *, seed=None, options=None):
@@ -19,6 +19,8 @@ class Faulty(gymnasium.Env):
 
     def step(self, action):
         self.clock += 1
+        if self.fault == "slow":
+            time.sleep(0.005)
         fault = self.fault if self.clock == 200 else None
         if fault == "hang":
             print("hanging", flush=True)

@@ -108,7 +108,13 @@ def test_the_results_have_mlagents_layout_tags_and_console_line(caplog):
         (100 * n, 7) for n in (1, 2, 3, 4)
     ]
     assert "Environment/Cumulative Reward_hist" in logged.Tags()["histograms"]
-    assert logged.Tags()["tensors"] == ["Hyperparameters/text_summary"]
+    assert logged.Tags()["tensors"] == ["Hyperparameters/text_summary", "Time/text_summary"]
+    assert sum(
+        curve(RUN / "Noise", tag)[-1] for tag in logged.Tags()["scalars"] if tag.startswith("Time/")
+    ) == pytest.approx(1)
+    assert re.search(
+        r"The time went on: game \d+%, transport 0%, acting .* would help most: ", caplog.text
+    )
     rates = curve(RUN / "Noise", "Policy/Learning Rate")
     assert rates[0] == pytest.approx(3e-3 * (1 - 140 / 400)) and rates[1] < rates[0]
 

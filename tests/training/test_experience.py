@@ -166,7 +166,9 @@ def test_the_collector_agrees_with_a_list_for_each_agent(exchanges, horizon):
                 held[agent] = [] if ending else held[agent]
         cut = recorder.feed(*entries)
         assert (len(cut) if cut else 0) == len(expected)
-        returns = list(totals.add(cut, cut.rows[keys.REWARD][:, None])) if cut else []
+        returns = (
+            list(totals.add(cut.outline(), cut.sums(cut.rows[keys.REWARD][:, None]))) if cut else []
+        )
         for index, (seen, ending, total) in enumerate(expected):
             rows = cut.rows.take(slice(cut.starts[index], cut.closings[index] + 1))
             assert rows[OBS][:, 0].tolist() == seen

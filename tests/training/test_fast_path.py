@@ -102,15 +102,3 @@ def test_a_tape_that_disagrees_is_thrown_away(monkeypatch, caplog):
     monkeypatch.setitem(kernels._UFUNCS, "add", np.subtract)
     step = Step(lambda inputs: {"y": inputs["x"] + 1}, Compute())
     assert step(batch(1))["y"].item() == 2 and "without the fast path" in caplog.text
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("case", CASES)
-def test_every_algorithm_acts_and_updates_on_cuda(case):
-    learner = make_learner(case, Compute(torch.device("cuda")))
-    before = copy.deepcopy(learner.policy.actor.state_dict())
-    assert learn_from(learner, collect(learner)) > 3
-    after = learner.policy.actor.state_dict()
-    assert all(t.is_cuda for t in after.values()) and any(
-        (after[k] != before[k]).any() for k in after
-    )

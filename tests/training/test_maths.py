@@ -20,9 +20,11 @@ from trainers.settings.fields import Schedule
 
 
 def test_gae_matches_its_published_vector():
-    values = np.array([[0.183, -1.408], [-0.348, -1.938], [-0.878, -2.468]])
-    half, rewards = np.full((2, 2), 0.5), np.array([[1, 1], [2, 1]])
-    advantages = generalized_advantages(rewards, half, np.ones((2, 2)), values[:2], values[1:], 0.5)
+    values = torch.tensor([[0.183, -1.408], [-0.348, -1.938], [-0.878, -2.468]])
+    half, rewards = torch.full((2, 2), 0.5), torch.tensor([[1, 1], [2, 1]])
+    advantages = generalized_advantages(
+        rewards, half, torch.ones(2, 2), values[:2], values[1:], 0.5, 2
+    )
     np.testing.assert_allclose(advantages, [[1.121, 1.865], [1.909, 1.704]], atol=2e-3)
 
 
@@ -33,9 +35,8 @@ def test_gae_matches_its_published_vector():
 )
 def test_lambda_1_gives_n_step_returns(discount, continues, next_value, returns):
     columns = [1, 2, 3], [0.5, discount, 0.5], [1, continues, 0], [1, 3, 4], [3, next_value, 8]
-    assert generalized_advantages(*map(np.array, columns), lambd=1) + np.array(
-        [1, 3, 4]
-    ) == pytest.approx(returns)
+    advantages = generalized_advantages(*map(torch.tensor, columns), lambd=1, longest=3)
+    assert (advantages + torch.tensor([1, 3, 4])).tolist() == pytest.approx(returns)
 
 
 @given(
@@ -47,7 +48,11 @@ def test_the_doubling_scan_equals_the_plain_recursion(rows):
     expected = [0.0]
     for term, decay in reversed(rows):
         expected.insert(0, term + decay * expected[0])
-    np.testing.assert_allclose(discounted_sum(*np.array(rows).T), expected[:-1], atol=1e-9)
+    np.testing.assert_allclose(
+        discounted_sum(*torch.tensor(rows, dtype=torch.float64).T, len(rows)),
+        expected[:-1],
+        atol=1e-9,
+    )
 
 
 def test_the_surrogate_and_its_gradient_are_those_of_the_paper():

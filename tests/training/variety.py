@@ -21,6 +21,7 @@ from trainers.algorithms import ALGORITHMS
 from trainers.engine.context import Context
 from trainers.engine.step import Compute
 from trainers.experience.demonstrations import DemonstrationLibrary
+from trainers.runtime.hardware import Plan
 from trainers.runtime.learner import Learner
 from trainers.runtime.team import Team
 from trainers.settings.loading import load_settings
@@ -68,10 +69,9 @@ def make_learner(case, compute=None, start=None, seed=0):
     settings = load_settings([{"behaviors": {"Noise": behavior}}]).behaviors["Noise"]
     torch.manual_seed(seed)
     library, random = DemonstrationLibrary(), np.random.default_rng(seed)
-    context = Context(
-        spec, settings, compute or Compute(), random, lambda source: library.load(source, spec)
-    )
-    return Learner("Noise", context, start, training=True)
+    compute = compute or Compute()
+    context = Context(spec, settings, compute, random, lambda source: library.load(source, spec))
+    return Learner("Noise", context, Plan(compute, compute), start, training=True)
 
 
 def collect(learner, steps=140):
@@ -89,4 +89,4 @@ def learn_from(learner, collected):
     for trajectories in collected:
         learner.absorb(trajectories)
     torch.manual_seed(1)
-    return sum(1 for _ in learner.update())
+    return sum(1 for _ in learner.algorithm.update(learner.step))

@@ -9,6 +9,7 @@ from torch import nn
 from envs_api.specs import BehaviorSpec
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
+from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
@@ -51,6 +52,20 @@ class Algorithm(nn.Module, ABC):
     @abstractmethod
     def update(self, step: int) -> Iterator[None]:
         """Learn, yielding after each gradient step so that the caller may stop there."""
+
+    @property
+    def tolerable_backlog(self) -> int:
+        """How many steps may wait to be observed while an update runs beside the game."""
+        return 0
+
+    def report_lag(self, trajectories: Trajectories) -> None:
+        """How many updates behind the policy was that collected these steps."""
+        lag = (
+            self.context.counters["updates"]
+            - trajectories.rows[keys.POLICY_VERSION][trajectories.is_step]
+        )
+        self.context.tally.add_values("Policy/Lag", lag)
+        self.context.tally.add_values("Policy/Largest Lag", lag.max())
 
     def schedule_learning_rate(self, step: int, *optimizers: Adam) -> None:
         settings, tuning = self.context.settings, self.context.settings.hyperparameters

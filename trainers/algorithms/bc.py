@@ -16,8 +16,9 @@ from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
+from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
-from trainers.experience.update_buffer import Batch, UpdateBuffer
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution
 from trainers.maths.losses import masked_mean
 from trainers.networks.actor import RAW_RANGE
@@ -43,7 +44,7 @@ class BC(Algorithm):
         assert settings.behavioral_cloning
         self.tuning = tuning = settings.hyperparameters
         demonstrations = context.demonstrations(settings.behavioral_cloning)
-        self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length)
+        self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length, context.device)
         self._training, self._validation = self._split(demonstrations)
         self.actor.senses.update(demonstrations)
         self.student = copy.deepcopy(self.actor)
@@ -60,7 +61,7 @@ class BC(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         """Train for about one pass, and then validate. Samples seen are counted in `seen`."""
         counters, size = self.context.counters, self.tuning.batch_size
-        if not self.optimizer.steps:  # the actor may have been initialised from another run
+        if not counters["seen"]:  # the actor may have been initialised from another run
             self.student.load_state_dict(self.actor.state_dict())
         self._refresh_memory()
         batches = 0
@@ -68,7 +69,7 @@ class BC(Algorithm):
             for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
                 self.schedule_learning_rate(int(counters["seen"]), self.optimizer)
                 self.context.tally.add(self.gradient_step(batch))
-                counters["seen"] += int(batch[keys.LOSS_MASK].sum())
+                counters["seen"] += batch.steps
                 batches += 1
                 if counters["seen"] >= self.context.settings.max_steps:
                     return self._validate()
@@ -107,7 +108,7 @@ class BC(Algorithm):
                 self.context.compute,
             )
             _, states = Carry(memory).unroll(features, self._buffer.trajectories())
-            self._buffer.set_column(keys.MEMORY, states.cpu().numpy())
+            self._buffer.set_column(keys.MEMORY, states)
 
     def _validation_batches(self) -> Iterator[Batch]:
         size = max(self.context.evaluation_rows // self.context.sequence_length, 1)
@@ -115,21 +116,24 @@ class BC(Algorithm):
             yield self._buffer.batch(self._validation[start : start + size])
 
     def _errors(self, batch: Tensors) -> Tensor:
-        """For each real row, its loss and then the squared error of each continuous action."""
+        """Summed over real rows: 1, the loss, and the squared error of each continuous action."""
         policy = self._policy(batch)
-        columns = [imitation_error(self.student, policy, batch, sampled=False).unsqueeze(1)]
+        losses = imitation_error(self.student, policy, batch, sampled=False).unsqueeze(1)
+        columns = [torch.ones_like(losses), losses]
         if policy.gaussian:
             columns.append((policy.gaussian.mean - RAW_RANGE * batch[keys.CONTINUOUS]).square())
-        return torch.cat(columns, dim=1)[batch[keys.LOSS_MASK] > 0]
+        return batch[keys.LOSS_MASK].unsqueeze(0) @ torch.cat(columns, dim=1)
 
     @torch.no_grad()
     def _validate(self) -> None:
-        errors = evaluate(self._errors, self._validation_batches(), self.context.compute).mean(
-            dim=0
+        sums = evaluate(self._errors, self._validation_batches(), self.context.compute).sum(dim=0)
+        loss, squared_errors = sums[1] / sums[0], sums[2:] / sums[0]
+        self.context.tally.add({VALIDATION_LOSS: loss})
+        if isinstance(self.student.log_std, nn.Parameter):  # as unsure as it has reason to be
+            self.student.log_std.copy_(squared_errors.sqrt().clamp(*_STD_LIMITS).log())
+        better = loss < self.best_loss
+        pairs = zip(
+            self.actor.state_dict().values(), self.student.state_dict().values(), strict=True
         )
-        self.context.tally.add({VALIDATION_LOSS: errors[0]})
-        if errors[0] < self.best_loss:
-            self.best_loss.copy_(errors[0])
-            self.actor.load_state_dict(self.student.state_dict())
-            if isinstance(self.actor.log_std, nn.Parameter):  # as unsure as it has reason to be
-                self.actor.log_std.copy_(errors[1:].sqrt().clamp(*_STD_LIMITS).log())
+        for kept, candidate in (*pairs, (self.best_loss, loss)):
+            kept.copy_(torch.where(better, candidate, kept))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
 from trainers.engine.adam import Adam
@@ -49,9 +49,11 @@ class Cloning(nn.Module):
         self.optimizer = Adam(actor.parameters(), self._rate, tuning.max_grad_norm)
         self._step = Step(lambda batch: self._descend(actor, batch), context.compute)
         demonstrations = context.demonstrations(settings)
-        self._demonstrations = UpdateBuffer.holding(demonstrations, context.sequence_length)
+        self._demonstrations = UpdateBuffer.holding(
+            demonstrations, context.sequence_length, context.device
+        )
         if actor.memory_size:
-            blank = np.zeros((len(demonstrations.rows), actor.memory_size), np.float32)
+            blank = torch.zeros(len(demonstrations.rows), actor.memory_size, device=context.device)
             self._demonstrations.set_column(keys.MEMORY, blank)
 
     def update(self, step: int) -> Iterator[None]:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +14,7 @@ from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
+from trainers.experience.device import upload
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
@@ -43,7 +43,7 @@ class OnPolicy(Algorithm):
         self.cloning = Cloning(context, cloning, self.actor) if cloning else None
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.register_buffer("beta", torch.zeros(()), persistent=False)
-        self.buffer = UpdateBuffer(context.sequence_length)
+        self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
         self.gradient_step = Step(self._descend, context.compute)
 
     @abstractmethod
@@ -51,7 +51,7 @@ class OnPolicy(Algorithm):
         """Create and keep the critic, and return it."""
 
     @abstractmethod
-    def estimate(self, trajectories: Trajectories, rewards: Array) -> Array:
+    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
         """Store what `critic_loss` needs in the buffer, and return [rows, signals] advantages."""
 
     @abstractmethod
@@ -68,13 +68,22 @@ class OnPolicy(Algorithm):
     def is_due(self) -> bool:
         return self.buffer.steps > self.tuning.buffer_size
 
+    @property
+    def tolerable_backlog(self) -> int:
+        return self.tuning.buffer_size
+
     def update(self, step: int) -> Iterator[None]:
         self._follow_schedules(step)
         trajectories = self.buffer.trajectories()
-        advantages = self.estimate(trajectories, self.signals.score(self.buffer)).mean(axis=1)
-        real = advantages[trajectories.is_step]
-        advantages = (advantages - real.mean()) / (real.std() + 1e-10)
-        self.buffer.set_column(keys.ADVANTAGE, advantages.astype(np.float32)[:, None])
+        self.report_lag(trajectories)
+        advantages = self.estimate(trajectories, self.signals.score(self.buffer)).mean(
+            dim=1, keepdim=True
+        )
+        mask = self.step_mask(trajectories)
+        centred = advantages - masked_mean(advantages, mask)
+        self.buffer.set_column(
+            keys.ADVANTAGE, centred / (masked_mean(centred.square(), mask).sqrt() + 1e-10)
+        )
         for _ in range(self.tuning.num_epoch):
             for batch in self.buffer.minibatches(self.tuning.batch_size, self.context.random):
                 self.context.tally.add(self.gradient_step(batch))
@@ -84,18 +93,25 @@ class OnPolicy(Algorithm):
         if self.cloning:
             yield from self.cloning.update(step)
 
+    def step_mask(self, trajectories: Trajectories) -> Tensor:
+        return upload(trajectories.is_step, self.context.device).float()
+
     def store_returns(
-        self, trajectories: Trajectories, rewards: Array, values: Array, terminated: Array
-    ) -> Array:
+        self, trajectories: Trajectories, rewards: Tensor, values: Tensor, terminated: Array
+    ) -> Tensor:
         """Store each signal's λ-return as the value target, and return it."""
-        discounts = self.signals.discounts(torch.from_numpy(terminated).to(self.beta.device))
-        continues = (trajectories.is_step & np.roll(trajectories.is_step, -1))[:, None]
-        next_values = np.roll(values, -1, axis=0)
+        mask = self.step_mask(trajectories)
         returns = values + generalized_advantages(
-            rewards, discounts.cpu().numpy(), continues, values, next_values, self.tuning.lambd
+            rewards,
+            self.signals.discounts(upload(terminated, self.context.device)),
+            (mask * mask.roll(-1)).unsqueeze(1),
+            values,
+            values.roll(-1, dims=0),
+            self.tuning.lambd,
+            longest=int(trajectories.lengths.max()),
         )
-        self.buffer.set_column(keys.RETURNS, returns.astype(np.float32))
-        self.signals.report("Value Estimate", values[trajectories.is_step])
+        self.buffer.set_column(keys.RETURNS, returns)
+        self.signals.report("Value Estimate", values, mask)
         return returns
 
     def remember(
@@ -105,7 +121,7 @@ class OnPolicy(Algorithm):
         if carry is None:
             return features
         outputs, memory = carry.unroll(features, over)
-        self.buffer.set_column(key, memory.cpu().numpy())
+        self.buffer.set_column(key, memory)
         return outputs
 
     def _follow_schedules(self, step: int) -> None:

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from envs_api.steps import Array
 from trainers.algorithms.on_policy import OnPolicy
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
@@ -41,7 +39,7 @@ class POCA(OnPolicy):
         return columns + ([keys.DISCRETE] if spec.actions.branches else [])
 
     @torch.no_grad()
-    def estimate(self, trajectories: Trajectories, rewards: Array) -> Array:
+    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
         rows, critic = trajectories.rows, self.critic
         critic.most_members.clamp_(min=1 + int(rows[keys.MATES_PRESENT].sum(axis=1).max()))
         encodings = evaluate(
@@ -52,20 +50,16 @@ class POCA(OnPolicy):
         present = critic.members(Tensors(rows, encodings.device))
         values, baselines = (
             critic.estimate(self.remember(carry, key, features, trajectories), present)
-            .cpu()
-            .numpy()
             for carry, key, features in zip(
                 self._carries, _MEMORIES, encodings.unbind(1), strict=True
             )
         )
         self.buffer.set_column(BASELINE, baselines)
-        self.signals.report("Baseline Estimate", baselines[trajectories.is_step])
+        self.signals.report("Baseline Estimate", baselines, self.step_mask(trajectories))
         # An agent that dies before its group bootstraps from the value of the survivors alone.
         # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
         group_is_over = rows[keys.TERMINATED] & ~rows[keys.MATES_REMAIN]
-        return np.asarray(
-            self.store_returns(trajectories, rewards, values, group_is_over) - baselines
-        )
+        return self.store_returns(trajectories, rewards, values, group_is_over) - baselines
 
     def critic_loss(
         self, batch: Tensors, observations: list[Tensor], actor_features: Tensor

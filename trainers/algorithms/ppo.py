@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from envs_api.steps import Array
 from trainers.algorithms.on_policy import OnPolicy
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
@@ -25,14 +24,14 @@ class PPO(OnPolicy):
         return self.critic
 
     @torch.no_grad()
-    def estimate(self, trajectories: Trajectories, rewards: Array) -> Array:
+    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
         features = evaluate(
             lambda batch: self.critic.body.encode(self.actor.senses.read(batch)),
             self.buffer.in_order(self.context.evaluation_rows),
             self.context.compute,
         )
         features = self.remember(self._carry, keys.CRITIC_MEMORY, features, trajectories)
-        values: Array = self.critic.heads(features).cpu().numpy()
+        values = self.critic.heads.forward(features)
         terminated = trajectories.rows[keys.TERMINATED]
         return self.store_returns(trajectories, rewards, values, terminated) - values
 

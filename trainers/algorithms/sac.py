@@ -31,6 +31,7 @@ from trainers.settings.hyperparameters import SACHyperparameters
 
 _DISCRETE_ENTROPY_SHARE = 0.2  # of a uniform branch's, as the target
 _REFILL_BATCHES = 100
+_UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
 
 
 def replay_rows(tuning: SACHyperparameters, time_horizon: int) -> int:
@@ -85,7 +86,7 @@ class SAC(Algorithm):
         cloning = settings.behavioral_cloning
         self.cloning = Cloning(context, cloning, self.actor) if cloning else None
         self.replay = UpdateBuffer(
-            context.sequence_length, replay_rows(tuning, settings.time_horizon)
+            context.sequence_length, replay_rows(tuning, settings.time_horizon), context.device
         )
         self.gradient_step = Step(self._descend, context.compute)
 
@@ -93,8 +94,9 @@ class SAC(Algorithm):
         tuning, counters = self.tuning, self.context.counters
         self.actor.senses.update(trajectories)
         self.signals.observe(trajectories)
-        self.signals.score(UpdateBuffer.holding(trajectories))
+        self.signals.score(UpdateBuffer.holding(trajectories, device=self.context.device))
         self.replay.append(trajectories)
+        self.report_lag(trajectories)
         # A run resumed without its buffer first collects enough not to overfit, and owes nothing
         # for that time.
         enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
@@ -107,6 +109,10 @@ class SAC(Algorithm):
 
     def is_due(self) -> bool:
         return self.context.counters["owed"] >= 1 and self.replay.steps >= self.tuning.batch_size
+
+    @property
+    def tolerable_backlog(self) -> int:
+        return math.ceil(_UPDATES_BEHIND * self.tuning.steps_per_update)
 
     def update(self, step: int) -> Iterator[None]:
         counters, random, size = self.context.counters, self.context.random, self.tuning.batch_size
@@ -196,10 +202,7 @@ class SAC(Algorithm):
 
     def _statistics(self, alphas: Tensor, values: Tensor, mask: Tensor | None) -> Results:
         actions = self.context.spec.actions
-        statistics = {
-            f"Policy/{name.capitalize()} Value": masked_mean(values[:, column], mask)
-            for column, name in enumerate(self.signals.names)
-        }
+        statistics = self.signals.tagged("Value", values, mask)
         if actions.continuous:
             statistics["Policy/Continuous Entropy Coeff"] = alphas[0]
         if actions.branches:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Compute
@@ -28,6 +29,10 @@ class Context:
     @property
     def sequence_length(self) -> int:
         return self.settings.network_settings.sequence_length
+
+    @property
+    def device(self) -> torch.device:
+        return self.compute.device
 
     @property
     def evaluation_rows(self) -> int:

@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from envs_api.steps import Array
-from trainers.engine.tape import Recorder, Tape
+from trainers.engine import cuda_graph
+from trainers.engine.tape import Recorder
 from trainers.experience import keys
+from trainers.experience.device import CPU, upload
 from trainers.experience.keys import Key
 
 log = logging.getLogger(__name__)
@@ -25,12 +28,12 @@ class Columns(Protocol):
     """A `Batch` or an `AgentBuffer`."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, key: Key, /) -> Array: ...
+    def __getitem__(self, key: Key, /) -> Array | Tensor: ...
 
 
 @dataclass(frozen=True)
 class Compute:
-    device: torch.device = torch.device("cpu")
+    device: torch.device = CPU
     fast_path: bool = True
 
 
@@ -40,43 +43,54 @@ class Tensors:
     def __init__(self, columns: Columns, device: torch.device, rows: int | None = None) -> None:
         """With `rows`, each column is a private copy padded to that length, for a tape to keep."""
         self._columns, self._device, self._rows = columns, device, rows
-        self._tensors: dict[Key, Tensor] = {}
-        self.arrays: dict[Key, Array] = {}
+        self.read: dict[Key, Tensor] = {}
 
     def __getitem__(self, key: Key) -> Tensor:
-        if key not in self._tensors:
-            array = self._columns[key]
-            if self._rows is not None:
-                padding = np.zeros((self._rows - len(self._columns), *array.shape[1:]), array.dtype)
-                array = np.concatenate([array, padding])
-            self.arrays[key] = array
-            self._tensors[key] = torch.from_numpy(array).to(self._device, non_blocking=True)
-        return self._tensors[key]
+        if key not in self.read:
+            self.read[key] = self._fetch(key)
+        return self.read[key]
+
+    def _fetch(self, key: Key) -> Tensor:
+        if self._rows is None:
+            return upload(self._columns[key], self._device)
+        with _disable_current_modes():  # fetching an input is no part of a recording
+            tensor = upload(self._columns[key], self._device)
+            return torch.cat(
+                [tensor, tensor.new_zeros(self._rows - len(self._columns), *tensor.shape[1:])]
+            )
 
     def loss_mask(self, sequence_length: int) -> Tensor | None:
         """Which rows are real, or None where there can be no padding."""
         return self[keys.LOSS_MASK] if sequence_length > 1 else None
 
 
-@dataclass
 class _Recording:
-    tape: Tape
-    inputs: list[dict[Key, Array]]
-    results: Results
+    def __init__(self, replay: Callable[[], None], inputs: list[Tensors], results: Results) -> None:
+        self.replay, self.results = replay, results
+        # NumPy copies small arrays faster than torch does.
+        self._inputs: list[dict[Key, Any]] = [
+            {
+                key: tensor.numpy() if tensor.is_cpu else tensor
+                for key, tensor in tensors.read.items()
+            }
+            for tensors in inputs
+        ]
 
     def load(self, batches: Iterable[Columns]) -> bool:
         """Copy in new batches, unless a column's width has changed."""
-        for arrays, batch in zip(self.inputs, batches, strict=True):
-            for key, array in arrays.items():
-                values = batch[key]
-                if values.shape[1:] != array.shape[1:] or values.dtype != array.dtype:
+        for inputs, batch in zip(self._inputs, batches, strict=True):
+            for key, fixed in inputs.items():
+                values = (
+                    upload(batch[key], fixed.device) if isinstance(fixed, Tensor) else batch[key]
+                )
+                if values.shape[1:] != fixed.shape[1:] or values.dtype != fixed.dtype:
                     return False
-                array[: len(values)] = values
+                fixed[: len(values)] = values
         return True
 
 
 class Step:
-    """Calls `function(*Tensors)`, replaying a tape of it where the device and its size allow.
+    """Calls `function(*Tensors)`, replaying a tape or a CUDA graph of it where that is possible.
 
     The function must do the same operations every time: no branching on values, and any number
     that changes between calls held in a tensor. Its results are valid until the next call.
@@ -87,7 +101,7 @@ class Step:
         self, function: Callable[..., Results], compute: Compute, *, independent_rows: bool = False
     ) -> None:
         self._function, self._device = function, compute.device
-        self._may_record = compute.fast_path and compute.device.type == "cpu"
+        self._may_record = compute.fast_path and compute.device.type in ("cpu", "cuda")
         self._independent_rows = independent_rows
         self._recordings: dict[tuple[int, ...], _Recording | None] = {}
         self._converted: tuple[Results, dict[str, Array]] = {}, {}
@@ -101,7 +115,7 @@ class Step:
         if recording := self._recordings.get(sizes):
             if not recording.load(batches):
                 return self._record(sizes, batches)
-            recording.tape.replay()
+            recording.replay()
             return recording.results
         if (
             self._may_record
@@ -114,7 +128,8 @@ class Step:
     def arrays(self, *batches: Columns) -> dict[str, Array]:
         """The results of a call, on the host."""
         results = self(*batches)
-        if results is not self._converted[0]:  # a tape's results are the same tensors every time
+        # A tape's results are the same tensors every time, and the arrays are views of them.
+        if results is not self._converted[0] or self._device.type != "cpu":
             self._converted = (
                 results,
                 {name: value.cpu().numpy() for name, value in results.items()},
@@ -124,6 +139,16 @@ class Step:
     def _record(self, sizes: tuple[int, ...], batches: tuple[Columns, ...]) -> Results:
         self._recordings[sizes] = None
         inputs = [Tensors(b, self._device, size) for b, size in zip(batches, sizes, strict=True)]
+        if self._device.type == "cuda":
+            try:
+                replay, results = cuda_graph.capture(partial(self._function, *inputs))
+            except RuntimeError as error:
+                log.warning(
+                    "A step runs eagerly, since it is not usable as a CUDA graph: %s", error
+                )
+            else:
+                self._recordings[sizes] = _Recording(replay, inputs, results)
+            return self(*batches)
         with Recorder() as recorder:
             results = self._function(*inputs)
         if recorder.obstacle:
@@ -136,7 +161,7 @@ class Step:
         recorder.undo()
         try:
             tape = recorder.tape(list(results.values()))
-            tape.replay()
+            tape.replay_with_same_noise()
             for name, value in results.items():
                 if not torch.allclose(value, expected[name], rtol=1e-2, atol=1e-4, equal_nan=True):
                     raise ValueError(f"'{name}' came out differently")
@@ -144,7 +169,7 @@ class Step:
             log.warning("A step runs without the fast path, whose check failed: %s.", error)
             recorder.undo()
             return self(*batches)
-        self._recordings[sizes] = _Recording(tape, [tensors.arrays for tensors in inputs], results)
+        self._recordings[sizes] = _Recording(tape.replay, inputs, results)
         return results
 
 

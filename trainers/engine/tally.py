@@ -1,11 +1,15 @@
 """Running means of what learning reports."""
 
+import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
+
+_MOST_DEFERRED = 1000
 
 
 class Tally:
@@ -14,26 +18,42 @@ class Tally:
     def __init__(self) -> None:
         self._sums: dict[tuple[str, ...], Tensor] = {}
         self._counts: Counter[tuple[str, ...]] = Counter()
+        self._deferred: list[Callable[[], None]] = []
+        self._lock = threading.RLock()  # learning may have a thread of its own
 
     @torch.no_grad()
     def add(self, scalars: Mapping[str, Tensor]) -> None:
         """Count one gradient step's results."""
         self._accumulate(tuple(scalars), torch.stack(list(scalars.values())), 1)
 
-    def add_values(self, tag: str, values: np.typing.ArrayLike) -> None:
+    def add_values(self, tag: str, values: ArrayLike) -> None:
         if size := np.size(values):
             self._accumulate((tag,), torch.tensor([np.sum(values, dtype=np.float64)]), size)
 
-    def _accumulate(self, tags: tuple[str, ...], sums: Tensor, count: int) -> None:
-        self._sums[tags] = self._sums[tags] + sums if tags in self._sums else sums
-        self._counts[tags] += count
+    def defer(self, adding: Callable[[], None]) -> None:
+        """Put off some adding that needs values on the host until the means are wanted."""
+        with self._lock:
+            self._deferred.append(adding)
+            if len(self._deferred) > _MOST_DEFERRED:
+                self._catch_up()
 
     def take_means(self) -> dict[str, float]:
         """The mean of each tag since this was last called."""
-        means = {
-            tag: total / self._counts[tags]
-            for tags, sums in self._sums.items()
-            for tag, total in zip(tags, sums.tolist(), strict=True)
+        with self._lock:
+            self._catch_up()
+            sums, counts, self._sums, self._counts = self._sums, self._counts, {}, Counter()
+        return {
+            tag: total / counts[tags]
+            for tags, totals in sums.items()
+            for tag, total in zip(tags, totals.tolist(), strict=True)
         }
-        self._sums, self._counts = {}, Counter()
-        return means
+
+    def _catch_up(self) -> None:
+        for adding in self._deferred:
+            adding()
+        self._deferred = []
+
+    def _accumulate(self, tags: tuple[str, ...], sums: Tensor, count: int) -> None:
+        with self._lock:
+            self._sums[tags] = self._sums[tags] + sums if tags in self._sums else sums
+            self._counts[tags] += count

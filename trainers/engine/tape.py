@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from trainers.engine.kernels import Operator, bind
+from trainers.engine.kernels import Kernel, Operator, bind
 
 MAX_BYTES = 2**26  # a step with more intermediates than this is bound by arithmetic anyway
 
@@ -37,29 +37,35 @@ class _Call(NamedTuple):
 class Tape:
     def __init__(self, calls: Sequence[_Call]) -> None:
         self._kernels = [bind(call.op, call.args, call.kwargs, call.results) for call in calls]
-
-    def __len__(self) -> int:
-        return len(self._kernels)
+        self._is_random = [call.is_random for call in calls]
 
     def replay(self) -> None:
-        # No tensor here needs a gradient, but some kernels keep what their backward pass reads only
-        # while gradients are enabled.
-        with torch.enable_grad(), np.errstate(all="ignore"):
-            for kernel in self._kernels:
-                kernel()
+        _run(self._kernels)
+
+    def replay_with_same_noise(self) -> None:
+        _run([k for k, random in zip(self._kernels, self._is_random, strict=True) if not random])
+
+
+def _run(kernels: Sequence[Kernel]) -> None:
+    # No tensor here needs a gradient, but some kernels keep what their backward pass reads only
+    # while gradients are enabled.
+    with torch.enable_grad(), np.errstate(all="ignore"):
+        for kernel in kernels:
+            kernel()
 
 
 class Recorder(TorchDispatchMode):
     """Runs operators as usual while it is entered, and notes each one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_tape: bool = True) -> None:
+        """One that is not `for_tape` never gives up, so its `undo` always works."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None  # why there can be no tape
         self._calls: list[_Call] = []
         self._created: dict[int, Tensor] = {}  # held, so that no address is used twice
         self._bytes = 0
         self._overwritten: list[tuple[Tensor, Tensor]] = []
-        self._random_state = torch.get_rng_state()
+        self._for_tape = for_tape
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -73,7 +79,7 @@ class Recorder(TorchDispatchMode):
             op = torch.ops.aten.clone.default
         if not self.obstacle and _UNREPEATABLE.intersection(op.tags):
             self._give_up(f"{op} makes the computation depend on the data")
-        if self.obstacle or torch.Tag.inplace_view in op.tags:
+        if (self.obstacle and self._for_tape) or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         # Aliases keep today's shapes and strides, whatever is later done to the originals.
         frozen_args, frozen_kwargs = _detached(args), {k: _detached(v) for k, v in kwargs.items()}
@@ -87,21 +93,23 @@ class Recorder(TorchDispatchMode):
         new = {_address(t): t for t in _tensors(results) if _address(t) not in reads and t.numel()}
         if new or written:  # anything else is a view
             writes = {*new, *map(_address, written)}
-            self._calls.append(_Call(op, frozen_args, frozen_kwargs, results, reads, writes))
+            if "empty" not in op.overloadpacket.__name__:  # those only allocate
+                self._calls.append(_Call(op, frozen_args, frozen_kwargs, results, reads, writes))
             self._created |= new
             self._bytes += sum(tensor.nbytes for tensor in new.values())
-            if self._bytes > MAX_BYTES:
+            if self._bytes > MAX_BYTES and self._for_tape:
                 self._give_up("it is too large to gain from a tape")
         return result
 
     def _give_up(self, obstacle: str) -> None:
-        self.obstacle, self._calls, self._created, self._overwritten = obstacle, [], {}, []
+        self.obstacle = obstacle
+        if self._for_tape:
+            self._calls, self._created, self._overwritten = [], {}, []
 
     def undo(self) -> None:
-        """Put back every tensor that existed beforehand, and the random generator."""
+        """Put back every tensor that existed beforehand."""
         for tensor, before in reversed(self._overwritten):
             tensor.copy_(before)
-        torch.set_rng_state(self._random_state)
 
     def tape(self, outputs: Sequence[Tensor]) -> Tape:
         """The calls needed to refresh `outputs` and to repeat every lasting effect."""

@@ -10,6 +10,9 @@ from envs_api.steps import Array
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 
+#: A trajectory's agent, whether it begins an episode, and whether it ends one.
+Outline = tuple[int, bool, bool]
+
 
 class Trajectories:
     """Trajectories end to end, each one agent's steps up to an episode's end or the time horizon.
@@ -36,9 +39,14 @@ class Trajectories:
         """A column at each trajectory's last step."""
         return np.asarray(self.rows[key][self.closings - 1])
 
-    def select(self, chosen: Array) -> "Trajectories":
-        """The trajectories where a boolean array is true."""
-        return Trajectories(self.rows.take(np.flatnonzero(np.repeat(chosen, self.lengths + 1))))
+    def outline(self) -> list[Outline]:
+        agents, firsts = self.rows[keys.AGENT][self.starts], self.rows[keys.FIRST][self.starts]
+        ends = self.at_end(keys.TERMINATED) | self.at_end(keys.TRUNCATED)
+        return list(zip(agents.tolist(), firsts.tolist(), ends.tolist(), strict=True))
+
+    def sums(self, values: Array) -> Array:
+        """[rows, k] -> [trajectories, k], over steps only."""
+        return np.add.reduceat(values * self.is_step[:, None], self.starts, dtype=np.float64)
 
 
 def positions_within(lengths: Array) -> Array:
@@ -52,12 +60,8 @@ class EpisodeTotals:
     def __init__(self) -> None:
         self._open: dict[int, Array | float] = defaultdict(float)
 
-    def add(self, trajectories: Trajectories, values: Array) -> Iterator[Array | None]:
-        """Given [rows, k] values, yield for each trajectory its episode's [k] totals if it ends."""
-        rows, starts = trajectories.rows, trajectories.starts
-        sums = np.add.reduceat(values * trajectories.is_step[:, None], starts, dtype=np.float64)
-        ends = trajectories.at_end(keys.TERMINATED) | trajectories.at_end(keys.TRUNCATED)
-        agents, firsts = rows[keys.AGENT][starts].tolist(), rows[keys.FIRST][starts].tolist()
-        for agent, first, total, ended in zip(agents, firsts, sums, ends.tolist(), strict=True):
+    def add(self, outline: list[Outline], sums: Array) -> Iterator[Array | None]:
+        """Given each trajectory's sums, yield for each its episode's totals if it ends there."""
+        for (agent, first, ended), total in zip(outline, sums, strict=True):
             self._open[agent] = total if first else self._open[agent] + total
             yield np.asarray(self._open.pop(agent)) if ended else None

@@ -4,39 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from envs_api.steps import Array
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.batch import PADDING, Batch
+from trainers.experience.device import CPU, Mirror
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories, positions_within
 
-_PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
-_SAVED_CHUNK_ROWS = 4096
-
-
-class Batch:
-    """Whole sequences, one after another. A column is gathered only when it is asked for."""
-
-    def __init__(self, store: AgentBuffer, rows: Array, sequence_length: int = 1) -> None:
-        self._store, self._rows, self._sequence_length = store, rows, sequence_length
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, key: Key) -> Array:
-        rows, name = self._rows, str(key)
-        if key == keys.LOSS_MASK:
-            return np.asarray(rows != _PADDING, np.float32)
-        if name.startswith(keys.AT_START_PREFIX):
-            column = self._store[Key(name.removeprefix(keys.AT_START_PREFIX))]
-            return column.take(rows[:: self._sequence_length], axis=0)
-        if name.startswith(keys.FOLLOWING_PREFIX):
-            rows, name = (rows + 1) % len(self._store), name.removeprefix(keys.FOLLOWING_PREFIX)
-        values = self._store[Key(name)].take(rows, axis=0)
-        if self._sequence_length > 1:
-            values[self._rows == _PADDING] = name == keys.ACTION_MASK
-        return values
+_LONGEST_SPAN = 4096
 
 
 class UpdateBuffer:
@@ -47,20 +26,26 @@ class UpdateBuffer:
     grows until it is cleared.
     """
 
-    def __init__(self, sequence_length: int = 1, capacity: int | None = None) -> None:
+    def __init__(
+        self, sequence_length: int = 1, capacity: int | None = None, device: torch.device = CPU
+    ) -> None:
         self.sequence_length = sequence_length
         self.steps = 0  # real ones: neither padding nor closing rows
         self._is_ring = capacity is not None
         self._store = AgentBuffer(length=capacity or 0)
+        self._mirror = None if device.type == "cpu" else Mirror(self._store, device)
         self._written = 0  # rows are numbered as they come; row n lies at n % capacity
         self._table = np.zeros((2, 0), np.int64)  # each sequence's first row number and length
         self._head = self._tail = 0
 
     @classmethod
-    def holding(cls, trajectories: Trajectories, sequence_length: int = 1) -> "UpdateBuffer":
+    def holding(
+        cls, trajectories: Trajectories, sequence_length: int = 1, device: torch.device = CPU
+    ) -> "UpdateBuffer":
         """A buffer that shares the trajectories' arrays instead of copying them."""
-        buffer = cls(sequence_length)
-        buffer._store = AgentBuffer(trajectories.rows.columns)
+        buffer = cls(sequence_length, device=device)
+        buffer._store.grow(len(trajectories.rows))
+        buffer._store.columns.update(trajectories.rows.columns)
         buffer._resequence(trajectories)
         return buffer
 
@@ -81,23 +66,31 @@ class UpdateBuffer:
         count = len(trajectories.rows)
         if not self._is_ring and self._written + count > self.capacity:
             self._store.grow(max(self._written + count, self.capacity * 3 // 2))
-        kept = min(count, self.capacity)
-        numbers = np.arange(self._written + count - kept, self._written + count)
-        self._store.put(self._locate(numbers), trajectories.rows.take(slice(-kept, None)).columns)
+        first = self._written
+        for number, span in self._spans(first + max(count - self.capacity, 0), first + count):
+            rows = slice(number - first, number - first + span.stop - span.start)
+            self._store.put(
+                span, {key: values[rows] for key, values in trajectories.rows.columns.items()}
+            )
+            if self._mirror:
+                self._mirror.invalidate(span)
         self._resequence(trajectories)
 
     def _resequence(self, trajectories: Trajectories) -> None:
-        pieces = -(-trajectories.lengths // self.sequence_length)
-        offsets = positions_within(pieces) * self.sequence_length
-        lengths = np.minimum(
-            np.repeat(trajectories.lengths, pieces) - offsets, self.sequence_length
-        )
-        self._add_sequences(
-            self._written + np.repeat(trajectories.starts, pieces) + offsets, lengths
-        )
+        if self.sequence_length == 1:
+            starts = np.flatnonzero(trajectories.is_step)
+            lengths = np.ones_like(starts)
+        else:
+            pieces = -(-trajectories.lengths // self.sequence_length)
+            offsets = positions_within(pieces) * self.sequence_length
+            starts = np.repeat(trajectories.starts, pieces) + offsets
+            lengths = (np.repeat(trajectories.lengths, pieces) - offsets).clip(
+                max=self.sequence_length
+            )
+        self._add_sequences(self._written + starts, lengths)
         self._written += len(trajectories.rows)
-        starts = self._table[0, self._head : self._tail]
-        self._drop_oldest(int(starts.searchsorted(self._written - self.capacity)))
+        if (oldest := self._written - self.capacity) > 0:
+            self._drop_oldest(int(self._table[0, self._head : self._tail].searchsorted(oldest)))
 
     def truncate(self, rows: int) -> None:
         """Keep the newest whole sequences that fit in this many rows."""
@@ -108,7 +101,7 @@ class UpdateBuffer:
 
     def batch(self, sequences: Array) -> Batch:
         """These sequences, numbered from the oldest."""
-        return Batch(self._store, self._rows_of(sequences), self.sequence_length)
+        return Batch(self._store, self._mirror, self._rows_of(sequences), self.sequence_length)
 
     def minibatches(
         self, size: int, random: np.random.Generator, among: Array | None = None
@@ -117,7 +110,7 @@ class UpdateBuffer:
         rows = self._rows_of(random.permutation(self.sequences if among is None else among))
         size = min(max(size // self.sequence_length, 1) * self.sequence_length, len(rows))
         for start in range(0, len(rows) - size + 1, size):
-            yield Batch(self._store, rows[start : start + size], self.sequence_length)
+            yield Batch(self._store, self._mirror, rows[start : start + size], self.sequence_length)
 
     def sample(self, size: int, random: np.random.Generator) -> Batch:
         """Sequences drawn uniformly, with replacement."""
@@ -133,23 +126,25 @@ class UpdateBuffer:
     def in_order(self, size: int) -> Iterator[Batch]:
         """Every row of `trajectories()`, closing ones too, in batches of at most `size`."""
         for start in range(0, self._written, size):
-            yield Batch(self._store, np.arange(start, min(start + size, self._written)))
+            yield Batch(
+                self._store, self._mirror, np.arange(start, min(start + size, self._written))
+            )
 
-    def set_column(self, key: Key, values: Array) -> None:
+    def set_column(self, key: Key, values: Tensor) -> None:
         """Add or replace a column, with a value for each row of `trajectories()`."""
-        self._store.put(slice(self._written), {key: values})
+        if self._mirror:
+            self._mirror.put(key, values)
+        else:
+            self._store.put(slice(self._written), {key: values.numpy()})
 
     def arrays(self) -> dict[str, Array]:
         """What is held, oldest first, as named views small enough to write one at a time."""
-        number = int(self._table[0, self._head]) if self.sequences else self._written
-        arrays = {}
-        while number < self._written:
-            start = number % self.capacity
-            count = min(_SAVED_CHUNK_ROWS, self._written - number, len(self._store) - start)
-            chunk = self._store.take(slice(start, start + count))
-            arrays.update({f"{number}/{key}": values for key, values in chunk.columns.items()})
-            number += count
-        return arrays
+        oldest = int(self._table[0, self._head]) if self.sequences else self._written
+        return {
+            f"{number}/{key}": values[span]
+            for number, span in self._spans(oldest, self._written)
+            for key, values in self._store.columns.items()
+        }
 
     def append_arrays(self, arrays: Mapping[str, Array]) -> None:
         """The inverse of `arrays`."""
@@ -166,6 +161,14 @@ class UpdateBuffer:
                 self.append(Trajectories(rows.take(slice(whole))))
             unclosed = [rows.take(slice(whole, None))]
 
+    def _spans(self, number: int, stop: int) -> Iterator[tuple[int, slice]]:
+        """A range of row numbers as runs of limited size in the store, each with its first number."""
+        while number < stop:
+            start = number % self.capacity
+            count = min(_LONGEST_SPAN, stop - number, self.capacity - start)
+            yield number, slice(start, start + count)
+            number += count
+
     def _locate(self, numbers: Array) -> Array:
         return numbers % self.capacity
 
@@ -175,7 +178,7 @@ class UpdateBuffer:
             return self._locate(starts)
         offsets = np.arange(self.sequence_length)
         rows = np.where(
-            offsets < lengths[:, None], self._locate(starts[:, None] + offsets), _PADDING
+            offsets < lengths[:, None], self._locate(starts[:, None] + offsets), PADDING
         )
         return rows.ravel()
 

@@ -90,9 +90,9 @@ def _device(settings: RunSettings) -> str:
     import torch
 
     from trainers.engine.adam import Adam
-    from trainers.runtime.hardware import choose_compute
+    from trainers.runtime.hardware import best_device
 
-    device = choose_compute(settings.torch_settings).device
+    device = best_device(settings.torch_settings)
     layer = torch.nn.Linear(4, 4).to(device)
     optimizer = Adam(layer.parameters(), 1e-3).to(device)
     optimizer.minimise(layer(torch.ones(4, device=device)).sum()).item()

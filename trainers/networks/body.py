@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
@@ -59,6 +60,7 @@ class Body(nn.Module):
         recurrent: bool = True,
     ) -> None:
         super().__init__()
+        self.mixed_precision = False
         self.encoder = ObservationEncoder(spec, settings)
         sizes = [self.encoder.size + extra_inputs, *settings.widths]
         conditioned = settings.goal_conditioning_type is GoalConditioning.HYPER
@@ -80,6 +82,13 @@ class Body(nn.Module):
 
     def encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Tensor:
         """Everything before the LSTM, so each row is independent of the others."""
+        if not self.mixed_precision:
+            return self._encode(observations, extra)
+        # Heads and losses stay in full precision, since a probability ratio cannot spare the bits.
+        with torch.autocast(observations[0].device.type, torch.bfloat16, cache_enabled=False):
+            return self._encode(observations, extra).float()
+
+    def _encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor]) -> Tensor:
         encoding, goals = self.encoder(observations)
         features: Tensor = self.dense(join([encoding, *extra]))
         if self.hyper is not None:
@@ -95,3 +104,9 @@ class Body(nn.Module):
         """Features for each row. `memory` has a row for each sequence, if there is an LSTM."""
         features = self.encode(observations, extra)
         return features if self.memory is None else self.memory(features, memory)[0]
+
+
+def set_mixed_precision(network: nn.Module, *, on: bool) -> None:
+    for module in network.modules():
+        if isinstance(module, Body):
+            module.mixed_precision = on

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainers.experience import keys
+from trainers.experience.device import upload
 from trainers.experience.trajectory import Trajectories, positions_within
 from trainers.maths.distributions import join
 
@@ -80,8 +81,8 @@ class Carry:
         # Rows equally deep into their episodes do not depend on each other, so they go together.
         sizes = trajectories.lengths + 1
         depths = np.repeat(first_depths, sizes) + positions_within(sizes)
-        order = torch.from_numpy(np.argsort(depths, kind="stable")).to(features.device)
-        sources = torch.from_numpy(source).to(features.device)
+        order = upload(np.argsort(depths, kind="stable"), features.device)
+        sources = upload(source, features.device)
         for wave in order.split(np.bincount(depths).tolist()):
             after[wave] = self._memory.forward(features[wave], after[sources[wave]])[1]
         self._latest = {agent: after[row].clone() for agent, (row, _) in latest.items()}

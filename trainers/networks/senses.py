@@ -9,6 +9,7 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array, as_values
 from trainers.engine.step import Tensors
 from trainers.experience import keys
+from trainers.experience.device import upload
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 
@@ -41,7 +42,7 @@ class Normalizer(nn.Module):
         return ((values - self.shift) * self.scale).clamp(-self.limit, self.limit)
 
     def update(self, rows: Array) -> None:
-        values = torch.from_numpy(rows).to(self.mean.device, torch.float64)
+        values = upload(rows, self.mean.device).double()
         if self._may_be_new:
             # For a feature such as a world coordinate, the imaginary sample would be an outlier
             # that swamps the variance for millions of steps. There it moves to the data.

@@ -1,18 +1,21 @@
 """Reward signals, and the set of them that one behavior learns from."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from envs_api.steps import Array
 from trainers.engine.context import Context
-from trainers.engine.step import Tensors, evaluate
-from trainers.experience.trajectory import EpisodeTotals, Trajectories
-from trainers.experience.update_buffer import Batch, UpdateBuffer
+from trainers.engine.step import Results, Tensors, evaluate
+from trainers.experience.batch import Batch
+from trainers.experience.device import upload
+from trainers.experience.trajectory import EpisodeTotals, Outline, Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import join
+from trainers.maths.losses import masked_mean
 from trainers.rewards.curiosity import Curiosity
 from trainers.rewards.extrinsic import Extrinsic
 from trainers.rewards.gail import GAIL
@@ -24,6 +27,10 @@ __all__: list[str] = []
 SignalKinds = Mapping[str, Callable[[Context, Any], RewardSignal]]
 
 SIGNALS: SignalKinds = {"extrinsic": Extrinsic, "gail": GAIL, "curiosity": Curiosity, "rnd": RND}
+
+
+def _tag(signal: str, what: str) -> str:
+    return f"Policy/{signal.capitalize()} {what}"
 
 
 class RewardSignals(nn.Module):
@@ -53,18 +60,30 @@ class RewardSignals(nn.Module):
         """[rows, signals]: each signal's γ, or 0 where the episode's end is the end of it."""
         return self.gammas * (~(terminated.unsqueeze(1) & self.episodic)).float()
 
-    def score(self, buffer: UpdateBuffer) -> Array:
+    def score(self, buffer: UpdateBuffer) -> Tensor:
         """The rewards of every row of new experience. Episode totals go to the statistics."""
-        context = self._context
-        batches = buffer.in_order(context.evaluation_rows)
-        rewards = evaluate(self.rewards, batches, context.compute).cpu().numpy()
-        totals = [t for t in self._totals.add(buffer.trajectories(), rewards) if t is not None]
-        self.report("Reward", np.reshape(totals, (-1, len(self.names))))
+        context, trajectories = self._context, buffer.trajectories()
+        rewards = evaluate(self.rewards, buffer.in_order(context.evaluation_rows), context.compute)
+        # A step's reward goes to its trajectory's sum, and a closing row's to a spare one.
+        owners = np.repeat(np.arange(len(trajectories)), trajectories.lengths + 1)
+        owners[trajectories.closings] = len(trajectories)
+        sums = rewards.new_zeros(len(trajectories) + 1, len(self.names))
+        sums.index_add_(0, upload(owners, context.device), rewards)
+        context.tally.defer(partial(self._report_episodes, trajectories.outline(), sums[:-1]))
         return rewards
 
-    def report(self, what: str, values: Array) -> None:
-        for name, column in zip(self.names, values.T, strict=True):
-            self._context.tally.add_values(f"Policy/{name.capitalize()} {what}", column)
+    def report(self, what: str, values: Tensor, mask: Tensor | None) -> None:
+        self._context.tally.add(self.tagged(what, values, mask))
+
+    def tagged(self, what: str, values: Tensor, mask: Tensor | None) -> Results:
+        """The mean of each signal's column, under its tag."""
+        columns = zip(self.names, values.unbind(1), strict=True)
+        return {_tag(name, what): masked_mean(column, mask) for name, column in columns}
+
+    def _report_episodes(self, outline: list[Outline], sums: Tensor) -> None:
+        totals = [t for t in self._totals.add(outline, sums.cpu().numpy()) if t is not None]
+        for name, column in zip(self.names, np.transpose(totals), strict=False):
+            self._context.tally.add_values(_tag(name, "Reward"), column)
 
     def observe(self, trajectories: Trajectories) -> None:
         for signal in self:

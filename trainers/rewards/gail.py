@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
+from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
-from trainers.experience.update_buffer import Batch, UpdateBuffer
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.losses import masked_mean
 from trainers.networks.body import Body
 from trainers.networks.critics import flat_action
@@ -58,7 +59,7 @@ class GAIL(LearnedSignal):
         self.optimise(self.parameters())
         demonstrations = context.demonstrations(settings)
         self.senses.update(demonstrations)
-        self._expert = UpdateBuffer.holding(demonstrations)
+        self._expert = UpdateBuffer.holding(demonstrations, device=context.device)
 
     def observe(self, trajectories: Trajectories) -> None:
         """Inputs are normalised by the demonstrations alone, which gives a fixed frame."""

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
+from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
-from trainers.experience.update_buffer import Batch
 from trainers.networks.senses import Senses
 from trainers.settings.rewards import LearnedSignalSettings, SignalSettings
 

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 import psutil
@@ -13,7 +14,9 @@ import torch
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Compute
+from trainers.experience.device import CPU
 from trainers.networks.actor import Actor
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import TorchSettings
 
 log = logging.getLogger(__name__)
@@ -21,35 +24,62 @@ log = logging.getLogger(__name__)
 _WORK_PER_THREAD = 2**23  # multiplications in a forward pass that repay waking one more thread
 _IMAGE_WORK_PER_VALUE = 80  # about what the `simple` encoder's convolutions cost
 _MOST_THREADS = 8
+_MOST_WORK_ACTING_ON_CPU = 2**20  # below this, a trip to the GPU takes longer than the arithmetic
 
 
-def choose_compute(settings: TorchSettings) -> Compute:
+@dataclass(frozen=True)
+class Plan:
+    learning: Compute = field(default_factory=Compute)
+    acting: Compute = field(default_factory=Compute)
+    threads: int = 1
+    mixed_precision: bool = False
+
+    def __str__(self) -> str:
+        if self.learning.device.type == "cpu":
+            return f"on the CPU with {self.threads} thread{'s' * (self.threads > 1)}"
+        return f"on {self.learning.device}, acting on {self.acting.device}"
+
+
+def best_device(settings: TorchSettings) -> torch.device:
+    """The device that was asked for, or else the most capable one."""
     name = (settings.device or "auto").lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise TiltyardError(f"--torch-device is '{name}', but must be cpu, cuda or cuda:N.")
+        raise TiltyardError(f"--torch-device is '{name}', but must be auto, cpu, cuda or cuda:N.")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise TiltyardError(
             f"--torch-device is {name}, but torch {torch.__version__} sees "
             f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build of torch, or use cpu."
         )
-    return Compute(torch.device(name), settings.fast_path)
+    if kind == "cuda" and index:
+        torch.cuda.set_device(name)  # graphs and streams use the current device
+    return torch.device(name)
 
 
-def learning_threads(settings: TorchSettings, actor: Actor, batch_size: int) -> int:
-    """Small networks gain nothing from a second thread; wide ones want every core."""
-    if settings.threads:
-        return settings.threads
-    pixels = sum(math.prod(sensor.shape) for sensor in actor.spec.observations if sensor.is_image)
-    per_row = (
-        sum(weights.numel() for weights in actor.parameters()) + _IMAGE_WORK_PER_VALUE * pixels
-    )
+def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: BehaviorSpec) -> Plan:
+    """Small networks gain nothing from a second thread or a GPU; large ones want all there is."""
+    with torch.random.fork_rng(devices=[]):
+        weights = sum(p.numel() for p in Actor(spec, behavior.network_settings).parameters())
+    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
+    work_per_row = weights + _IMAGE_WORK_PER_VALUE * pixels
+    useful_threads = work_per_row * behavior.hyperparameters.batch_size // _WORK_PER_THREAD
+    device = best_device(settings)
+    if useful_threads < 2 and (settings.device or "auto").lower() == "auto":
+        device = CPU
     cores = psutil.cpu_count(logical=False) or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    return max(1, min(per_row * batch_size // _WORK_PER_THREAD, cores, _MOST_THREADS))
+    cores -= behavior.threaded  # one is left for acting
+    threads = settings.threads or max(1, min(useful_threads, cores, _MOST_THREADS))
+    acting = CPU if work_per_row < _MOST_WORK_ACTING_ON_CPU else device
+    return Plan(
+        Compute(device, settings.fast_path),
+        Compute(acting, settings.fast_path),
+        threads,
+        settings.mixed_precision,
+    )
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -19,14 +19,17 @@ from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.networks.actor import Actor
+from trainers.networks.body import set_mixed_precision
 from trainers.runtime import statistics
 from trainers.runtime.checkpoints import Checkpoint
+from trainers.runtime.hardware import Plan
 from trainers.runtime.policy import ActorPolicy
 from trainers.runtime.restoring import restore_weights
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.starting import Start
 from trainers.runtime.statistics import Period
 from trainers.runtime.tensorboard import EventFile
+from trainers.runtime.updater import BackgroundUpdater, Publisher, Updater
 from trainers.settings.structure import unstructure
 
 log = logging.getLogger(__name__)
@@ -37,8 +40,10 @@ _RECENT_EPISODES = 100
 class Learner:
     """With `training` off it has only an actor, and merely plays and reports."""
 
-    def __init__(self, name: str, context: Context, start: Start | None, *, training: bool) -> None:
-        self.name, self._context = name, context
+    def __init__(
+        self, name: str, context: Context, plan: Plan, start: Start | None, *, training: bool
+    ) -> None:
+        self.name, self._context, self.plan = name, context, plan
         self.spec, self.settings, self.random = context.spec, context.settings, context.random
         kind = ALGORITHMS[self.settings.trainer_type]
         self.algorithm: Algorithm | None = kind(context) if training else None
@@ -48,17 +53,27 @@ class Learner:
             else kind.make_actor(self.spec, self.settings.network_settings)
         )
         self._networks = self.algorithm or nn.ModuleDict({"actor": actor})
-        self._networks.to(context.compute.device)
-        self.policy = self.make_policy(actor)
+        self._networks.to(context.device)
+        set_mixed_precision(self._networks, on=plan.mixed_precision)
+        self.actor = actor
         self_play = self.settings.self_play if training else None
-        self.snapshots = Snapshots(self_play, actor) if self_play else None
+        self.snapshots = Snapshots(self_play) if self_play else None
         self.step = 0
         self.origin = "new" if not start else "resumed" if start.resuming else "initialised"
         self.rewards_by_checkpoint: dict[str, float | None] = {}
         if start:
             self._restore(start)
-        if self.snapshots and not self.snapshots.ring:
-            self.snapshots.take()
+        threaded = self.settings.threaded and training and self.settings.trainer_type != "bc"
+        separate = threaded or plan.acting.device != context.device
+        self._publisher = Publisher(actor, plan.acting.device, separate=separate)
+        self.policy = self.make_policy(self._publisher.actor)
+        self.updater: Updater | None = None
+        if self.algorithm:
+            self.updater = (BackgroundUpdater if threaded else Updater)(
+                self.algorithm, self._publisher, plan.threads
+            )
+        if self.snapshots:
+            self.snapshots.follow(self.policy.actor)
 
         self.first_step = self.saved_step = self.step
         self.events: EventFile | None = None
@@ -68,10 +83,11 @@ class Learner:
         self._totals = EpisodeTotals()
         self._started = time.monotonic()
         self._has_groups = False
+        self._entropy_and_steps = np.zeros(2)
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
         deterministic = self.settings.network_settings.deterministic
-        return ActorPolicy(actor, self._context.compute, deterministic=deterministic)
+        return ActorPolicy(actor, self.plan.acting, deterministic=deterministic)
 
     @property
     def is_training(self) -> bool:
@@ -79,7 +95,7 @@ class Learner:
 
     @property
     def policy_version(self) -> int:
-        return int(self._context.counters["updates"])
+        return self._publisher.version
 
     @property
     def groupmate_columns(self) -> Sequence[Key]:
@@ -92,24 +108,28 @@ class Learner:
     def absorb(self, trajectories: Trajectories) -> list[float]:
         """Count new experience and pass it to the algorithm. Returns the finished episodes' rewards."""
         was_training, rows, returns = self.is_training, trajectories.rows, []
-        values = np.stack(
-            [rows[keys.REWARD], rows[keys.GROUP_REWARD], trajectories.is_step], axis=1
-        )
-        self._has_groups |= bool(self.groupmate_columns) or bool(values[:, 1].any())
-        self._context.tally.add_values("Policy/Entropy", rows[keys.ENTROPY][trajectories.is_step])
-        episodes = self._totals.add(trajectories, values)
+        columns = [
+            rows[keys.REWARD],
+            rows[keys.GROUP_REWARD],
+            trajectories.is_step,
+            rows[keys.ENTROPY],
+        ]
+        sums = trajectories.sums(np.array(columns).T)
+        self._has_groups = self._has_groups or bool(self.groupmate_columns or columns[1].any())
+        self._entropy_and_steps += sums[:, :1:-1].sum(axis=0)
+        episodes = self._totals.add(trajectories.outline(), sums)
         for length, totals in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
             if totals is not None:
-                reward, group_reward, steps = totals.tolist()
+                reward, group_reward, steps, _ = totals.tolist()
                 returns.append(reward)
                 self.period.add(statistics.REWARD, reward, Aggregation.HISTOGRAM)
                 self.period.add(statistics.EPISODE_LENGTH, steps)
                 if self._has_groups:
                     self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
         self._recent_returns.extend(returns)
-        if self.algorithm and was_training:
-            self.algorithm.observe(trajectories, self.step)
+        if self.updater and was_training:
+            self.updater.submit(trajectories, self.step)
         return returns
 
     def advance(self, steps: int) -> None:
@@ -118,11 +138,6 @@ class Learner:
         if (due := (self.step + steps) // frequency * frequency) > self.step:
             self._summarise(due)
         self.step += steps
-
-    def update(self) -> Iterator[None]:
-        assert self.algorithm
-        self._context.counters["updates"] += 1
-        yield from self.algorithm.update(self.step)
 
     def report_skipped_steps(self) -> None:
         optimizers = [module for module in self._networks.modules() if isinstance(module, Adam)]
@@ -208,6 +223,9 @@ class Learner:
     def _summarise(self, step: int) -> None:
         period, self.period = self.period, Period()
         scalars = period.scalars() | self._context.tally.take_means() | self.run_statistics()
+        entropy, steps = self._entropy_and_steps.tolist()
+        self._entropy_and_steps[:] = 0
+        scalars |= {"Policy/Entropy": entropy / steps} if steps else {}
         training = self.algorithm is not None and step <= self.settings.max_steps
         seconds = time.monotonic() - self._started
         log.info("%s", period.console_line(self.name, step, seconds, scalars, training=training))

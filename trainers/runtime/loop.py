@@ -1,5 +1,6 @@
 """The one loop: receive, act, send, record, learn."""
 
+import gc
 import logging
 import time
 from collections import defaultdict
@@ -8,7 +9,7 @@ from envs_api.pool import Aggregation, Exchange, Pool
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime import hardware
+from trainers.runtime import timing
 from trainers.runtime.learner import Learner
 from trainers.runtime.progress import ProgressDisplay
 from trainers.runtime.run import Run
@@ -24,15 +25,19 @@ class Loop:
     def __init__(self, run: Run, stop: StopRequest, display: ProgressDisplay) -> None:
         self._run, self._stop, self._display = run, stop, display
         self._teams: dict[str, Team] = {}
-        self._threads: dict[Learner, int] = {}
         self._chores_due = 0.0
 
     def train_offline(self, learner: Learner) -> None:
         """Train on demonstrations alone, counting the samples seen as steps."""
         assert learner.algorithm
+        assert learner.updater
+        self._run.stopwatch.lap(timing.START_UP)
         counters = learner.algorithm.context.counters
         while learner.is_training and not self._stop.requested:
-            self._update(learner)
+            with self._stop.shielded():
+                learner.updater.update(self._should_stop)
+                learner.updater.work(self._should_stop)
+            self._run.stopwatch.lap(timing.LEARNING)
             learner.advance(int(counters["seen"]) - learner.step)
             self._do_chores(progressed=True)
 
@@ -44,9 +49,9 @@ class Loop:
             run.curriculum.announce(name)
         while not (self._stop.requested or self._is_finished()):
             exchanges = pool.receive()
-            lap("game" if self._teams else "start-up")
+            lap(timing.GAME if self._teams else timing.START_UP, pool.take_transport_seconds())
             teams = self._answer(pool, exchanges)
-            lap("acting")
+            lap(timing.ACTING, pool.take_transport_seconds())
             arrivals = [(team, cut) for team in teams if (cut := team.record())]
             # Experience is sorted before any of it is used, since using it can change the sides.
             sides = [run.self_play.is_opponent(team) for team, _ in arrivals]
@@ -58,15 +63,25 @@ class Loop:
                 for team in self._teams.values():
                     team.abandon_episodes()
             self._note_statistics(exchanges)
-            lap("collecting")
-            for learner in dict.fromkeys(team.learner for team, _ in arrivals):
-                if learner.algorithm and learner.algorithm.is_due():
-                    self._update(learner)
+            lap(timing.COLLECTING)
+            for learner in run.learners.values():
+                with self._stop.shielded():
+                    if learner.updater and learner.updater.work(self._should_stop):
+                        lap(timing.LEARNING)
             self._do_chores(progressed=bool(arrivals))
         if absent := run.curriculum.behaviors - run.learners.keys():
             log.warning(
                 "A curriculum waited for %s, which never played.", ", ".join(sorted(absent))
             )
+
+    def finish(self, *, abandon: bool) -> None:
+        """Wait for any update that is running beside the game."""
+        for learner in self._run.learners.values():
+            if learner.updater:
+                learner.updater.finish(abandon=abandon)
+
+    def _should_stop(self) -> bool:
+        return self._stop.requested
 
     def _is_finished(self) -> bool:
         learners = self._run.learners.values()
@@ -98,7 +113,8 @@ class Loop:
         team = self._teams[name] = Team(name, learner, len(self._teams))
         if learner.snapshots:
             self._run.self_play.enrol(team)
-        self._run.stopwatch.lap("start-up")
+        gc.freeze()  # or each full collection would walk all of torch, while the game waits
+        self._run.stopwatch.lap(timing.START_UP)
         return team
 
     def _deliver(
@@ -123,20 +139,6 @@ class Loop:
                     for learner in self._run.learners.values():
                         learner.period.add(*statistic)
 
-    def _update(self, learner: Learner) -> None:
-        if learner not in self._threads:
-            self._threads[learner] = hardware.learning_threads(
-                self._run.settings.torch_settings,
-                learner.policy.actor,
-                learner.settings.hyperparameters.batch_size,
-            )
-        # A gradient step is never left half done; a stop takes effect between two of them.
-        with self._stop.shielded(), hardware.using_threads(self._threads[learner]):
-            for _ in learner.update():
-                if self._stop.requested:
-                    break
-        self._run.stopwatch.lap("learning")
-
     def _do_chores(self, *, progressed: bool) -> None:
         on_the_clock = time.monotonic() >= self._chores_due
         if (progressed or on_the_clock) and (due := self._run.due_for_saving()):
@@ -149,4 +151,4 @@ class Loop:
         if self._run.folder:
             with self._stop.shielded():
                 self._run.save(learners)
-            self._run.stopwatch.lap("saving")
+            self._run.stopwatch.lap(timing.SAVING)

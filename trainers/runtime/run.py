@@ -4,6 +4,7 @@ import logging
 import secrets
 import time
 import zlib
+from contextlib import suppress
 from importlib.metadata import version
 
 import numpy as np
@@ -36,7 +37,7 @@ class Run:
         if settings.env_settings.seed == -1:
             settings = settings.with_seed(secrets.randbelow(10_000))
         self.settings, self.folder = settings, folder
-        self.compute = hardware.choose_compute(settings.torch_settings)
+        self._on_cuda = hardware.best_device(settings.torch_settings).type == "cuda"
         self.learners: dict[str, Learner] = {}
         self.demonstrations = DemonstrationLibrary()
         self.stopwatch = Stopwatch()
@@ -51,9 +52,9 @@ class Run:
         self._saved_at = time.monotonic()
         torch.manual_seed(self.game_seed)
         if "torch_random" in state:
-            torch.set_rng_state(
-                torch.tensor(list(bytes.fromhex(state["torch_random"])), dtype=torch.uint8)
-            )
+            torch.set_rng_state(_from_hex(state["torch_random"]))
+        if self._on_cuda and state.get("cuda_random"):
+            torch.cuda.set_rng_state(_from_hex(state["cuda_random"]))
 
     def learner(self, name: str, spec: BehaviorSpec) -> Learner:
         """The learner of a behavior, which is built, loaded and checked when it first appears."""
@@ -78,21 +79,22 @@ class Run:
                     "Restore the agent's sensors and actions, or start a new run."
                 )
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
+        plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
         context = Context(
             spec,
             settings,
-            self.compute,
+            plan.learning,
             np.random.default_rng(seeds),
             lambda source: self.demonstrations.load(source, spec),
         )
         # Weights come from a stream of their own, so they do not depend on when a behavior appears.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
-            return Learner(name, context, start, training=training)
+            return Learner(name, context, plan, start, training=training)
 
     def _begin_training(self, learner: Learner, folder: RunFolder) -> None:
         assert learner.algorithm
-        name, settings, actor = learner.name, learner.settings, learner.policy.actor
+        name, settings, actor = learner.name, learner.settings, learner.actor
         export_policy(actor)  # now, rather than failing after hours
         if (replay := learner.algorithm.replay) is not None:
             hardware.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
@@ -100,18 +102,19 @@ class Run:
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
-        learner.run_statistics = self._lesson_statistics
+        learner.run_statistics = self._statistics
         folder.write_configuration(to_yaml(self.settings))
-        if settings.threaded:
-            log.warning("%s: `threaded` is not built yet, so the game waits during updates.", name)
         log.info(
-            "%s: training with %s on %s, to step %d.",
-            *(name, settings.trainer_type, self.compute.device, settings.max_steps),
+            "%s: training with %s %s, to step %d.",
+            *(name, settings.trainer_type, learner.plan, settings.max_steps),
         )
 
-    def _lesson_statistics(self) -> dict[str, float]:
+    def _statistics(self) -> dict[str, float]:
         numbers = self.curriculum.lesson_numbers
-        return {f"Environment/Lesson Number/{name}": number for name, number in numbers.items()}
+        shares = {
+            f"Time/{name.capitalize()}": share for name, share in self.stopwatch.shares().items()
+        }
+        return shares | {f"Environment/Lesson Number/{name}": n for name, n in numbers.items()}
 
     def due_for_saving(self) -> list[Learner]:
         minutes = self.settings.checkpoint_settings.checkpoint_minutes
@@ -136,6 +139,15 @@ class Run:
                     error,
                 )
 
+    def report_time(self) -> None:
+        learners = self.learners.values()
+        report = self.stopwatch.report(could_overlap=not any(x.settings.threaded for x in learners))
+        log.info("%s", report)
+        for learner in learners:
+            if learner.events:
+                with suppress(OSError):  # a full disk has been reported already
+                    learner.events.write_text(learner.step, "Time", report)
+
     def save_finally(self) -> None:
         """Save every learner that can be saved, and only then raise the first failure."""
         failures = []
@@ -153,6 +165,11 @@ class Run:
             raise failures[0]
 
     def _save(self, learner: Learner) -> str:
+        assert learner.updater
+        with learner.updater.paused():
+            return self._write(learner)
+
+    def _write(self, learner: Learner) -> str:
         assert self.folder
         assert learner.algorithm
         learner.report_skipped_steps()
@@ -163,9 +180,10 @@ class Run:
             "saves": self._saves,
             "curriculum": self.curriculum.state(),
             "learning_team": self.self_play.learning_team,
-            "torch_random": torch.get_rng_state().numpy().tobytes().hex(),
+            "torch_random": _to_hex(torch.get_rng_state()),
+            "cuda_random": _to_hex(torch.cuda.get_rng_state()) if self._on_cuda else None,
         }
-        model = export_policy(learner.policy.actor).SerializeToString()
+        model = export_policy(learner.actor).SerializeToString()
         keep = learner.settings.keep_checkpoints
         path = self.folder.save_behavior(
             learner.name, learner.step, checkpoint.to_bytes(), model, keep
@@ -191,6 +209,14 @@ class Run:
         }
         folder.write_log("training_status.json", status)
         folder.write_log("timers.json", self.stopwatch.tree())
+
+
+def _to_hex(random_state: torch.Tensor) -> str:
+    return random_state.numpy().tobytes().hex()
+
+
+def _from_hex(text: str) -> torch.Tensor:
+    return torch.tensor(list(bytes.fromhex(text)), dtype=torch.uint8)
 
 
 def _saves_replay(learner: Learner) -> bool:

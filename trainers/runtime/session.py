@@ -1,5 +1,6 @@
 """A run from its settings to its saved models."""
 
+import gc
 import logging
 import tempfile
 from contextlib import ExitStack, suppress
@@ -41,9 +42,11 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
             folder.claim()
             stack.callback(folder.release)
         run = Run(settings, folder)
+        display = ProgressDisplay()
+        loop, completed = Loop(run, stop, display), False
+        stack.callback(gc.unfreeze)
         try:
-            with suppress(KeyboardInterrupt), ProgressDisplay() as display:
-                loop = Loop(run, stop, display)
+            with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop) and not stop.requested:
                     logs = (
                         folder.logs
@@ -53,9 +56,15 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
                     loop.play(
                         stack.enter_context(pool or open_games(settings, run.game_seed, logs))
                     )
+                completed = not stop.requested
         finally:
             stop.shield_from_now_on()
-            run.save_finally()
+            try:
+                loop.finish(abandon=not completed)
+            finally:
+                run.save_finally()
+        if run.learners:
+            run.report_time()
     return run
 
 

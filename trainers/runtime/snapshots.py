@@ -26,13 +26,19 @@ def elo_change(rating: float, opponent_rating: float, result: float) -> float:
 class Snapshots:
     """A ring of `window` copies of an actor, and the clocks that say when to add or swap one."""
 
-    def __init__(self, settings: SelfPlaySettings, actor: nn.Module) -> None:
-        self.settings, self._actor = settings, actor
+    def __init__(self, settings: SelfPlaySettings) -> None:
+        self.settings = settings
         self.elo = settings.initial_elo
         self.ring: list[Snapshot] = []
         self.opponent = LATEST
         self.clocks = {"save": 0, "swap": 0, "team": 0}  # steps since each last happened
         self._taken = 0
+
+    def follow(self, actor: nn.Module) -> None:
+        """Name the actor whose copies are kept. Its present weights start an empty ring."""
+        self._actor = actor
+        if not self.ring:
+            self.take()
 
     def elapsed(self, clock: str, steps: int, period: int) -> bool:
         """Advance a clock. If it passes `period`, restart it and say so."""

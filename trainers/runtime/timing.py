@@ -1,8 +1,21 @@
-"""Where a run's time goes."""
+"""Where a run's time goes, and what would help most."""
 
 import time
 from collections import Counter, defaultdict
 from typing import Any
+
+GAME, TRANSPORT, ACTING, COLLECTING = "game", "transport", "acting", "collecting"
+LEARNING, SAVING, START_UP = "learning", "saving", "start-up"
+
+_REMEDIES = {
+    GAME: "more copies of the game (--num-envs), or in Unity --no-graphics and a higher --time-scale",
+    TRANSPORT: "smaller observations, or more agents in each copy of the game",
+    ACTING: "more agents in each copy of the game, so that one policy call serves more of them",
+    COLLECTING: "more agents in each copy of the game, or a longer time_horizon",
+    LEARNING: "fewer gradient steps, through a larger batch_size (for sac, steps_per_update)",
+    SAVING: "a longer checkpoint_interval",
+}
+_OVERLAP = "`threaded: true`, so that the game plays on during updates"
 
 
 class Stopwatch:
@@ -13,11 +26,27 @@ class Stopwatch:
         self._laps: Counter[str] = Counter()
         self._last = time.perf_counter()
 
-    def lap(self, name: str) -> None:
+    def lap(self, name: str, transport: float = 0) -> None:
+        """`transport` seconds of this lap went on encoding and decoding instead."""
         now = time.perf_counter()
-        self.seconds[name] += now - self._last
+        self.seconds[name] += now - self._last - transport
         self._laps[name] += 1
         self._last = now
+        if transport:
+            self.seconds[TRANSPORT] += transport
+            self._laps[TRANSPORT] += 1
+
+    def shares(self) -> dict[str, float]:
+        """Of the time since start-up."""
+        parts = {name: self.seconds.get(name, 0.0) for name in _REMEDIES}
+        return {name: seconds / (sum(parts.values()) or 1) for name, seconds in parts.items()}
+
+    def report(self, *, could_overlap: bool) -> str:
+        shares = self.shares()
+        largest = max(shares, key=shares.__getitem__)
+        both_wait = could_overlap and min(shares[GAME], shares[LEARNING]) > 0.3
+        parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        return f"The time went on: {parts}. What would help most: {_OVERLAP if both_wait else _REMEDIES[largest]}."
 
     def tree(self) -> dict[str, Any]:
         """In the form of ML-Agents' `timers.json`."""

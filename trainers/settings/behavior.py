@@ -36,7 +36,7 @@ class BehaviorSettings:
     max_steps: int = setting(500000, "Steps to train for, summed over agents.", minimum=0)
     time_horizon: int = setting(64, "The longest trajectory, in steps.", minimum=1)
     summary_freq: int = setting(50000, "Steps between statistics.", minimum=1)
-    threaded: bool = setting(False, "Accepted, but updates do not overlap with play yet.")
+    threaded: bool = setting(False, "Let the game play on during updates. Runs then do not repeat.")
     self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
 

@@ -103,11 +103,14 @@ class CheckpointSettings:
 
 @frozen
 class TorchSettings(Lenient):
-    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:1`... Without it, CUDA if present.")
+    device: str | None = setting(
+        None, "`cpu`, `cuda`, `cuda:1`... Without it, or `auto`, chosen to suit the network."
+    )
     threads: int | None = setting(
         None, "CPU threads for arithmetic. Without it, chosen to suit.", minimum=1, ours=True
     )
-    fast_path: bool = setting(True, "Replay small steps from a recorded tape.", ours=True)
+    fast_path: bool = setting(True, "Replay steps from a tape or a CUDA graph.", ours=True)
+    mixed_precision: bool = setting(False, "Run encoders and dense layers in bfloat16.", ours=True)
 
 
 @frozen

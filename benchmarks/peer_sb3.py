@@ -1,0 +1,23 @@
+"""Stable-Baselines3 with RL Zoo's settings, printing our console line. Runs in its own environment."""
+
+import sys
+
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.env_util import make_vec_env
+
+if __name__ == "__main__":
+    task, period = sys.argv[1], int(sys.argv[2])
+    if task == "CartPole-v1":
+        tuning = {
+            "n_steps": 32,
+            "batch_size": 256,
+            "n_epochs": 20,
+            "gamma": 0.98,
+            "gae_lambda": 0.8,
+        }
+        model = PPO("MlpPolicy", make_vec_env(task, 8), learning_rate=1e-3, device="cpu", **tuning)
+    else:
+        model = SAC("MlpPolicy", task, learning_rate=1e-3, device="cpu")
+    while True:
+        model.learn(period, reset_num_timesteps=False)
+        print(f"Step: {model.num_timesteps}. Time Elapsed: 0 s.", flush=True)

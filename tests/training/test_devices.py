@@ -1,0 +1,142 @@
+"""Learning away from the CPU. A meta tensor has no values, so any wait for one raises as well."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.helpers import CAMERA, DISCRETE, Match, only_learner, small, spec_of, train
+from tests.training.test_experience import NEXT, OBS, counting, everything
+from tests.training.variety import CASES, collect, learn_from, make_learner
+from trainers.engine import cuda_graph
+from trainers.engine.step import Compute, Step
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.device import CPU, Mirror
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.runtime import hardware
+from trainers.settings.loading import load_settings
+
+META, CUDA = torch.device("meta"), torch.device("cuda")
+
+
+class OneDevice(TorchDispatchMode):
+    """As strict as CUDA, which meta tensors alone are not."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        assert len({tensor.device for tensor in tensors if tensor.dim()}) <= 1, (
+            f"{op} mixes devices"
+        )
+        if op is torch.ops.aten._fused_adam_.tensor_lr:  # in place, and without a meta kernel
+            return None
+        return op(*args, **(kwargs or {}))
+
+
+def update_on_meta(case, tamper=lambda algorithm: None):
+    collected = collect(make_learner(case))
+    torch.__future__.set_swap_module_params_on_conversion(True)  # keep identities, as CUDA does
+    try:
+        algorithm = make_learner(case, Compute(META)).algorithm
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    tamper(algorithm)
+    with OneDevice():
+        for trajectories in collected:
+            algorithm.observe(trajectories, step=200)
+        return sum(1 for _ in algorithm.update(step=200))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_algorithm_and_signal_updates_on_another_device_without_waiting_for_it(case):
+    assert update_on_meta(case) > 3
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_planted_cpu_tensor_is_caught(case):
+    def plant(algorithm):
+        (optimizer, *_) = (
+            m for name, m in algorithm.named_children() if name.endswith("optimizer")
+        )
+        optimizer.second_moment = torch.zeros(optimizer.second_moment.shape)
+
+    with pytest.raises(AssertionError, match="mixes devices"):
+        update_on_meta(case, plant)
+
+
+@pytest.mark.parametrize("capacity", [None, 13])
+def test_a_mirror_gives_the_same_batches_through_growth_and_overwriting(capacity):
+    plain, mirrored = UpdateBuffer(3, capacity), UpdateBuffer(3, capacity)
+    mirrored._mirror = Mirror(mirrored._store, CPU)
+    for turn, lengths in enumerate([(4,), (2, 5), (1,), (7,), (3, 3), (2,)]):
+        for buffer in (plain, mirrored):
+            buffer.append(counting(*lengths, start=100 * turn))
+        for key in (
+            (OBS, NEXT, keys.at_start(OBS), keys.ACTION_MASK, keys.LOSS_MASK) if turn != 2 else ()
+        ):
+            assert everything(mirrored)[key].tolist() == everything(plain)[key].tolist()
+
+
+def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
+    def refuse(function):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(cuda_graph, "capture", refuse)
+    step = Step(lambda batch: {"y": torch.ones(())}, Compute(CUDA))
+    assert [step(AgentBuffer({OBS: np.zeros(1)}))["y"] for _ in range(2)] == [1, 1]
+    assert caplog.text.count("runs eagerly") == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "spec", "width", "learning", "acting"),
+    [
+        (None, spec_of(), 128, "cpu", "cpu"),
+        ("cuda", spec_of(), 128, "cuda", "cpu"),
+        ("auto", spec_of(), 700, "cuda", "cpu"),
+        (None, spec_of(type(CAMERA)((3, 84, 84))), 128, "cuda", "cuda"),
+        ("cpu", spec_of(type(CAMERA)((3, 84, 84))), 128, "cpu", "cpu"),
+    ],
+)
+def test_the_device_suits_the_network(asked, spec, width, learning, acting, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    behavior = small(network_settings={"hidden_units": width}, hyperparameters={"batch_size": 64})
+    settings = load_settings([{"default_settings": behavior, "torch_settings": {"device": asked}}])
+    plan = hardware.plan_for(settings.torch_settings, settings.default_settings, spec)
+    assert (plan.learning.device.type, plan.acting.device.type) == (learning, acting)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+def test_learning_in_mixed_precision(trainer, device):
+    sections = {"torch_settings": {"device": device, "mixed_precision": True}}
+    learner = only_learner(
+        train(
+            {"default_settings": small(trainer, max_steps=2500)}, game=Match(DISCRETE), **sections
+        )
+    )
+    assert learner.actor.body.mixed_precision and learner.recent_reward > 0.8
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("case", CASES)
+def test_every_algorithm_acts_and_updates_on_cuda_as_a_graph(case):
+    learner = make_learner(case, Compute(CUDA))
+    before = copy.deepcopy(learner.actor.state_dict())
+    assert learn_from(learner, collect(learner)) > 3 and learner.algorithm.gradient_step.is_taped
+    assert any(
+        (tensor != before[name]).any() for name, tensor in learner.actor.state_dict().items()
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("case", ["ppo", "poca"])
+def test_a_cuda_update_equals_the_cpus(case):
+    cpu, cuda = make_learner(case), make_learner(case, Compute(CUDA))
+    collected = collect(cpu)
+    assert learn_from(cpu, collected) == learn_from(cuda, collected)
+    ours, theirs = cuda.algorithm.optimizer.first_moment.cpu(), cpu.algorithm.optimizer.first_moment
+    assert (ours - theirs).norm() < 0.02 * theirs.norm()
