@@ -8,7 +8,7 @@ import torch
 
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import kernels, tape
-from trainers.engine.adam import Adam
+from trainers.engine.adam import Adam, pack, runs
 from trainers.engine.step import Compute, Step
 from trainers.experience.agent_buffer import AgentBuffer
 
@@ -48,6 +48,8 @@ def test_taped_acting_equals_plain_acting(case):
 def test_adam_equals_torchs(max_norm):
     ours = torch.nn.Linear(3, 2)
     theirs = copy.deepcopy(ours)
+    pack(ours)
+    assert len(runs(ours.parameters())) == 1 < len(runs(theirs.parameters()))
     optimizer, reference = (
         Adam(ours.parameters(), 0.01, max_norm),
         torch.optim.Adam(theirs.parameters(), 0.01),

@@ -13,6 +13,7 @@ from trainers.maths import distributions, losses
 from trainers.maths.distributions import ActionDistribution, Gaussian
 from trainers.maths.returns import discounted_sum, generalized_advantages
 from trainers.maths.schedules import scheduled
+from trainers.networks.attention import SelfAttention
 from trainers.networks.memory import Carry, Memory
 from trainers.networks.senses import Normalizer
 from trainers.runtime.snapshots import elo_change
@@ -160,3 +161,10 @@ def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
             output, after = memory(features[row, None], state)
             torch.testing.assert_close((outputs[row], before[row]), (output[0], state[0]))
             states[agent] = state if closing else after
+
+
+def test_fused_attention_equals_the_plain_form_and_ignores_absent_members():
+    plain, fused = SelfAttention(8), SelfAttention(8, fused=True)
+    fused.load_state_dict(plain.state_dict())
+    members, present = torch.randn(5, 3, 8), torch.tensor([[True, False, True]] * 5)
+    torch.testing.assert_close(fused(members, present), plain(members[:, ::2], present[:, ::2]))

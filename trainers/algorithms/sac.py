@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.cloning import Cloning
-from trainers.engine.adam import Adam
+from trainers.engine.adam import Adam, runs
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
@@ -179,7 +179,9 @@ class SAC(Algorithm):
             o.descend(gradient) for o, gradient in zip(self._optimizers, gradients, strict=True)
         ]
         with torch.no_grad():
-            for slow, fast in zip(self.target.parameters(), self.value.parameters(), strict=True):
+            for slow, fast in zip(
+                runs(self.target.parameters()), runs(self.value.parameters()), strict=True
+            ):
                 slow.lerp_(fast, self.tuning.tau)
             return self._statistics(alphas, values, mask) | {
                 "Losses/Policy Loss": policy_loss,

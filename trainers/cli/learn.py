@@ -64,6 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.configs:
         log.warning("No configuration was given, so every behavior gets the default settings.")
 
+    from trainers.runtime.hardware import keep_freed_memory
     from trainers.runtime.session import run_session
 
+    keep_freed_memory()  # for the whole process, so it is the command's choice and not the library's
     run_session(settings)

@@ -6,6 +6,33 @@ import torch
 from torch import Tensor, nn
 
 
+def pack(network: nn.Module) -> None:
+    """Lay a network's parameters end to end in memory, so that `runs` finds few of them."""
+    parameters = list(network.parameters())
+    flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    for parameter, part in zip(
+        parameters, flat.split([p.numel() for p in parameters]), strict=True
+    ):
+        parameter.data = part.view_as(parameter)
+
+
+def runs(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """The parameters as flat views, with neighbours in memory joined: each view costs a call."""
+    views: list[Tensor] = []
+    for parameter in parameters:
+        view = parameter.detach().view(-1)
+        if views and view.is_cpu and _follows(views[-1], view):
+            earlier = views.pop()
+            view = earlier.as_strided([len(earlier) + len(view)], [1])
+        views.append(view)
+    return views
+
+
+def _follows(first: Tensor, second: Tensor) -> bool:
+    same_storage = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    return same_storage and first.storage_offset() + len(first) == second.storage_offset()
+
+
 class Adam(nn.Module):
     """Matches `torch.optim.Adam`'s defaults, and skips any step whose gradient is not finite.
 
@@ -26,10 +53,10 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self._trained = list(dict.fromkeys(parameters))
-        self._sizes = [parameter.numel() for parameter in self._trained]
+        size = sum(parameter.numel() for parameter in self._trained)
         self._max_norm = max_norm
-        self.register_buffer("first_moment", torch.zeros(sum(self._sizes)))
-        self.register_buffer("second_moment", torch.zeros(sum(self._sizes)))
+        self.register_buffer("first_moment", torch.zeros(size))
+        self.register_buffer("second_moment", torch.zeros(size))
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
         self.register_buffer("learning_rate", torch.tensor(learning_rate), persistent=False)
@@ -50,13 +77,15 @@ class Adam(nn.Module):
         unusable = 1 - (norm < torch.inf).float()
         self.skipped += unusable
         self.steps += 1 - unusable
+        weights = runs(self._trained)
+        sizes = [len(run) for run in weights]
         torch._fused_adam_(
-            [parameter.view(-1) for parameter in self._trained],
-            gradient.split(self._sizes),
-            self.first_moment.split(self._sizes),
-            self.second_moment.split(self._sizes),
+            weights,
+            gradient.split(sizes),
+            self.first_moment.split(sizes),
+            self.second_moment.split(sizes),
             [],
-            [self.steps] * len(self._trained),
+            [self.steps] * len(weights),
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,

@@ -58,6 +58,12 @@ def bind(
         return kernel
     if op._schema.is_mutable:
         return partial(op._op, *args, **kwargs)
+    if name == "relu":
+        return partial(torch.clamp_min, args[0], 0, out=results[0])
+    if name == "randn_like":
+        return partial(results[0].normal_)
+    if name == "_to_copy":
+        return partial(results[0].copy_, args[0])
     if name in _DIRECT:
         return partial(getattr(torch, name), *args, **kwargs, out=results[0])
     if all(isinstance(result, Tensor) for result in results) and (variant := _out_variant(op)):
@@ -118,10 +124,7 @@ def _numpy_kernel(
     if name == "pow" and isinstance(args[1], int | float) and args[1] in (1, 2):
         return partial(np.square if args[1] == 2 else np.positive, source, out=out)
     if name == "where":
-        condition, chosen, otherwise = arrays
-        return _both(
-            partial(np.copyto, out, otherwise), partial(np.copyto, out, chosen, where=condition)
-        )
+        return lambda: np.copyto(out, np.where(*arrays))
     if name == "clamp" and arrays[1] is not None:
         floor = partial(np.maximum, arrays[0], arrays[1], out=out)
         unbounded = len(arrays) < 3 or arrays[2] is None

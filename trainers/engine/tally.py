@@ -3,11 +3,14 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+
+from envs_api.steps import Array
 
 _MOST_DEFERRED = 1000
 
@@ -16,7 +19,7 @@ class Tally:
     """Values stay on their device until they are read, so adding one never waits for a GPU."""
 
     def __init__(self) -> None:
-        self._sums: dict[tuple[str, ...], Tensor] = {}
+        self._sums: dict[tuple[str, ...], Any] = {}
         self._counts: Counter[tuple[str, ...]] = Counter()
         self._deferred: list[Callable[[], None]] = []
         self._lock = threading.RLock()  # learning may have a thread of its own
@@ -28,7 +31,7 @@ class Tally:
 
     def add_values(self, tag: str, values: ArrayLike) -> None:
         if size := np.size(values):
-            self._accumulate((tag,), torch.tensor([np.sum(values, dtype=np.float64)]), size)
+            self._accumulate((tag,), np.sum(values, dtype=np.float64).reshape(1), size)
 
     def defer(self, adding: Callable[[], None]) -> None:
         """Put off some adding that needs values on the host until the means are wanted."""
@@ -53,7 +56,7 @@ class Tally:
             adding()
         self._deferred = []
 
-    def _accumulate(self, tags: tuple[str, ...], sums: Tensor, count: int) -> None:
+    def _accumulate(self, tags: tuple[str, ...], sums: Tensor | Array, count: int) -> None:
         with self._lock:
             self._sums[tags] = self._sums[tags] + sums if tags in self._sums else sums
             self._counts[tags] += count

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trainers.maths.distributions import join
 from trainers.networks.layers import Standardize, dense
@@ -26,9 +27,10 @@ def embedding(inputs: int, width: int) -> nn.Sequential:
 class SelfAttention(nn.Module):
     """[rows, members, width] -> [rows, width]: one residual block, then the mean of real members."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, fused: bool = False) -> None:
+        """torch's `fused` kernel is three times faster, but lacks the second derivative GAIL needs."""
         super().__init__()
-        self.width = width
+        self.width, self._fused = width, fused
         self.query, self.key, self.value, self.output = (
             attention_dense(width, width) for _ in range(4)
         )
@@ -41,9 +43,15 @@ class SelfAttention(nn.Module):
             for layer in (self.query, self.key, self.value)
         )
         # ML-Agents scales by the whole width rather than a head's, and settings are tuned to that.
-        scores = query @ key.transpose(2, 3) / math.sqrt(self.width)
-        weights = torch.where(present[:, None, None], scores, PADDING_SCORE).softmax(dim=3)
-        attended = (weights @ value).transpose(1, 2).flatten(2)
+        scale, visible = 1 / math.sqrt(self.width), present[:, None, None]
+        if self._fused:
+            attended = functional.scaled_dot_product_attention(
+                query, key, value, visible, scale=scale
+            )
+        else:
+            scores = torch.where(visible, query @ key.transpose(2, 3) * scale, PADDING_SCORE)
+            attended = scores.softmax(dim=3) @ value
+        attended = attended.transpose(1, 2).flatten(2)
         mixed: Tensor = self.standardize(self.output(attended) + members)
         counted = present.float().unsqueeze(2)
         return (mixed * counted).sum(dim=1) / (counted.sum(dim=1) + 1e-7)

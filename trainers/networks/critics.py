@@ -76,7 +76,7 @@ class GroupCritic(nn.Module):
         action_size = spec.actions.continuous + spec.actions.choices
         self.observed = embedding(self.encoder.size, width)
         self.acted = embedding(self.encoder.size + action_size, width)
-        self.attention = SelfAttention(width)
+        self.attention = SelfAttention(width, fused=True)
         self.dense = dense_stack(
             width, settings.widths, settings.activation, math.sqrt(0.125 / width)
         )

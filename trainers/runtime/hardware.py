@@ -1,8 +1,10 @@
 """Choosing the device and threads, and checking that memory suffices."""
 
+import ctypes
 import logging
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -80,6 +82,17 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
         threads,
         settings.mixed_precision,
     )
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large temporary to the system, only to fault it in again.
+
+    That churn is a quarter of the cost of a convolution. Other allocators do not have the habit.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from envs_api.errors import TiltyardError
 from envs_api.pool import Aggregation
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.algorithm import Algorithm
-from trainers.engine.adam import Adam
+from trainers.engine.adam import Adam, pack
 from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.keys import Key
@@ -54,6 +54,8 @@ class Learner:
         )
         self._networks = self.algorithm or nn.ModuleDict({"actor": actor})
         self._networks.to(context.device)
+        if context.device.type == "cpu":  # on a GPU, cuDNN lays out an LSTM's weights itself
+            pack(self._networks)
         set_mixed_precision(self._networks, on=plan.mixed_precision)
         self.actor = actor
         self_play = self.settings.self_play if training else None
