@@ -72,9 +72,11 @@ def _report(title: str, scene: str, results: Path, baseline: float) -> None:
             results / "ppo" / f"{SCENES[scene].behavior}.onnx", deterministic=deterministic
         )
         reward = _score(model, scene, episodes)
+        manner = "deterministic" if deterministic else "sampled"
+        share = (reward - baseline) / (expert - baseline)
         print(
-            f"{title} on {scene}, {'deterministic' if deterministic else 'sampled'}: {reward:.3f}, or "
-            f"{(reward - baseline) / (expert - baseline):.1%} of the way from {baseline:.3g} to {expert:.3f}"
+            f"{title} on {scene}, {manner}: {reward:.3f}, "
+            f"{share:.1%} of the way from {baseline:.3g} to {expert:.3f}"
         )
 
 
@@ -125,9 +127,7 @@ def loading(arguments: argparse.Namespace) -> None:
         if arguments.mlagents:
             command = [arguments.mlagents.with_name("python"), "-c", _THEIR_LOADER, path]
             theirs = float(subprocess.check_output(command, text=True).split()[-1])
-            print(
-                f"Loading {path.name}: ml-agents {theirs * 1000:.0f} ms, {theirs / ours:.0f} times as long"
-            )
+            print(f"Loading it: ml-agents {theirs * 1000:.0f} ms, {theirs / ours:.0f} times")
     for dtype in ("uint8", "float32"):
         spec = BehaviorSpec((ObservationSpec((3, 84, 84), dtype=dtype),), ActionSpec(1))
         pixels = np.random.default_rng(0).integers(
@@ -142,9 +142,7 @@ def loading(arguments: argparse.Namespace) -> None:
                     frames += pixels.size
             used = int(subprocess.check_output([sys.executable, "-c", _MEASURED_LOAD, path]))
         kind = "PNG" if dtype == "uint8" else "uncompressed"
-        print(
-            f"A 1 GB {kind} recording: {used / 1e6:.0f} MB to load, {used / frames:.1%} of its uint8 frames"
-        )
+        print(f"A 1 GB {kind} recording: {used / 1e6:.0f} MB, {used / frames:.1%} of its frames")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 with RL Zoo's settings, printing our console line. Runs in its own environment."""
+"""Stable-Baselines3 with RL Zoo's settings, printing our line. Runs in its own environment."""
 
 import sys
 

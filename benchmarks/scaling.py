@@ -77,7 +77,7 @@ def overlap() -> None:
         pool = _train(_SLOW_LIMBS, 75_000, threaded=threaded)
         speed = pool.steps_per_second()
         print(
-            f"threaded: {threaded}: {speed:,.0f} steps a second, {speed / best:.0%} of the ceiling of "
+            f"threaded: {threaded}: {speed:,.0f} steps a second, {speed / best:.0%} of "
             f"{best:,.0f}; longest gap between replies {1000 * pool.longest_gap():.0f} ms"
         )
 
@@ -87,17 +87,13 @@ def players() -> None:
     print(f"Ceilings: 1 player {ceiling(_SLOW_LIMBS):,.0f}, 8 players {ceiling(eight):,.0f}")
     one = _train(_SLOW_LIMBS, 50_000, threaded=True).steps_per_second()
     many = _train(eight, 150_000, threaded=True).steps_per_second()
-    print(
-        f"Learning: 1 player {one:,.0f} steps a second, 8 players {many:,.0f}: {many / one:.1f} times"
-    )
+    print(f"3 x 256: 1 player {one:,.0f}, 8 players {many:,.0f}: {many / one:.1f} times")
     light = {"hyperparameters": {"num_epoch": 1}, "network_settings": {"hidden_units": 64}}
     one, many = (
         _train(w, n, threaded=True, **light).steps_per_second()
         for w, n in ((_SLOW_LIMBS, 25_000), (eight, 150_000))
     )
-    print(
-        f"With 3 x 64 and one epoch: 1 player {one:,.0f}, 8 players {many:,.0f}: {many / one:.1f} times"
-    )
+    print(f"3 x 64, 1 epoch: 1 player {one:,.0f}, 8 players {many:,.0f}: {many / one:.1f} times")
     others = _train(eight, 150_000, 0.2, threaded=True, **light).steps_per_second(first_worker=1)
     print(f"The same with one of the 8 waiting 200 ms: the other 7 make {others:,.0f}")
 

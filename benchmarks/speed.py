@@ -1,4 +1,4 @@
-"""Steps a second beside ML-Agents and Stable-Baselines3, on the same game with the same settings."""
+"""Steps a second beside ML-Agents and Stable-Baselines3, on the same game and settings."""
 
 import argparse
 import shlex
@@ -147,7 +147,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print(
-        "| Workload | Steps/s | CPU µs/step | MiB | Peer: steps/s | CPU µs/step | MiB | threads | Ratio | Floor | Ceiling |"
+        "| Workload | Steps/s | CPU µs/step | MiB | Peer: steps/s | CPU µs/step | MiB "
+        "| threads | Ratio | Floor | Ceiling |"
     )
     print("|---" * 11 + "|")
     for name in arguments.workloads:

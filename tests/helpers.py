@@ -98,7 +98,7 @@ class Noise(Environment):
 
 
 class Match(Environment):
-    """One-step episodes that pay for repeating a cue of -1 or 1. Random play earns 0, and the best 1.
+    """One-step episodes that pay for repeating a cue of -1 or 1. Random play earns 0, the best 1.
 
     `show(cues)` turns the cues into observations. With `delay`, the answer is due that many steps
     after the cue has vanished.
@@ -157,7 +157,7 @@ def small(trainer="ppo", **changes):
 
 
 def train(*sources, game=None, seed=1, sets=(), **sections):
-    """Train to the end in this process, and return the `Run`. `game` is an `Environment` or an --env."""
+    """Train in this process, and return the `Run`. `game` is an `Environment` or an --env."""
     environment = {"seed": seed, "env_path": game if isinstance(game, str) else None}
     flags = merge(
         {"env_settings": environment, "torch_settings": {"device": "cpu", "threads": 1}}, sections

@@ -1,4 +1,4 @@
-"""Against the real ML-Agents 1.1.0, run as a black box. Set TILTYARD_MLAGENTS to its `mlagents-learn`.
+"""Against the real ML-Agents 1.1.0. Set TILTYARD_MLAGENTS to its `mlagents-learn`.
 
 Its server listens on every interface, so run these on an isolated machine or network namespace.
 """

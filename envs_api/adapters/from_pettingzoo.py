@@ -18,7 +18,7 @@ from envs_api.steps import Actions, Steps
 
 
 def make_pettingzoo(name: str, keywords: Mapping[str, Any]) -> Any:
-    """From a module that has `parallel_env`, or an id in PettingZoo's registry (`mpe/simple-v3`)."""
+    """From a module that has `parallel_env`, or a registered id such as `mpe/simple-v3`."""
     pettingzoo = import_extra("pettingzoo", extra="pettingzoo")
     try:
         if "/" in name:

@@ -51,7 +51,7 @@ def read_npz(path: Path, branches: Sequence[int] = ()) -> Recording:
 
 
 def write_csv(path: Path, recording: Recording) -> None:
-    """An array's headings are its name and each index: `obs_0_5`, or `action_mask_<branch>_<choice>`."""
+    """Headings are an array's name and an index: `obs_0_5`, `action_mask_<branch>_<choice>`."""
     branches = recording.records.spec.actions.branches
     headings, columns = ["version"], [np.full((len(recording), 1), str(TABLE_VERSION))]
     for name, values in _arrays(recording).items():

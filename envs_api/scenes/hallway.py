@@ -55,7 +55,8 @@ class Hallway(Scene):
     def picture(self) -> str:
         cells = " ".join("@" if cell == self.cell[0] else "." for cell in range(_CELLS))
         sign = f"The sign says {_LEFT_DOOR + self.sign[0]}." if self.cell[0] == 0 else ""
-        return f"{cells} doors\n{_FORWARD} walks on; {_LEFT_DOOR} and {_RIGHT_DOOR} open a door. {sign}"
+        hint = f"{_FORWARD} walks on; {_LEFT_DOOR} and {_RIGHT_DOOR} open a door."
+        return f"{cells} doors\n{hint} {sign}"
 
     def expert(self, steps: Steps) -> Actions:
         choices = []

@@ -51,7 +51,7 @@ class Sorter(Scene):
         return Outcome(np.where(right, 1 / self.dealt[agents], -1.0), cleared | ~right)
 
     def observe(self, agents: Array) -> list[Array]:
-        """A row for each tile (its number, then its slot one-hot), and the share of slots filled."""
+        """A row a tile (its number, then its slot one-hot), and how full the slots are."""
         filled = self.allowed(agents)
         slots = np.argsort(self.listing[agents] - filled, axis=1)
         number = np.take_along_axis(self.number[agents], slots, axis=1)[..., None]

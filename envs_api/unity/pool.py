@@ -57,7 +57,7 @@ class _Worker:
 
 
 class UnityPool(Pool):
-    """Requests and process exits all arrive as the server's events, so waiting for any of them is free."""
+    """Requests and process exits all arrive as the server's events, so nothing is polled."""
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ from trainers.export.policy import export_policy
 
 @pytest.fixture
 def demo(capsys):
-    """Runs `tiltyard demo ...`, and returns what it printed: parsed if JSON, and the error if it fails."""
+    """Runs `tiltyard demo ...`, and returns its output (parsed, if JSON) or its error."""
 
     def run(line, *more, status=0):
         capsys.readouterr()
@@ -59,7 +59,8 @@ def assert_replays_exactly(results):
 @pytest.mark.parametrize("scene", SCENES)
 def test_each_scene_replays_its_recording_exactly_under_the_same_seed_only(scene, demo):
     demo(
-        f"record --from expert --env scene:{scene} --seed 4 --episodes 12 --out shown --env-args --agents 6"
+        f"record --from expert --env scene:{scene} --seed 4 --episodes 12 --out shown "
+        "--env-args --agents 6"
     )
     assert len(list(Path("shown").iterdir())) == 6
     assert sum(len(report["returns"]) for report in demo("info shown --json")) == 12

@@ -129,7 +129,7 @@ def test_an_unsupported_space_is_named():
 
 
 class Parrots:
-    """A PettingZoo parallel game: each is paid for repeating what it hears, and one leaves early."""
+    """A PettingZoo game: each is paid for repeating what it hears, and one leaves early."""
 
     random = np.random.default_rng(0)
     unwrapped = None

@@ -25,7 +25,8 @@ def test_frames_match_the_published_bytes():
     assert kinds == [0, 1, 2, 3, 4]
     payload = channels.encode_parameter("g", Sampler(Distribution.UNIFORM, (1, 2), seed=7))
     assert channels.frame(channels.PARAMETERS, payload) == bytes.fromhex(
-        "1e894c530f81ea11a9d0822485860400 19000000 01000000 67 01000000 07000000 00000000 0000803f 00000040"
+        "1e894c530f81ea11a9d0822485860400 19000000 01000000 67 "
+        "01000000 07000000 00000000 0000803f 00000040"
     )
 
 

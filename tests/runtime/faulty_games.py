@@ -15,7 +15,7 @@ class Faulty(gymnasium.Env):
         self.fault, self.clock = fault, 0
 
     def reset(self, *, seed=None, options=None):
-        return {"position": np.zeros(3)}, {}
+        return {"position": np.full(3, 1e7 * (self.fault == "far"))}, {}
 
     def step(self, action):
         self.clock += 1
@@ -25,7 +25,8 @@ class Faulty(gymnasium.Env):
         if fault == "hang":
             print("hanging", flush=True)
             time.sleep(600)
-        observation = {"position": np.array([0, 0, np.nan if fault == "observation" else 1])}
+        observation = {"position": np.array([0.0, 0, np.nan if fault == "observation" else 1])}
+        observation["position"] += 1e7 * (self.fault == "far")
         reward = {"reward": np.inf, "huge": 1e30}.get(fault, 1.0)
         return (
             observation,

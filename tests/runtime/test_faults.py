@@ -1,5 +1,6 @@
 """Stops, kills and misbehaving games, through the real command line."""
 
+import math
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import onnx
 import psutil
 import pytest
 
+from tests.envs.unity_messages import Game, brain, entry, request, vector
 from tests.helpers import (
     ROOT,
     TILTYARD,
@@ -21,8 +23,9 @@ from tests.helpers import (
     start,
     write_config,
 )
+from tests.runtime.test_runs import contents
 from trainers.cli.main import learn
-from trainers.runtime.checkpoints import newest_checkpoint
+from trainers.runtime.checkpoints import list_checkpoints, newest_checkpoint, read_checkpoint
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -184,6 +187,67 @@ def test_bad_numbers_are_reported_and_the_run_is_kept(fault, status, message, ca
         == status
     )
     assert message in capsys.readouterr().err and saved_step("Faulty-v0") >= 199
+
+
+def test_observations_far_from_zero_or_constant_train_without_complaint(capsys):
+    config = write_config({"Faulty-v0": small(network_settings={"normalize": True})})
+    assert learn([config, *FAULTY, "fault=far"]) == 0 and not capsys.readouterr().err
+
+
+def test_a_stored_runs_life(capsys):
+    def run(*flags, steps=400):
+        config = write_config({"Balance": small(max_steps=steps)})
+        status = learn([config, "--seed", "3", "--num-envs", "2", "--env", "scene:balance", *flags])
+        return status, capsys.readouterr().err
+
+    def stored():
+        return [path for _, path in list_checkpoints(Path("results/ppo/Balance"))]
+
+    assert "nothing to load" in run("--inference")[1]
+    assert run("--checkpoint-minutes", "1e-9") == (0, "") and len(stored()) == 5
+    model = Path("results/ppo/Balance.onnx").read_bytes()
+    stored()[-1].write_bytes(b"damaged")
+    assert "Falling back" in run("--resume")[1]
+
+    checkpoint = read_checkpoint(stored()[-1])
+    checkpoint.state["step"] = 2**31 - 1
+    stored()[-1].write_bytes(checkpoint.to_bytes())
+    assert run("--resume", steps=2**31 + 300) == (0, "") and saved_step() > 2**31
+
+    assert "exists already" in run()[1]
+    assert run("--force") == (0, "") and Path("results/ppo/Balance.onnx").read_bytes() == model
+
+
+@posix_only
+def test_stopping_inference_leaves_the_run_as_it_was(launch):
+    config = write_config({"Balance": small(checkpoint_interval=100)})
+    assert learn([config, "--env", "scene:balance"]) == 0
+    before = contents("results")
+    watcher = launch("learn", config, "--inference", "--resume", *PLAYER)
+    read_until(watcher, "Step: 900.")
+    watcher.send_signal(signal.SIGINT)
+    watcher.communicate()
+    assert watcher.returncode == 0 and contents("results") == before
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        (request([entry(0, {"shape": [3, 50_000, 50_000]})], [brain()]), "over the limit"),
+        (request([entry(0)], [brain()], side_channel=b"cut"), "side-channel frame is cut short"),
+        (
+            request([entry(7, vector(0, math.inf))], [brain()]),
+            "agent 7 has inf in index 1 of sensor 0",
+        ),
+    ],
+    ids=["huge image", "side channel", "infinity"],
+)
+def test_a_bad_message_on_the_socket_ends_the_run_with_its_cause(sent, message, capsys):
+    with Game(port := free_port()) as game:
+        game.shake_hands()
+        reply = game.send(sent)
+        assert learn(["--editor-port", str(port)]) == 1 and message in capsys.readouterr().err
+        assert reply.result().header.status == 400
 
 
 @posix_only

@@ -122,7 +122,10 @@ def test_the_results_have_mlagents_layout_tags_and_console_line(caplog):
     train(
         {"default_settings": small()}, game="scene:balance", checkpoint_settings={"run_id": "plain"}
     )
-    line = r"Balance\. Step: 400\. Time Elapsed: \d+\.\d{3} s\. Mean Reward: -?\d+\.\d{3}\. Std of Reward: \d+\.\d{3}\. Training\."
+    line = (
+        r"Balance\. Step: 400\. Time Elapsed: \d+\.\d{3} s\. "
+        r"Mean Reward: -?\d+\.\d{3}\. Std of Reward: \d+\.\d{3}\. Training\."
+    )
     assert re.search(line, caplog.text)
 
 
@@ -410,7 +413,8 @@ def test_initialising_starts_at_step_0_says_what_is_fresh_and_yields_to_resuming
     same(learner.policy.actor.state_dict(), source.policy.actor.state_dict())
     assert learner.first_step == 0
     assert re.search(
-        r"actor, critic, critic.heads.extrinsic\. Starting fresh: signals.curiosity.*critic.heads.curiosity, optimizer",
+        r"actor, critic, critic.heads.extrinsic\. "
+        r"Starting fresh: signals.curiosity.*critic.heads.curiosity, optimizer",
         caplog.text,
     )
     pointed = {**curious, "init_path": "results/ppo/Noise/checkpoint.pt"}

@@ -147,7 +147,8 @@ def test_an_unlisted_behavior_is_reported_with_both_names():
 
 def test_layers_apply_in_order(capsys):
     Path("b.yaml").write_text(
-        "behaviors: {Ball: {max_steps: 1, time_horizon: 2, network_settings: }}\nenv_settings: {seed: 1}"
+        "behaviors: {Ball: {max_steps: 1, time_horizon: 2, network_settings: }}\n"
+        "env_settings: {seed: 1}"
     )
     Path("a.yaml").write_text(CLEAN)
     sets = ["--set", "behaviors.Ball.max_steps=3e3", "--set", "env_settings.seed=2"]
@@ -165,8 +166,9 @@ def test_layers_apply_in_order(capsys):
 
 def test_every_flag_of_mlagents_learn_is_taken(capsys):
     flags = """--env=game --base-port 6000 --num-envs 2 --num-areas 3 --timeout-wait 4 --seed 5
-        --max-lifetime-restarts -1 --restarts-rate-limit-n 7 --restarts-rate-limit-period-s 8 --width 9
-        --height 10 --quality-level 1 --time-scale 1.5 --target-frame-rate 11 --capture-frame-rate 12
+        --max-lifetime-restarts -1 --restarts-rate-limit-n 7 --restarts-rate-limit-period-s 8
+        --width 9 --height 10 --quality-level 1 --time-scale 1.5
+        --target-frame-rate 11 --capture-frame-rate 12
         --no-graphics --no-graphics-monitor --results-dir out --force --inference --load --train
         --torch-device cpu --debug --deterministic --torch --tensorflow --env-args --seed 6"""
     resolved = printed(capsys, *flags.split())
@@ -245,7 +247,8 @@ def test_the_flat_legacy_format_overrides_defaults_without_recursion(caplog):
     settings = load("""
         default: {trainer: ppo, beta: 5.0e-3, use_recurrent: false, memory_size: 16, num_update: 1,
                   reward_signals: {extrinsic: {gamma: 0.5}}}
-        A: {use_recurrent: true, hidden_units: 8, max_steps: 5.0e4, reward_signals: {curiosity: {encoding_size: 4}}}
+        A: {use_recurrent: true, hidden_units: 8, max_steps: 5.0e4,
+            reward_signals: {curiosity: {encoding_size: 4}}}
     """)
     a = settings.behaviors["A"]
     assert (
@@ -314,8 +317,9 @@ def test_ready_settings_load_without_warnings_and_survive_saving(path, caplog):
 
 
 KEYS = st.sampled_from(
-    """behaviors default_settings hyperparameters network_settings memory reward_signals gail extrinsic
-    trainer_type trainer default environment_parameters curriculum value name sampler_type thresholds
+    """behaviors default_settings hyperparameters network_settings memory reward_signals
+    gail extrinsic trainer_type trainer default
+    environment_parameters curriculum value name sampler_type thresholds
     sampler_parameters parameters env_settings env_args checkpoint_settings hidden_units self_play A
     parameter_randomization completion_criteria intervals""".split()  # noqa: SIM905
 )

@@ -24,7 +24,7 @@ def test_a_taped_update_equals_plain_autograd(case, caplog):
     assert learn_from(taped, collected) == learn_from(plain, collected) > 3
     assert taped.algorithm.gradient_step.is_taped and not plain.algorithm.gradient_step.is_taped
     assert "without the fast path" not in caplog.text
-    # Adam's moments record every gradient. Weights alone would say less, as it rescales their noise.
+    # Adam's moments record every gradient. Weights would say less, as it rescales their noise.
     ours, theirs = taped.algorithm.state_dict(), plain.algorithm.state_dict()
     moments = [name for name in ours if name.endswith("_moment")]
     assert moments

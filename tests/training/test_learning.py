@@ -1,4 +1,4 @@
-"""Each algorithm and option learns a task that random play fails, beside a control where one helps."""
+"""Each algorithm and option learns a task that random play fails, often beside a control."""
 
 from pathlib import Path
 

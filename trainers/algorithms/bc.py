@@ -33,7 +33,7 @@ _FEWEST_BATCHES_BETWEEN_CHECKS = 20
 
 
 class BC(Algorithm):
-    """`student` learns, and `actor` keeps whichever of its weights did best on held-out episodes."""
+    """`student` learns, and `actor` keeps the weights that did best on held-out episodes."""
 
     best_loss: Tensor
 

@@ -38,7 +38,7 @@ def imitation_error(
 
 
 class Cloning(nn.Module):
-    """The `behavioral_cloning` section: passes over demonstrations, with an optimiser of its own."""
+    """The `behavioral_cloning` section: passes over demonstrations, with its own optimiser."""
 
     def __init__(self, context: Context, settings: CloningSettings, actor: Actor) -> None:
         super().__init__()

@@ -143,7 +143,7 @@ class OnPolicy(Algorithm):
             batch[keys.RAW_CONTINUOUS] if policy.gaussian else None,
             batch[keys.DISCRETE] if policy.branches else None,
         )
-        # Each action component has a ratio of its own, which is what ML-Agents' epsilon is tuned to.
+        # Each action component has its own ratio, which is what ML-Agents' epsilon is tuned to.
         log_ratios = log_probs - batch[keys.LOG_PROBS]
         gain = masked_mean(clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], self.epsilon), mask)
         critic_loss, statistics = self.critic_loss(batch, observations, features)

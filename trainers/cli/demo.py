@@ -190,10 +190,14 @@ def _replay(arguments: argparse.Namespace) -> None:
     for result in results:
         verdict = "no divergence"
         if result.first_divergence is not None:
-            verdict = f"diverges at record {result.first_divergence}, by up to {result.largest_difference:.3g}"
+            verdict = (
+                f"diverges at record {result.first_divergence}, "
+                f"by up to {result.largest_difference:.3g}"
+            )
         print(
-            f"{result.file}: return {result.replayed_return:.6g} replayed, {result.recorded_return:.6g} "
-            f"recorded; {result.records_replayed} of {result.records} records; {verdict}"
+            f"{result.file}: return {result.replayed_return:.6g} replayed, "
+            f"{result.recorded_return:.6g} recorded; "
+            f"{result.records_replayed} of {result.records} records; {verdict}"
         )
 
 
@@ -211,9 +215,8 @@ def _info(arguments: argparse.Namespace) -> None:
         returns = ", ".join(
             f"{number}: {value:.4g}" for number, value in enumerate(report["returns"])
         )
-        print(
-            f"  returns by episode: {returns}{'' if report['last_episode_finished'] else ' (unfinished)'}"
-        )
+        unfinished = "" if report["last_episode_finished"] else " (unfinished)"
+        print(f"  returns by episode: {returns}{unfinished}")
 
 
 def _print_summary(path: Path, report: dict[str, Any]) -> None:

@@ -67,5 +67,5 @@ def run(arguments: argparse.Namespace) -> None:
     from trainers.runtime.hardware import keep_freed_memory
     from trainers.runtime.session import run_session
 
-    keep_freed_memory()  # for the whole process, so it is the command's choice and not the library's
+    keep_freed_memory()  # this affects the whole process, so it is the command's to choose
     run_session(settings)

@@ -42,7 +42,7 @@ _UFUNCS: dict[str, Any] = {
     "sub": np.subtract,
     "tanh": np.tanh,
 }
-#: These have `torch.<name>(..., out=)` bindings, which skip the operator registry's argument parsing.
+#: These have `torch.<name>(..., out=)` bindings, which skip the registry's argument parsing.
 _DIRECT = {
     *("addmm", "mm", "bmm", "add", "sub", "mul", "div", "exp", "sigmoid", "gather", "argmax"),
     *("sum", "mean", "dot", "_softmax", "_log_softmax", "_log_softmax_backward_data"),

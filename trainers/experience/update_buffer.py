@@ -162,7 +162,7 @@ class UpdateBuffer:
             unclosed = [rows.take(slice(whole, None))]
 
     def _spans(self, number: int, stop: int) -> Iterator[tuple[int, slice]]:
-        """A range of row numbers as runs of limited size in the store, each with its first number."""
+        """A range of row numbers as short runs in the store, each with its first number."""
         while number < stop:
             start = number % self.capacity
             count = min(_LONGEST_SPAN, stop - number, self.capacity - start)

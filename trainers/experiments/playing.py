@@ -82,7 +82,7 @@ def whole_episodes(
     episodes: int,
     wanted: Callable[[AgentKey], bool] = lambda agent: True,
 ) -> Iterator[Record]:
-    """The records of the first `episodes` to begin. Taking the first to end would favour short ones."""
+    """The records of the first `episodes` to begin. The first to end would favour short ones."""
     playing: set[AgentKey] = set()
     for record in records:
         if record.first and episodes and wanted(record.agent):

@@ -11,9 +11,9 @@ MODEL_VERSION = 3
 
 #: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
 SAFE_OPERATORS = frozenset(
-    """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log MatMul
-    MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice
-    Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()  # noqa: SIM905
+    """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
+    MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid
+    Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()  # noqa: SIM905
 )
 _KINDS = ("continuous", "discrete")
 _OTHER_INPUTS = {
@@ -102,6 +102,6 @@ def _mismatches(
         yield "check 11: prev_action does not have a value for each branch"
     continuous = sum(constants.get("continuous_action_output_shape", []))
     if continuous != spec.actions.continuous:
-        yield f"check 12: it has {continuous} continuous actions, the agent {spec.actions.continuous}"
+        yield f"check 12: it has {continuous} continuous actions, not {spec.actions.continuous}"
     if (sizes := constants.get("discrete_action_output_shape", [])) != branches:
-        yield f"check 13: it has the branches {sizes}, the agent {branches}"
+        yield f"check 13: it has the branches {sizes}, not {branches}"

@@ -181,7 +181,7 @@ def _emit_attention(
         split = graph.reshape(emit(dense, graph, members), -1, count, HEADS, width // HEADS)
         return graph.op("Transpose", split, perm=[0, 2, 1, 3])
 
-    # Scaling between the key's two transposes keeps importers from fusing them, which old ones botch.
+    # Scaling between the key's two transposes stops old importers from fusing them wrongly.
     keys = graph.op("Div", by_head(layer.key), math.sqrt(width))
     scores = graph.op(
         "MatMul", by_head(layer.query), graph.op("Transpose", keys, perm=[0, 1, 3, 2])

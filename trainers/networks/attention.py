@@ -25,10 +25,10 @@ def embedding(inputs: int, width: int) -> nn.Sequential:
 
 
 class SelfAttention(nn.Module):
-    """[rows, members, width] -> [rows, width]: one residual block, then the mean of real members."""
+    """[rows, members, width] -> [rows, width]: a residual block, then the members' mean."""
 
     def __init__(self, width: int, *, fused: bool = False) -> None:
-        """torch's `fused` kernel is three times faster, but lacks the second derivative GAIL needs."""
+        """torch's `fused` kernel is faster, but lacks the second derivative that GAIL needs."""
         super().__init__()
         self.width, self._fused = width, fused
         self.query, self.key, self.value, self.output = (

@@ -91,7 +91,7 @@ class GroupCritic(nn.Module):
         return torch.cat([~batch[keys.DEPARTED].unsqueeze(1), batch[keys.MATES_PRESENT]], dim=1)
 
     def encode(self, batch: Tensors, senses: Senses) -> tuple[Tensor, Tensor]:
-        """Features before the LSTM, for the value and for the baseline. Members are encoded once."""
+        """Features before the LSTM, for the value and the baseline. Members are encoded once."""
         present = self.members(batch)
         pairs = zip(senses.values(batch), senses.values(batch, keys.mates), strict=True)
         everyone = [

@@ -1,4 +1,4 @@
-"""The checkpoint format: tensors in a safetensors file, and everything else as JSON in its header."""
+"""The checkpoint format: tensors in a safetensors file, and the rest as JSON in its header."""
 
 import json
 import logging

@@ -72,7 +72,7 @@ class RunFolder:
         self._lock.release()
 
     def open_behavior(self, name: str) -> Path:
-        """Make a behavior's folder. Under --force the old run goes only now that a new one begins."""
+        """Make a behavior's folder. Under --force the old run goes only as the new one begins."""
         if not (self._settings.resume or self._replaced):
             self._replaced = True
             for folder in self.path.iterdir():

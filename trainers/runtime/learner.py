@@ -108,7 +108,7 @@ class Learner:
         return fmean(self._recent_returns) if self._recent_returns else None
 
     def absorb(self, trajectories: Trajectories) -> list[float]:
-        """Count new experience and pass it to the algorithm. Returns the finished episodes' rewards."""
+        """Count new experience and pass it on. Returns the finished episodes' rewards."""
         was_training, rows, returns = self.is_training, trajectories.rows, []
         columns = [
             rows[keys.REWARD],
@@ -212,7 +212,7 @@ class Learner:
             return
         self.step = state["step"]
         self.rewards_by_checkpoint = state.get("rewards", {})
-        # ML-Agents saves no counters. Its step says how far cloning had faded and replay had filled.
+        # ML-Agents saves no counters. Its step says how far cloning and replay had come.
         self._context.counters.update(
             state.get("counters", dict.fromkeys(("cloned_at", "most_held"), self.step))
         )

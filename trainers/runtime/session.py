@@ -69,7 +69,7 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
 
 
 def _train_offline(run: Run, loop: Loop) -> bool:
-    """Check the demonstrations, and clone where that needs no game. Returns whether one is needed."""
+    """Check the demonstrations, and clone offline. Returns whether a game is needed as well."""
     if not run.folder:
         return True
     settings = run.settings
@@ -83,7 +83,10 @@ def _train_offline(run: Run, loop: Loop) -> bool:
         assert behavior.behavioral_cloning
         _, spec = run.demonstrations.describe(behavior.behavioral_cloning)
         loop.train_offline(run.learner(name, spec))
-    return not offline or len(offline) < len(settings.behaviors)
+    needs_game = not offline or len(offline) < len(settings.behaviors)
+    if settings.env_settings.env_path and not needs_game:
+        log.warning("Offline cloning does not use --env. Add --inference to watch the result play.")
+    return needs_game
 
 
 def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:

@@ -8,7 +8,7 @@ GAME, TRANSPORT, ACTING, COLLECTING = "game", "transport", "acting", "collecting
 LEARNING, SAVING, START_UP = "learning", "saving", "start-up"
 
 _REMEDIES = {
-    GAME: "more copies of the game (--num-envs), or in Unity --no-graphics and a higher --time-scale",
+    GAME: "more copies of the game (--num-envs), or --no-graphics and a higher --time-scale",
     TRANSPORT: "smaller observations, or more agents in each copy of the game",
     ACTING: "more agents in each copy of the game, so that one policy call serves more of them",
     COLLECTING: "more agents in each copy of the game, or a longer time_horizon",
@@ -46,7 +46,8 @@ class Stopwatch:
         largest = max(shares, key=shares.__getitem__)
         both_wait = could_overlap and min(shares[GAME], shares[LEARNING]) > 0.3
         parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-        return f"The time went on: {parts}. What would help most: {_OVERLAP if both_wait else _REMEDIES[largest]}."
+        remedy = _OVERLAP if both_wait else _REMEDIES[largest]
+        return f"The time went on: {parts}. What would help most: {remedy}."
 
     def tree(self) -> dict[str, Any]:
         """In the form of ML-Agents' `timers.json`."""

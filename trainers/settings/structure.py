@@ -14,7 +14,12 @@ from envs_api.errors import did_you_mean
 from trainers.settings import values
 from trainers.settings.behavior import BehaviorSettings, SelfPlaySettings
 from trainers.settings.fields import REQUIRED, About, InvalidError, Lenient, settings_of
-from trainers.settings.hyperparameters import FOLLOWERS, HYPERPARAMETERS, Hyperparameters
+from trainers.settings.hyperparameters import (
+    FOLLOWERS,
+    HYPERPARAMETERS,
+    Hyperparameters,
+    OnPolicyHyperparameters,
+)
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
@@ -64,7 +69,7 @@ class Structurer:
     def section(self, value: Any) -> Section:
         if value is not None and not isinstance(value, Mapping):
             raise ValueError(
-                f"is {values.describe(value)}, but must be a section of indented `key: value` lines."
+                f"is {values.describe(value)}, but must be a section of `key: value` lines."
             )
         return Section(value, self._trail[-1][1] if self._trail else "")
 
@@ -149,6 +154,15 @@ class Structurer:
         if behavior.self_play and not 0 <= behavior.self_play.play_against_latest_model_ratio <= 1:
             with self.at(section, "self_play"):
                 self._warn("has a play_against_latest_model_ratio outside 0 to 1.")
+        tuning = behavior.hyperparameters
+        if (
+            isinstance(tuning, OnPolicyHyperparameters)
+            and tuning.batch_size > tuning.buffer_size + 1
+        ):
+            with self.at(section, "hyperparameters"):
+                self._warn(
+                    "has a batch_size above its buffer_size, so each batch is the whole buffer."
+                )
         return behavior
 
     def _signals(self, value: Any, _: Any) -> dict[str, SignalSettings]:
