@@ -38,7 +38,8 @@ def apply_parameters(environment: Any, values: dict[str, float]) -> dict[str, fl
     options = {}
     for name, value in values.items():
         if _is_attribute(environment, name):
-            setattr(environment.unwrapped, name, value)
+            whole = isinstance(getattr(environment.unwrapped, name), int) and value.is_integer()
+            setattr(environment.unwrapped, name, int(value) if whole else value)
         else:
             options[name] = value
     return options or None

@@ -13,7 +13,7 @@ from envs_api.demos.reader import DemoFile
 from envs_api.demos.recording import Recording, episode_rows, join_episodes
 from envs_api.demos.writer import refuse_to_overwrite, write_demo
 from envs_api.errors import TiltyardError
-from envs_api.steps import as_values
+from envs_api.steps import Array, Steps, as_values
 
 _WRITERS = {".demo": write_demo, ".npz": tables.write_npz, ".csv": tables.write_csv}
 TABLE_READERS = {".npz": tables.read_npz, ".csv": tables.read_csv}
@@ -48,12 +48,22 @@ def merge(files: Sequence[DemoFile]) -> Recording:
     recordings = [file.read() for file in files]
     if len({tuple(sensor.dtype for sensor in file.spec.observations) for file in files}) > 1:
         for records in (recording.records for recording in recordings):  # PNG beside uncompressed
-            sensors = tuple(
-                replace(sensor, dtype="float32") for sensor in records.spec.observations
-            )
-            records.spec = replace(records.spec, observations=sensors)
-            records.observations = [as_values(values) for values in records.observations]
+            _replace_observations(records, [as_values(values) for values in records.observations])
     return join_episodes([episode for recording in recordings for episode in recording.episodes()])
+
+
+def move_channels_first(records: Steps) -> None:
+    moved = [o.transpose(0, 3, 1, 2) if o.ndim == 4 else o for o in records.observations]
+    _replace_observations(records, moved)
+
+
+def _replace_observations(records: Steps, observations: list[Array]) -> None:
+    pairs = zip(records.spec.observations, observations, strict=True)
+    sensors = tuple(
+        replace(s, shape=o.shape[1:], dtype="uint8" if o.dtype == np.uint8 else "float32")
+        for s, o in pairs
+    )
+    records.spec, records.observations = replace(records.spec, observations=sensors), observations
 
 
 def trim(

@@ -30,8 +30,13 @@ class DemoFile:
     """An indexed file. Opening it reads only its framing and its first record."""
 
     def __init__(
-        self, path: Path, pairing: Pairing = Pairing.AUTO, layout: ImageLayout = ImageLayout.AUTO
+        self,
+        path: Path,
+        pairing: Pairing = Pairing.AUTO,
+        layout: ImageLayout = ImageLayout.AUTO,
+        agent: ActionSpec | None = None,
     ) -> None:
+        """`agent` is the live agent's actions, in case the header does not list them all."""
         self.path = path
         self._size = path.stat().st_size
         self._spans: list[tuple[int, int]] = []  # each record's offset and length
@@ -42,7 +47,7 @@ class DemoFile:
                 raise EmptyDemoError(f"{path} has no records")
             self.name, self.behavior = str(meta.demonstration_name), str(brain.brain_name)
             self.is_ours = SIGNATURE in brain.action_spec.action_descriptions
-            self._describe(file, codec.decode_action_spec(brain), layout)
+            self._describe(file, codec.decode_action_spec(brain), agent, layout)
             complete = self.records == meta.number_steps
             if not complete:
                 what = (
@@ -131,7 +136,9 @@ class DemoFile:
         file.seek(offset)
         return protocol.parse(packed.AgentInfoActionPairProto, file.read(length))
 
-    def _describe(self, file: BinaryIO, actions: ActionSpec, layout: ImageLayout) -> None:
+    def _describe(
+        self, file: BinaryIO, actions: ActionSpec, agent: ActionSpec | None, layout: ImageLayout
+    ) -> None:
         try:
             first = self._record(file, 0).agent_info
         except ProtocolError:
@@ -151,6 +158,9 @@ class DemoFile:
         package = (
             ImageLayout.CHW if self.is_ours else ImageLayout.MIXED if modern else ImageLayout.HWC
         )
+        actions = self._with_actuators(
+            self._record(file, min(1, self.records - 1)).action_info, actions, agent
+        )
         self._decoder = codec.StepsDecoder(actions, first, package, layout)
         self.spec = self._decoder.spec
         raw = (
@@ -168,6 +178,21 @@ class DemoFile:
                 "them. If 4.0.1 or later recorded it, set its image layout to chw.",
                 self.path,
             )
+
+    def _with_actuators(
+        self, action: Message, declared: ActionSpec, agent: ActionSpec | None
+    ) -> ActionSpec:
+        """Unity's header leaves out the actions of actuator components, which records do hold."""
+        continuous = max(len(action.continuous_actions) // 4, declared.continuous)
+        if (branches := len(action.discrete_actions)) <= len(declared.branches):
+            return ActionSpec(continuous, declared.branches)
+        if agent and len(agent.branches) == branches:
+            return ActionSpec(continuous, agent.branches)
+        raise TiltyardError(
+            f"{self.path} has {branches} discrete actions, but lists the sizes of only "
+            f"{len(declared.branches)}, as Unity does for actuator components. It can be used "
+            "only beside its game, under `behavioral_cloning` or `gail`."
+        )
 
 
 def demo_paths(path: Path) -> list[Path]:
@@ -188,13 +213,16 @@ def demo_paths(path: Path) -> list[Path]:
 
 
 def open_demos(
-    path: Path, pairing: Pairing = Pairing.AUTO, layout: ImageLayout = ImageLayout.AUTO
+    path: Path,
+    pairing: Pairing = Pairing.AUTO,
+    layout: ImageLayout = ImageLayout.AUTO,
+    agent: ActionSpec | None = None,
 ) -> list[DemoFile]:
     """A file, or those in a folder less any that are empty."""
     files = []
     for each in demo_paths(path):
         try:
-            files.append(DemoFile(each, pairing, layout))
+            files.append(DemoFile(each, pairing, layout, agent))
         except EmptyDemoError as error:
             if not path.is_dir():
                 raise TiltyardError(f"{error}. Record it again.") from error

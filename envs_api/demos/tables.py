@@ -82,7 +82,7 @@ def read_csv(path: Path, branches: Sequence[int] = ()) -> Recording:
         indices = sorted(by_index)
         values = table[:, [by_index[index] for index in indices]]
         shape = tuple(index + 1 for index in indices[-1])
-        if name == "action_mask":
+        if name == "action_mask" and all(len(index) == 2 for index in indices):
             arrays["branches"], shape = (
                 np.bincount([index[0] for index in indices]),
                 (len(indices),),
@@ -183,6 +183,10 @@ def _recording(
     if any(len(spec.shape) > 3 for spec in specs):
         raise TiltyardError(f"{path}: an observation has at most three axes besides the rows.")
     spec = BehaviorSpec(specs, ActionSpec(continuous.shape[1], sizes))
+    if "action_mask" in arrays and arrays["action_mask"].size != rows * spec.actions.choices:
+        raise TiltyardError(f"{path}: action_mask needs a value for each choice of {list(sizes)}.")
+    for name in (name for name in _PER_RECORD if name in arrays and arrays[name].size != rows):
+        raise TiltyardError(f"{path}: {name} needs one value in each row.")
     columns = {name: arrays[name].reshape(rows) for name in _PER_RECORD if name in arrays}
     mask = (
         arrays["action_mask"].reshape(rows, spec.actions.choices)

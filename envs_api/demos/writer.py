@@ -155,7 +155,13 @@ class DemoWriter:
 
 
 def write_demo(path: str | PathLike[str], recording: Recording) -> None:
-    with DemoWriter(path, recording.behavior, recording.records.spec) as writer:
+    """Whole or not at all, since a part would pass for a shorter recording."""
+    writer = DemoWriter(path, recording.behavior, recording.records.spec)
+    try:
         for start in range(0, len(recording), _CHUNK_RECORDS):
             chunk = recording[start : start + _CHUNK_RECORDS]
             writer.write(chunk.records, chunk.actions)
+        writer.close()
+    except BaseException:
+        writer.path.unlink()
+        raise

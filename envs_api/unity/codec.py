@@ -80,7 +80,7 @@ class StepsDecoder:
         )
 
     def _decode_observations(self, entries: Sequence[Message]) -> list[Array]:
-        by_agent = [entry.observations for entry in entries]
+        by_agent = [entry.observations[:] for entry in entries]
         if wrong := set(map(len, by_agent)) - {len(self._sensors)}:
             raise ProtocolError(
                 f"one agent has {wrong.pop()} sensors and another {len(self._sensors)}; "
@@ -130,10 +130,11 @@ class StepsEncoder:
 
 def encode_actions(actions: Actions, destination: Message, *, deprecated: bool = False) -> None:
     """Append a message for each row to a repeated `AgentActionProto` field."""
-    messages = [destination.add() for _ in range(len(actions))]
-    if actions.continuous.size:
-        for message, values in zip(messages, actions.continuous.astype("<f4"), strict=True):
-            message.continuous_actions = values.tobytes()
+    data, size = actions.continuous.astype("<f4").tobytes(), 4 * actions.continuous.shape[1]
+    add = destination.add
+    messages = [
+        add(continuous_actions=data[i * size : (i + 1) * size]) for i in range(len(actions))
+    ]
     if actions.discrete.size:
         for message, choices in zip(messages, actions.discrete.tolist(), strict=True):
             message.discrete_actions.extend(choices)
@@ -146,6 +147,13 @@ def encode_actions(actions: Actions, destination: Message, *, deprecated: bool =
 def decode_actions(messages: Sequence[Message], spec: ActionSpec) -> Actions:
     """A row for each message. As in Unity, an empty part means zeros."""
     actions = Actions.zeros(spec, len(messages))
+    floats = [message.continuous_actions for message in messages] if spec.continuous else []
+    choices = [message.discrete_actions[:] for message in messages] if spec.branches else []
+    sizes = set(map(len, floats)), set(map(len, choices))
+    if sizes == ({4 * spec.continuous} - {0}, {len(spec.branches)} - {0}):  # all are complete
+        actions.continuous.flat = np.frombuffer(b"".join(floats), "<f4")
+        actions.discrete.flat = choices
+        return actions
     for row, message in enumerate(messages):
         continuous, discrete = _action_parts(message, spec)
         for part, values in ((actions.continuous, continuous), (actions.discrete, discrete)):

@@ -148,6 +148,13 @@ class Conversation:
                 self._package_layout,
                 self._options.image_layout,
             )
+            sensors = self._decoders[name].spec.observations
+            if self._package_layout is ImageLayout.HWC and any(s.is_entities for s in sensors):
+                log.warning(
+                    "%s has a variable-length sensor. It trains, but its model acts correctly "
+                    "only in Unity package 3.0 or later.",
+                    name,
+                )
         if any(entry.done for entry in entries):
             entries, self._void_decisions[name] = _endings_first(entries)
         return self._decoders[name].decode(entries)

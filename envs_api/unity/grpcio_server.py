@@ -57,5 +57,5 @@ class GrpcioServer(Server):
         reply: SimpleQueue[bytes] = SimpleQueue()
         if not context.add_callback(partial(reply.put, b"")):  # frees this thread if the game goes
             return b""
-        self.post(port, Call(request, reply.put))
+        self.post(port, Call(request, reply.put, context.peer()))
         return reply.get()

@@ -37,7 +37,7 @@ def find_executable(path: str, platform: str = sys.platform) -> Path:
 def _candidates(stem: Path, platform: str) -> Iterator[Path]:
     if platform == "darwin":
         folder = Path(f"{stem}.app", "Contents", "MacOS")
-        yield from (folder / stem.name, *sorted(folder.glob("*")))
+        yield from (folder / stem.name, *sorted(folder.glob("[!.]*")))
     elif platform == "win32":
         yield Path(f"{stem}.exe")
         yield from (p for p in sorted(stem.glob("*.exe")) if "UnityCrashHandler" not in p.name)

@@ -141,13 +141,15 @@ class SensorEncoder:
 
     def append_to(self, entries: Sequence[Message], values: Array) -> None:
         """Add each row of `values` to the observations of its agent's entry."""
-        if not self._compressed:
-            values = as_values(values).astype("<f4", copy=False)
-            values = values.transpose(0, 2, 3, 1) if self._floats_are_hwc else values
-        for entry, value in zip(entries, values, strict=True):
-            message = entry.observations.add()
-            message.MergeFrom(self._description)
-            if self._compressed:
-                message.compressed_data = png.encode(value)
-            else:
-                message.float_data.data = value.tobytes()
+        description = self._description
+        if self._compressed:
+            for entry, image in zip(entries, values, strict=True):
+                entry.observations.append(description)
+                entry.observations[-1].compressed_data = png.encode(image)
+            return
+        values = as_values(values).astype("<f4", copy=False)
+        data = (values.transpose(0, 2, 3, 1) if self._floats_are_hwc else values).tobytes()
+        floats, size = description.float_data, len(data) // max(len(entries), 1)
+        for row, entry in enumerate(entries):
+            floats.data = data[row * size : (row + 1) * size]
+            entry.observations.append(description)  # which copies it

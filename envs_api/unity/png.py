@@ -2,9 +2,10 @@
 
 import io
 import struct
+import zlib
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
 from envs_api.errors import ProtocolError
 from envs_api.steps import Array
@@ -48,10 +49,19 @@ def decode(picture: bytes, height: int, width: int) -> Array:
 
 def encode(planes: Array) -> bytes:
     """uint8 [channels, height, width] as RGB files, the last one filled up with black planes."""
-    output = io.BytesIO()
+    _, height, width = planes.shape
+    header = _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))  # 8-bit RGB
+    files = []
     for first in range(0, len(planes), 3):
-        three = planes[first : first + 3]
-        pixels = np.zeros((*planes.shape[1:], 3), np.uint8)
-        pixels[..., : len(three)] = three.transpose(1, 2, 0)
-        Image.fromarray(pixels).save(output, "PNG", compress_level=1)
-    return output.getvalue()
+        # Rows go unfiltered, after a zero that says so. Pillow tries every filter on every row,
+        # which made encoding most of a camera scene's time.
+        rows = np.zeros((height, 1 + 3 * width), np.uint8)
+        for channel, plane in enumerate(planes[first : first + 3]):
+            rows[:, 1 + channel :: 3] = plane
+        pixels = _chunk(b"IDAT", zlib.compress(rows.tobytes(), 1))
+        files += [_SIGNATURE, header, pixels, _chunk(b"IEND", b"")]
+    return b"".join(files)
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return _CHUNK_HEADER.pack(len(data), kind) + data + zlib.crc32(kind + data).to_bytes(4)

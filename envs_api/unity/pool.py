@@ -52,6 +52,8 @@ class _Worker:
     conversation: Conversation = field(init=False)
     process: PlayerProcess | None = None
     open_call: Call | None = None
+    caller: object = None  # the connection of the game that greeted last
+    dismissed: list[object] = field(default_factory=list)  # and those of the games before it
     deadline: float = math.inf  # for the game's next request
     restart_times: list[float] = field(default_factory=list)
 
@@ -172,7 +174,8 @@ class UnityPool(Pool):
     def _begin_conversation(self, worker: _Worker) -> None:
         options = replace(self._game, seed=(self._game.seed + self._stream(worker)) % 2**31)
         worker.conversation = Conversation(worker.index, options, self._channels(worker.index))
-        worker.open_call = None
+        worker.dismissed = [*worker.dismissed[-8:], worker.caller]
+        worker.open_call = worker.caller = None
         self._send_parameters(worker, self._parameters)
 
     def _stream(self, worker: _Worker) -> int:
@@ -196,6 +199,11 @@ class UnityPool(Pool):
             if isinstance(event, ProtocolError):
                 raise event
             assert isinstance(event, Call)
+            if event.caller in worker.dismissed:
+                event.answer(GOODBYE)
+                return None
+            if worker.open_call:  # another game has taken the port
+                worker.open_call.answer(GOODBYE)
             worker.open_call = event  # so that it gets a goodbye if it cannot be used
             return self._handle_call(worker, event)
         except ProtocolError as error:
@@ -207,13 +215,12 @@ class UnityPool(Pool):
             call.answer(GOODBYE)
             return self._on_goodbye(worker)
         greets = request.unity_output.rl_initialization_output.communication_version
-        if worker.conversation.stage is Stage.UNCONNECTED:
-            if not greets and (worker.restart_times or request.unity_output.HasField("rl_output")):
-                call.answer(GOODBYE)  # the last words of a game that has been replaced
-                return None
-        elif greets:  # the Editor crashed, and is playing again
+        if greets and worker.conversation.stage is not Stage.UNCONNECTED:
+            # The Editor crashed and is playing again, or a second game has come.
             worker.restart_times.append(time.monotonic())
             self._begin_conversation(worker)
+        if greets:
+            worker.caller = call.caller
         if worker.conversation.stage in (Stage.UNCONNECTED, Stage.GREETED):
             self._answer(worker, call, worker.conversation.shake_hands(request))
             return None
@@ -224,7 +231,8 @@ class UnityPool(Pool):
         call.answer(reply)
         worker.open_call = None
         # Someone may be sitting at a breakpoint in the Editor.
-        worker.deadline = time.monotonic() + self._launch.timeout if worker.process else math.inf
+        watched = worker.process or worker.conversation.stage is Stage.CONFIGURED
+        worker.deadline = time.monotonic() + self._launch.timeout if watched else math.inf
 
     def _on_goodbye(self, worker: _Worker) -> Exchange | None:
         if worker.process:
@@ -234,10 +242,15 @@ class UnityPool(Pool):
         log.info("The Editor left play mode. Press Play to go on, or Ctrl+C here to finish.")
         worker.restart_times.append(time.monotonic())
         self._begin_conversation(worker)
+        worker.deadline = math.inf
         return Exchange(worker.index, {}, fresh=True, stopped=True)
 
     def _fail(self, worker: _Worker, event: str) -> None:
         """Restart a player that was playing, if the limits allow. Anything else ends the run."""
+        if not worker.process and worker.conversation.stage is Stage.CONFIGURED:
+            log.warning("The Editor %s Still waiting.", _NO_AGENT.format(event))
+            worker.deadline = math.inf
+            return
         if not worker.process:
             raise TiltyardError(
                 f"The Editor never connected to port {worker.port} in "

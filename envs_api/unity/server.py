@@ -3,6 +3,7 @@
 import errno
 import selectors
 import socket
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -29,6 +30,7 @@ class Call(NamedTuple):
 
     request: bytes
     answer: Callable[[bytes], None]
+    caller: object  # the same for all calls over one connection
 
 
 #: A port, and a call or whatever else was posted for it.
@@ -55,6 +57,8 @@ class Server(ABC):
 def bind_loopback(port: int) -> list[socket.socket]:
     """Listening sockets for both spellings of localhost, or for IPv4 alone if there is no IPv6."""
     try:
+        if sys.platform != "linux":
+            _require_no_wildcard_listener(port)
         listeners = [socket.create_server(("127.0.0.1", port))]
     except (OSError, OverflowError) as error:
         raise PortInUseError(port) from error
@@ -65,6 +69,18 @@ def bind_loopback(port: int) -> list[socket.socket]:
             listeners[0].close()
             raise PortInUseError(port) from error
     return listeners
+
+
+def _require_no_wildcard_listener(port: int) -> None:
+    """macOS and Windows would let us bind loopback beside a program that has every interface."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as probe:  # bound for a moment, and never listened on
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+                probe.bind(("", port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise
 
 
 class SocketServer(Server):
@@ -117,7 +133,8 @@ class SocketServer(Server):
 
     def _serve(self, seconds: float) -> None:
         for key, _ in self._selector.select(seconds):
-            key.data()
+            if key.fd in self._selector.get_map():  # macOS can report a socket twice
+                key.data()
 
     def _watch(self, endpoint: socket.socket, when_ready: Callable[[], object]) -> None:
         endpoint.setblocking(False)
@@ -138,7 +155,7 @@ class SocketServer(Server):
                     raise ConnectionResetError
                 for stream, request in connection.receive(self._buffer[:size]):
                     answer = partial(self._answer, peer, connection, stream)
-                    self._events.append((port, Call(request, answer)))
+                    self._events.append((port, Call(request, answer, connection)))
         except (OSError, http2.NotHTTP2Error, ProtocolError) as error:
             if isinstance(error, ProtocolError):
                 self._events.append((port, error))

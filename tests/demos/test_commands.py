@@ -197,6 +197,13 @@ def test_conversion_goes_there_and_back(suffix, demo):
     np.testing.assert_equal(after.columns, before.columns)
 
 
+def test_channels_last_frames_convert(demo):
+    frames = np.arange(2 * 4 * 5 * 3, dtype=np.uint8).reshape(2, 4, 5, 3)
+    np.savez("frames.npz", obs_0=frames, continuous=[0.5, 0])
+    demo("convert frames.npz --image-layout hwc --out a.demo")
+    assert (read_demo("a.demo").records.observations[0] == frames.transpose(0, 3, 1, 2)).all()
+
+
 def test_tables_made_by_hand_convert(demo):
     Path("sheet.csv").write_bytes(
         "obs_0_0;Discrete_0;reward;terminated\r\n1,5;2;0;FALSE\r\n2;0;7;TRUE\r\n;;;\r\n".encode(

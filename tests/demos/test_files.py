@@ -14,6 +14,7 @@ from envs_api.demos import DemoWriter, Recording, read_demo, write_demo
 from envs_api.demos.editing import describe
 from envs_api.demos.layout import delimited
 from envs_api.demos.reader import DemoFile, open_demos
+from envs_api.unity import codec
 from envs_api.unity.protocol import plain
 from tests.envs.unity_messages import entry
 from tests.helpers import (
@@ -99,6 +100,28 @@ def test_a_converted_file_with_deprecated_actions_pairs_within_a_record():
     Path("old.demo").write_bytes(delimited(meta).ljust(33, b"\0") + body)
     assert [row[:2] for row in transitions("old.demo")] == [[1, 1], [2, 2]]
     assert read_demo("old.demo", pairing="next").actions.discrete[:, 0].tolist() == [2, 0, 0]
+
+
+def test_actions_of_actuator_components_are_read_though_the_header_omits_them(monkeypatch):
+    describe_actions = codec.encode_action_spec
+    monkeypatch.setattr(
+        codec,
+        "encode_action_spec",
+        lambda name, spec, training: describe_actions(name, ActionSpec(0, (3,)), training=training),
+    )
+    write_noise_demo("a.demo", spec_of())
+    with pytest.raises(TiltyardError, match="actuator components"):
+        read_demo("a.demo")
+    file = DemoFile(Path("a.demo"), agent=spec_of().actions)
+    assert file.spec == spec_of() and file.read().actions.continuous.any()
+
+
+def test_a_write_that_fails_leaves_no_file():
+    recording = read_demo(write_counting("a.demo", [1, 2]))
+    recording.actions.discrete = np.zeros((2, 5), int)
+    with pytest.raises(TiltyardError):
+        write_demo("b.demo", recording)
+    assert not Path("b.demo").exists()
 
 
 def test_a_recording_cut_anywhere_yields_its_whole_records(caplog):

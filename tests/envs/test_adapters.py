@@ -53,7 +53,7 @@ def test_nested_observations_become_a_sensor_each():
 class Counter(gymnasium.Env):
     """Writes every observation into one array, as some real environments do."""
 
-    observation_space, action_space, speed = spaces.Box(0, 99, (1,)), UNIT, 1.0
+    observation_space, action_space, speed = spaces.Box(0, 99, (1,)), UNIT, 1
 
     def __init__(self):
         self.count = np.zeros(1, np.float32)
@@ -75,6 +75,7 @@ def test_truncation_reports_the_true_final_observation_and_parameters_arrive(cap
     ((name, steps),) = game.reset().items()
     steps = game.step({name: Actions.idle(steps)})[name]
     assert (steps.observations[0].tolist(), steps.truncated.tolist()) == ([[5], [0]], [True, False])
+    assert type(counter.speed) is int
     assert counter.options == {"wind": 5} and "no numeric attribute 'wind'" in caplog.text
 
 

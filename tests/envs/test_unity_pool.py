@@ -91,6 +91,30 @@ def test_the_editor_may_pause_past_the_timeout_and_stop_or_crash_and_play_again(
                     assert run_until(pool, lambda e: e.stopped)
 
 
+def test_an_editor_without_agents_gets_a_warning_and_more_time(caplog):
+    pool, port = editor_pool(timeout=2)
+    with Game(port) as game, pool:
+        game.shake_hands()
+        assert eventually(lambda: pool.receive() or "no agent asked for a decision" in caplog.text)
+        game.send(request([entry(0)], [brain()]))
+        assert run_until(pool, lambda e: e.steps)
+
+
+@pytest.mark.parametrize("use_grpcio", [False, True])
+def test_a_second_game_on_the_port_replaces_the_first_rather_than_mixing_with_it(use_grpcio):
+    pool, port = editor_pool(use_grpcio=use_grpcio)
+    with Game(port) as first, Game(port) as second, pool:
+        for game in (first, second):
+            game.shake_hands()
+            game.send(request([entry(0)], [brain()]))
+            assert run_until(pool, lambda e: e.steps).fresh
+        late = first.send(request([entry(5)]))
+        second.send(request([entry(6)]))
+        assert run_until(pool, lambda e: e.steps).steps[NAME].agent_id.tolist() == [6]
+        assert eventually(lambda: not pool.receive() and late.done())
+        assert late.result().header.status == protocol.GOODBYE
+
+
 def test_an_editor_that_never_comes_is_reported():
     with (
         editor_pool(timeout=0.1)[0] as pool,
@@ -201,7 +225,11 @@ def test_players_skip_busy_ports_unless_the_port_was_chosen(monkeypatch):
         ("linux", ["My.app.Game.x86_64", "My.app.Game.x86"], "My.app.Game"),
         ("linux", ["Game.x86_64"], " Game.exe "),
         ("darwin", ["Game.app/Contents/MacOS/Game", "Game.app/Contents/MacOS/Aaa"], "Game.app"),
-        ("darwin", ["Game.app/Contents/MacOS/Product"], "Game"),
+        (
+            "darwin",
+            ["Game.app/Contents/MacOS/Product", "Game.app/Contents/MacOS/.DS_Store"],
+            "Game",
+        ),
         ("win32", ["Game.exe"], "Game"),
         ("win32", ["Game/Zoo.exe", "Game/UnityCrashHandler64.exe"], "Game"),
     ],

@@ -68,9 +68,10 @@ def conversation(version="1.5.0", package="3.0.0", channels=(), **options):
 class Game:
     """A real gRPC client. Calls return futures, since the trainer may be in this same thread."""
 
-    def __init__(self, port, options=()):
+    def __init__(self, port):
         self._channel = grpc.insecure_channel(
-            f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0), *options]
+            f"127.0.0.1:{port}",
+            [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)],
         )
         self._call = self._channel.unary_unary(f"/{protocol.SERVICE}/{protocol.METHOD}")
         self._thread = ThreadPoolExecutor(1)

@@ -216,6 +216,10 @@ def test_a_stored_runs_life(capsys):
 
     assert "exists already" in run()[1]
     assert run("--force") == (0, "") and Path("results/ppo/Balance.onnx").read_bytes() == model
+    assert (
+        learn(["results/ppo/configuration.yaml"]) == 1
+        and "exists already" in capsys.readouterr().err
+    )
 
 
 @posix_only

@@ -100,6 +100,15 @@ def test_a_real_run_resumes_with_the_same_actions_and_loses_no_file(theirs, capl
         ).read_bytes() == data
 
 
+def test_after_both_trainers_have_continued_a_run_neither_is_chosen_silently(theirs):
+    move_in(theirs, 0, resume=True)
+    latest = theirs / "TrafficLightBrain/checkpoint.pt"
+    latest.write_bytes(latest.read_bytes() + b"trained on")
+    with pytest.raises(TiltyardError, match="ML-Agents has trained in"):
+        move_in(theirs, 0, resume=True)
+    assert (theirs / "mlagents_backup_2/TrafficLightBrain.onnx").exists()
+
+
 def test_a_real_run_initialises_a_new_one(theirs):
     assert only_learner(move_in(theirs, 0, run_id="new", initialize_from=theirs.name)).step == 0
     assert_models_agree(

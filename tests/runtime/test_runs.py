@@ -337,6 +337,16 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(monkeypatch, caplog):
     assert {path: path.read_bytes() for path in (*stored(), RUN / "Noise.onnx")} == good
 
 
+def test_a_full_disk_is_answered_by_removing_old_checkpoints(monkeypatch):
+    def fsync(descriptor):
+        if len(stored()) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    step = only_learner(noisy(small(checkpoint_interval=50))).step
+    assert stored()[-1].name == f"Noise-{step}.safetensors"
+
+
 def test_an_existing_run_needs_resume_or_force_and_force_keeps_what_is_not_ours():
     with pytest.raises(TiltyardError, match="cannot be resumed"):
         noisy(resume=True)
@@ -451,6 +461,12 @@ def test_initialising_starts_at_step_0_says_what_is_fresh_and_yields_to_resuming
             r"branches \[3, 2\], not",
         ),
         (small(), spec_of(), {"run_id": "b", "initialize_from": "typo"}, "found no checkpoint"),
+        (
+            small(),
+            spec_of(),
+            {"force": True, "initialize_from": "ppo"},
+            "holds the weights to start",
+        ),
         (small(init_path="gone.pt"), spec_of(), {"run_id": "b"}, "no checkpoint at gone.pt"),
     ],
 )

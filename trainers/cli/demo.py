@@ -247,7 +247,11 @@ def _convert(arguments: argparse.Namespace) -> None:
     if reader := editing.TABLE_READERS.get(first.suffix.lower()):
         if others:
             raise TiltyardError("Convert tables one at a time, and then merge the results.")
+        if arguments.pairing is Pairing.NEXT:
+            raise TiltyardError("A table's row holds the action taken on it. Leave out --pairing.")
         recording = reader(first, arguments.branches)
+        if arguments.image_layout is ImageLayout.HWC:
+            editing.move_channels_first(recording.records)
     else:
         files = _files(arguments)
         recording = editing.merge(files) if files[1:] else files[0].read()

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import signal
 import sys
@@ -37,6 +38,8 @@ def learn(argv: Sequence[str] | None = None) -> int:
 
 
 def _exit_after(command: Callable[[], int]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would redirect it in a local code page
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = command()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # one more Ctrl+C must not spoil a clean exit
     sys.exit(status)
@@ -67,7 +70,10 @@ def _run(command: str, argv: Sequence[str], program: str) -> int:
     try:
         return int(module.run(arguments) or 0)
     except KeyboardInterrupt:
-        return 0
+        if command in ("learn", "scene"):  # for these, stopping is a normal way to end
+            return 0
+        print("[ERROR] Stopped before it was done.", file=sys.stderr)
+        return 1
     except (TiltyardError, OSError) as error:
         if getattr(arguments, "debug", False):
             raise

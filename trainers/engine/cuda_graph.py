@@ -1,11 +1,22 @@
 """A function as a CUDA graph: the GPU's counterpart of a tape."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from trainers.engine.tape import Recorder
+
+_LAUNCHING = threading.RLock()
+
+
+@contextmanager
+def alone_on(device: torch.device) -> Iterator[None]:
+    """Graphs use the thread's current device, and a capture monopolises the random generator."""
+    with _LAUNCHING, torch.cuda.device(device.index if device.index is not None else -1):
+        yield
 
 
 def capture(

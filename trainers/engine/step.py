@@ -111,6 +111,12 @@ class Step:
         return any(self._recordings.values())
 
     def __call__(self, *batches: Columns) -> Results:
+        if self._device.type != "cuda":
+            return self._call(batches)
+        with cuda_graph.alone_on(self._device):
+            return self._call(batches)
+
+    def _call(self, batches: tuple[Columns, ...]) -> Results:
         sizes = tuple(_round_up(len(b)) if self._independent_rows else len(b) for b in batches)
         if recording := self._recordings.get(sizes):
             if not recording.load(batches):
@@ -148,7 +154,7 @@ class Step:
                 )
             else:
                 self._recordings[sizes] = _Recording(replay, inputs, results)
-            return self(*batches)
+            return self._call(batches)
         with Recorder() as recorder:
             results = self._function(*inputs)
         if recorder.obstacle:
@@ -168,7 +174,7 @@ class Step:
         except (RuntimeError, TypeError, ValueError) as error:
             log.warning("A step runs without the fast path, whose check failed: %s.", error)
             recorder.undo()
-            return self(*batches)
+            return self._call(batches)
         self._recordings[sizes] = _Recording(tape.replay, inputs, results)
         return results
 

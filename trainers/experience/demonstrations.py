@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from envs_api.demos.reader import DemoFile, demo_paths, open_demos
 from envs_api.errors import TiltyardError
-from envs_api.specs import BehaviorSpec, split_name
+from envs_api.specs import ActionSpec, BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
@@ -43,7 +43,7 @@ class DemonstrationLibrary:
         return split_name(first.behavior)[0], first.spec
 
     def load(self, source: DemonstrationSource, spec: BehaviorSpec) -> Trajectories:
-        files = self._open(source)
+        files = self._open(source, spec.actions)
         for file in files:
             if difference := file.spec.difference_from(spec):
                 raise TiltyardError(
@@ -54,10 +54,10 @@ class DemonstrationLibrary:
             self._loaded[key] = load_demonstrations(files)
         return self._loaded[key]
 
-    def _open(self, source: DemonstrationSource) -> list[DemoFile]:
+    def _open(self, source: DemonstrationSource, agent: ActionSpec | None = None) -> list[DemoFile]:
         if (key := _identity(source)) not in self._files:
             self._files[key] = open_demos(
-                _path(source), source.demo_pairing, source.demo_image_layout
+                _path(source), source.demo_pairing, source.demo_image_layout, agent
             )
         return self._files[key]
 

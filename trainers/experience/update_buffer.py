@@ -96,6 +96,10 @@ class UpdateBuffer:
         """Keep the newest whole sequences that fit in this many rows."""
         self._drop_oldest(max(self.sequences - rows // self.sequence_length, 0))
 
+    def stay_on_host(self) -> None:
+        """Gather batches on the host and send each over, in place of mirroring whole columns."""
+        self._mirror = None
+
     def clear(self) -> None:
         self.steps = self._written = self._head = self._tail = 0
 

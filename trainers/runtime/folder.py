@@ -71,16 +71,20 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
-    def open_behavior(self, name: str) -> Path:
+    def open_behavior(self, name: str, step: int = 0) -> Path:
         """Make a behavior's folder. Under --force the old run goes only as the new one begins."""
         if not (self._settings.resume or self._replaced):
             self._replaced = True
             for folder in self.path.iterdir():
-                if folder.is_dir() and not folder.is_symlink() and folder.name != _BACKUP:
+                if folder.is_dir() and not folder.is_symlink():
                     self._clear_behavior(folder)
         folder = self._make(self.path / name)
         for leftover in folder.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink()
+        for later_step, path in checkpoints.list_checkpoints(folder):
+            if later_step > step:  # resuming passed over it, and it must not pose as a fallback
+                path.replace(path.with_suffix(".damaged"))
+                path.with_suffix(".onnx").unlink(missing_ok=True)
         return folder
 
     def save_behavior(
@@ -93,15 +97,14 @@ class RunFolder:
         if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
             write_atomically(path.with_suffix(".onnx"), model)
         write_atomically(self.path / f"{name}.onnx", model)
-        # Any from a later step are damaged ones that a resume passed over.
-        listed = checkpoints.list_checkpoints(folder)
-        for later in (other for other_step, other in listed if other_step > step):
-            later.replace(later.with_suffix(".damaged"))
-            later.with_suffix(".onnx").unlink(missing_ok=True)
-        current = [other for other_step, other in listed if other_step <= step]
-        for old in current[: -max(keep, 2)] if keep > 0 else ():  # 2, to have one to fall back on
-            _remove_checkpoint(old)
+        if keep > 0:
+            _prune(folder, keep)
         return self.path / f"{name}.onnx"
+
+    def make_room(self) -> bool:
+        """Remove every checkpoint that can be spared, and say whether there was any."""
+        folders = (f for f in self.path.iterdir() if f.is_dir() and not f.is_symlink())
+        return sum(_prune(folder, keep=1) for folder in folders) > 0
 
     def save_replay(self, name: str, replay: UpdateBuffer) -> None:
         arrays: dict[str, Any] = {"version": np.array(REPLAY_VERSION), **replay.arrays()}
@@ -158,9 +161,12 @@ class RunFolder:
 
     def _back_up_mlagents_files(self) -> None:
         """Copy whatever ML-Agents wrote here under a name that we are going to write."""
-        backup = self.path / _BACKUP
-        if backup.exists() or not any(self.path.glob(f"*/{LATEST}")):
+        theirs = list(self.path.glob(f"*/{LATEST}"))
+        backups = [path for path in self.path.glob(f"{_BACKUP}*") if path.suffix != PARTIAL_SUFFIX]
+        backed_up_at = max((path.stat().st_mtime for path in backups), default=0)
+        if not any(path.stat().st_mtime > backed_up_at for path in theirs):
             return
+        backup = self.path / (f"{_BACKUP}_{len(backups) + 1}" if backups else _BACKUP)
         patterns = ("*.onnx", "configuration.yaml", f"{_LOGS}/*.json", f"{_LOGS}/*.log")
         partial = self._make(backup.with_suffix(PARTIAL_SUFFIX))
         for path in (path for pattern in patterns for path in self.path.glob(pattern)):
@@ -169,6 +175,13 @@ class RunFolder:
             shutil.copy2(path, copy)
         partial.rename(backup)
         log.info("ML-Agents' models, configuration and logs are backed up in %s.", backup)
+
+
+def _prune(folder: Path, keep: int) -> int:
+    spare = checkpoints.list_checkpoints(folder)[: -max(keep, 2)]  # 2, for one to fall back on
+    for _, path in spare:
+        _remove_checkpoint(path)
+    return len(spare)
 
 
 def _remove_checkpoint(path: Path) -> None:

@@ -55,8 +55,6 @@ def best_device(settings: TorchSettings) -> torch.device:
             f"--torch-device is {name}, but torch {torch.__version__} sees "
             f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build of torch, or use cpu."
         )
-    if kind == "cuda" and index:
-        torch.cuda.set_device(name)  # graphs and streams use the current device
     return torch.device(name)
 
 
@@ -107,8 +105,8 @@ def using_threads(count: int) -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-def check_replay_fits(behavior: str, spec: BehaviorSpec, memory_size: int, rows: int) -> None:
-    """Say how much memory a full replay buffer takes, and refuse one that cannot fit."""
+def check_replay_fits(behavior: str, spec: BehaviorSpec, memory_size: int, rows: int) -> int:
+    """Say and return how many bytes a full replay buffer takes, and refuse one that cannot fit."""
     actions = spec.actions
     observations = sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for s in spec.observations)
     decisions = (
@@ -126,3 +124,9 @@ def check_replay_fits(behavior: str, spec: BehaviorSpec, memory_size: int, rows:
         log.warning("%s, and only %s are free.", message, f"{memory.available // 2**20:,}")
     else:
         log.info("%s.", message)
+    return need
+
+
+def fits_on(device: torch.device, size: int) -> bool:
+    """With half of a GPU's free memory left for the networks."""
+    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2

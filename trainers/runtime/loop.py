@@ -55,9 +55,11 @@ class Loop:
             arrivals = [(team, cut) for team in teams if (cut := team.record())]
             # Experience is sorted before any of it is used, since using it can change the sides.
             sides = [run.self_play.is_opponent(team) for team, _ in arrivals]
-            resets = [
-                self._deliver(pool, *a, opposing=s) for a, s in zip(arrivals, sides, strict=True)
-            ]
+            with self._stop.shielded():  # a half-updated normaliser must never be saved
+                resets = [
+                    self._deliver(pool, *a, opposing=s)
+                    for a, s in zip(arrivals, sides, strict=True)
+                ]
             if any(resets):
                 pool.reset()
                 for team in self._teams.values():

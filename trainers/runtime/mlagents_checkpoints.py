@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,6 +99,12 @@ def read_mlagents_checkpoint(path: Path) -> Checkpoint:
     tensors = {f"algorithm.{name}": t for name, t in _translate(flat, is_poca).items()}
     trainer_type = "poca" if is_poca else "sac" if is_sac else "ppo"
     return Checkpoint(tensors, {"step": step, "trainer_type": trainer_type}, path)
+
+
+def fingerprint(behavior_folder: Path) -> int | None:
+    """Changes whenever ML-Agents saves in this folder."""
+    path = behavior_folder / LATEST
+    return zlib.crc32(path.read_bytes()) if path.is_file() else None
 
 
 def read_mlagents_status(run_folder: Path) -> dict[str, Any]:

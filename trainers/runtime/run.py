@@ -1,5 +1,6 @@
 """Everything about a run that outlasts it: its learners, their shared state, and saving both."""
 
+import errno
 import logging
 import secrets
 import time
@@ -7,6 +8,7 @@ import zlib
 from contextlib import suppress
 from importlib.metadata import version
 
+import attrs
 import numpy as np
 import torch
 
@@ -19,6 +21,7 @@ from trainers.runtime import hardware
 from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.folder import STATUS_VERSION, RunFolder, check_behavior_name
 from trainers.runtime.learner import Learner
+from trainers.runtime.mlagents_checkpoints import fingerprint
 from trainers.runtime.self_play import SelfPlay
 from trainers.runtime.starting import StartingPoints
 from trainers.runtime.tensorboard import EventFile
@@ -64,8 +67,13 @@ class Run:
         if self.folder:
             self._begin_training(learner, self.folder)
         self.learners[name] = learner
-        if self.folder and learner.origin == "initialised":
-            self.save([learner])  # so that even an early kill resumes from these weights
+        # After an early kill, a resume must find these weights, not none or a replaced run's.
+        if (
+            self.folder
+            and learner.origin != "resumed"
+            and (learner.origin == "initialised" or fingerprint(self.folder.path / name))
+        ):
+            self.save([learner])
         return learner
 
     def build_learner(self, name: str, spec: BehaviorSpec, *, training: bool) -> Learner:
@@ -97,13 +105,22 @@ class Run:
         name, settings, actor = learner.name, learner.settings, learner.actor
         export_policy(actor)  # now, rather than failing after hours
         if (replay := learner.algorithm.replay) is not None:
-            hardware.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
+            need = hardware.check_replay_fits(
+                name, learner.spec, actor.memory_size, replay.capacity
+            )
+            if not hardware.fits_on(learner.plan.learning.device, need):
+                log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
+                replay.stay_on_host()
             if learner.origin == "resumed" and _saves_replay(learner):
                 folder.load_replay(name, replay)
-        learner.events = EventFile(folder.open_behavior(name), learner.step)
+        learner.events = EventFile(folder.open_behavior(name, learner.step), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
         learner.run_statistics = self._statistics
-        folder.write_configuration(to_yaml(self.settings))
+        # Without `force`, so that running the saved file cannot wipe the run it describes.
+        harmless = attrs.evolve(self.settings.checkpoint_settings, force=False)
+        folder.write_configuration(
+            to_yaml(attrs.evolve(self.settings, checkpoint_settings=harmless))
+        )
         log.info(
             "%s: training with %s %s, to step %d.",
             *(name, settings.trainer_type, learner.plan, settings.max_steps),
@@ -167,7 +184,13 @@ class Run:
     def _save(self, learner: Learner) -> str:
         assert learner.updater
         with learner.updater.paused():
-            return self._write(learner)
+            try:
+                return self._write(learner)
+            except OSError as error:
+                if error.errno != errno.ENOSPC or not self.folder or not self.folder.make_room():
+                    raise
+                log.warning("The disk is full, so all but the two newest checkpoints were removed.")
+                return self._write(learner)
 
     def _write(self, learner: Learner) -> str:
         assert self.folder
@@ -176,6 +199,7 @@ class Run:
         learner.saved_step = learner.step
         self._saves += 1
         checkpoint = learner.checkpoint()
+        checkpoint.state["mlagents_checkpoint"] = fingerprint(self.folder.path / learner.name)
         checkpoint.state["run"] = {
             "saves": self._saves,
             "curriculum": self.curriculum.state(),

@@ -9,6 +9,7 @@ from trainers.runtime import checkpoints
 from trainers.runtime.checkpoints import Checkpoint, DamagedCheckpointError
 from trainers.runtime.mlagents_checkpoints import (
     LATEST,
+    fingerprint,
     read_mlagents_checkpoint,
     read_mlagents_status,
 )
@@ -31,6 +32,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """From one of our files, one of ML-Agents', or the newest of either in a behavior's folder."""
     if path.is_dir():
         if ours := checkpoints.newest_checkpoint(path):
+            if fingerprint(path) not in (None, ours.state.get("mlagents_checkpoint")):
+                raise TiltyardError(
+                    f"ML-Agents has trained in {path} since {ours.path} was written. Point "
+                    "init_path at the file that you want, and use a new --run-id."
+                )
             return ours
         path /= LATEST
     # Settings written for ML-Agents name its files, which a run of ours has under other names.
@@ -73,6 +79,8 @@ class StartingPoints:
         for name, behavior in settings.behaviors.items():
             if behavior.init_path and name not in own:
                 load_checkpoint(self._initial_path(name, behavior.init_path))
+        if start.force and not (start.resume or start.inference):
+            self._refuse_to_replace_the_source()
         self.run_state = self._newest_run_state()
 
     def find(self, name: str) -> Start | None:
@@ -91,6 +99,20 @@ class StartingPoints:
                 raise TiltyardError(f"{problem}. Check the behavior's name and the --run-id.")
             log.warning("%s, so it starts from step 0.", problem)
         return None
+
+    def _refuse_to_replace_the_source(self) -> None:
+        folder = self._settings.checkpoint_settings.folder
+        named = (
+            self._initial_path("", b.init_path)
+            for b in self._settings.every_behavior()
+            if b.init_path
+        )
+        for source in filter(None, (self._source, *named)):
+            if Path(source).resolve().is_relative_to(folder.resolve()):
+                raise TiltyardError(
+                    f"--force would replace {folder}, which holds the weights to start from. "
+                    "Choose a new --run-id."
+                )
 
     def _initial_path(self, name: str, init_path: str | None) -> Path:
         path = Path((init_path or "").replace("\\", "/"))  # as a Windows user's file has it
