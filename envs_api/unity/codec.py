@@ -151,8 +151,8 @@ def decode_actions(messages: Sequence[Message], spec: ActionSpec) -> Actions:
     choices = [message.discrete_actions[:] for message in messages] if spec.branches else []
     sizes = set(map(len, floats)), set(map(len, choices))
     if sizes == ({4 * spec.continuous} - {0}, {len(spec.branches)} - {0}):  # all are complete
-        actions.continuous.flat = np.frombuffer(b"".join(floats), "<f4")
-        actions.discrete.flat = choices
+        actions.continuous.flat[:] = np.frombuffer(b"".join(floats), "<f4")
+        actions.discrete.flat[:] = choices
         return actions
     for row, message in enumerate(messages):
         continuous, discrete = _action_parts(message, spec)
