@@ -88,7 +88,10 @@ def players() -> None:
     one = _train(_SLOW_LIMBS, 50_000, threaded=True).steps_per_second()
     many = _train(eight, 150_000, threaded=True).steps_per_second()
     print(f"3 x 256: 1 player {one:,.0f}, 8 players {many:,.0f}: {many / one:.1f} times")
-    light: dict[str, Any] = {"hyperparameters": {"num_epoch": 1}, "network_settings": {"hidden_units": 64}}
+    light: dict[str, Any] = {
+        "hyperparameters": {"num_epoch": 1},
+        "network_settings": {"hidden_units": 64},
+    }
     one, many = (
         _train(w, n, threaded=True, **light).steps_per_second()
         for w, n in ((_SLOW_LIMBS, 25_000), (eight, 150_000))

@@ -142,9 +142,15 @@ class Match(Environment):
 def small(trainer="ppo", **changes):
     """Settings for a behavior that updates within a few hundred steps."""
     tuning = {"batch_size": 32, "learning_rate": 3e-3}
-    tuning |= {"bc": {}, "sac": {"steps_per_update": 8, "init_entcoef": 0.1}}.get(
-        trainer, {"buffer_size": 128}
-    )
+    replaying = {"steps_per_update": 8, "buffer_init_steps": 0}
+    tuning |= {
+        "ppo": {"buffer_size": 128},
+        "poca": {"buffer_size": 128},
+        "appo": {"buffer_size": 64},
+        "sac": replaying | {"init_entcoef": 0.1},
+        "dqn": replaying | {"tau": 0.05, "exploration_final": 0.01},
+        "dreamer": replaying | {"imagination_horizon": 3},
+    }.get(trainer, {})
     base = {
         "trainer_type": trainer,
         "hyperparameters": tuning,
@@ -152,6 +158,7 @@ def small(trainer="ppo", **changes):
         "max_steps": 400,
         "summary_freq": 100,
         "time_horizon": 16,
+        "threaded": False,
     }
     return merge(base, changes)
 

@@ -4,6 +4,7 @@ import argparse
 
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.scenes.balance import Balance
+from envs_api.scenes.canvas import Canvas
 from envs_api.scenes.coop import Coop
 from envs_api.scenes.duel import Duel
 from envs_api.scenes.grid import GoalGrid, Grid
@@ -25,6 +26,7 @@ SCENES: dict[str, type[Scene]] = {
     "sorter": Sorter,
     "coop": Coop,
     "duel": Duel,
+    "canvas": Canvas,
 }
 
 

@@ -20,7 +20,6 @@ from tests.helpers import (
 from trainers.algorithms import ALGORITHMS
 from trainers.engine.context import Context
 from trainers.engine.step import Compute
-from trainers.experience.demonstrations import DemonstrationLibrary
 from trainers.runtime.hardware import Plan
 from trainers.runtime.learner import Learner
 from trainers.runtime.team import Team
@@ -36,6 +35,13 @@ SIGNALS = {
     "gail": TINY | DEMO | {"use_actions": True, "use_vail": True},
 }
 IMITATING = {"reward_signals": SIGNALS, "behavioral_cloning": DEMO | {"num_epoch": 1}}
+RECALLING = {"memory": MEMORY["memory"] | {"previous_action": True, "previous_reward": True}}
+PRIORITIZED = {"priority_alpha": 0.6, "n_step": 3, "steps_per_update": 12}
+SHAPED = {
+    "extrinsic": {"clip": "soft_asymmetric", "normalize": "per_environment"},
+    "rnd": TINY | {"normalize": "returns"},
+    "discriminator": TINY | {"examples_path": "noise.demo", "payment": "change"},
+}
 EVERY_SENSOR = spec_of(VECTOR, CAMERA, ENTITIES, GOAL)
 
 CASES = {
@@ -54,6 +60,31 @@ CASES = {
     ),
     "sac-memory": (spec_of(), small("sac", network_settings=MEMORY, **IMITATING)),
     "poca": (spec_of(VECTOR, ENTITIES), small("poca", network_settings=MEMORY)),
+    "a2c": (
+        spec_of(),
+        small(
+            "a2c",
+            hyperparameters={"cpc_weight": 0.1, "end_of_episode_bootstrap": "all"},
+            network_settings=RECALLING | {"autoregressive": True, "action_std": "state_dependent"},
+            reward_signals=SIGNALS,
+            behavioral_cloning=DEMO,
+        ),
+    ),
+    "appo": (
+        spec_of(VECTOR, CAMERA),
+        small("appo", hyperparameters={"vtrace": True}, reward_signals=SHAPED),
+    ),
+    "impala": (spec_of(), small("impala", hyperparameters={"burn_in": 2}, network_settings=MEMORY)),
+    "dqn": (spec_of(actions=DISCRETE), small("dqn", reward_signals=SHAPED)),
+    "dqn-memory": (
+        spec_of(actions=DISCRETE),
+        small("dqn", hyperparameters=PRIORITIZED, network_settings=RECALLING, **IMITATING),
+    ),
+    "sac-prioritized": (spec_of(), small("sac", hyperparameters=PRIORITIZED)),
+    "dreamer": (
+        EVERY_SENSOR,
+        small("dreamer", network_settings=MEMORY, reward_signals={"extrinsic": {}, "rnd": TINY}),
+    ),
     "bc": (
         spec_of(),
         small("bc", max_steps=10**6, network_settings=MEMORY, behavioral_cloning=DEMO),
@@ -64,13 +95,12 @@ assert {settings["trainer_type"] for _, settings in CASES.values()} == ALGORITHM
 
 def make_learner(case, compute=None, start=None, seed=0):
     spec, behavior = CASES[case]
-    if "behavioral_cloning" in behavior and not Path("noise.demo").exists():
+    if not Path("noise.demo").exists():
         write_noise_demo("noise.demo", spec)
     settings = load_settings([{"behaviors": {"Noise": behavior}}]).behaviors["Noise"]
     torch.manual_seed(seed)
-    library, random = DemonstrationLibrary(), np.random.default_rng(seed)
     compute = compute or Compute()
-    context = Context(spec, settings, compute, random, lambda source: library.load(source, spec))
+    context = Context(spec, settings, compute, np.random.default_rng(seed))
     return Learner("Noise", context, Plan(compute, compute), start, training=True)
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import nn
 
 from envs_api.specs import BehaviorSpec
+from envs_api.steps import Array
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.experience import keys
@@ -15,6 +16,7 @@ from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.schedules import LEARNING_RATE_FLOOR, scheduled
 from trainers.networks.actor import Actor
+from trainers.settings.hyperparameters import Hyperparameters
 from trainers.settings.network import NetworkSettings
 
 
@@ -24,22 +26,32 @@ class Algorithm(nn.Module, ABC):
     All it must remember is in its `state_dict`, its `replay` buffer and the context's counters.
     """
 
-    squashed_actions: ClassVar[bool] = False
+    #: The class of a plug-in's `hyperparameters`.
+    Settings: ClassVar[type[Hyperparameters]] = Hyperparameters
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.context = context
+        self.context, self.tuning = context, context.settings.hyperparameters
         self.actor = self.make_actor(context.spec, context.settings.network_settings)
         self.replay: UpdateBuffer | None = None
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
-        return Actor(spec, settings, squashed=cls.squashed_actions)
+        return Actor(spec, settings)
 
     @property
     def groupmate_columns(self) -> Sequence[Key]:
         """The columns that each row should also carry for the agent's groupmates."""
         return ()
+
+    @property
+    def horizon(self) -> int:
+        """The most steps in a trajectory."""
+        return self.context.settings.time_horizon
+
+    def pictures(self) -> dict[str, Array]:
+        """uint8 [height, width, 3] images for the next summary, by tag."""
+        return {}
 
     @abstractmethod
     def observe(self, trajectories: Trajectories, step: int) -> None:
@@ -62,13 +74,14 @@ class Algorithm(nn.Module, ABC):
         """How many updates behind the policy was that collected these steps."""
         lag = (
             self.context.counters["updates"]
-            - trajectories.rows[keys.POLICY_VERSION][trajectories.is_step]
+            - trajectories.rows[keys.POLICY_VERSION][trajectories.is_new]
         )
         self.context.tally.add_values("Policy/Lag", lag)
         self.context.tally.add_values("Policy/Largest Lag", lag.max())
+        self.context.tally.add_values("Policy/Least Lag", lag.min())
 
     def schedule_learning_rate(self, step: int, *optimizers: Adam) -> None:
-        settings, tuning = self.context.settings, self.context.settings.hyperparameters
+        settings, tuning = self.context.settings, self.tuning
         rate = scheduled(
             tuning.learning_rate_schedule,
             tuning.learning_rate,

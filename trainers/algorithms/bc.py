@@ -35,14 +35,13 @@ _FEWEST_BATCHES_BETWEEN_CHECKS = 20
 class BC(Algorithm):
     """`student` learns, and `actor` keeps the weights that did best on held-out episodes."""
 
+    tuning: BCHyperparameters
     best_loss: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings = context.settings
-        assert isinstance(settings.hyperparameters, BCHyperparameters)
+        settings, tuning = context.settings, self.tuning
         assert settings.behavioral_cloning
-        self.tuning = tuning = settings.hyperparameters
         demonstrations = context.demonstrations(settings.behavioral_cloning)
         self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length, context.device)
         self._training, self._validation = self._split(demonstrations)
@@ -96,7 +95,7 @@ class BC(Algorithm):
 
     def _descend(self, batch: Tensors) -> Results:
         errors = imitation_error(self.student, self._policy(batch), batch, sampled=False)
-        loss = masked_mean(errors, batch.loss_mask(self.context.sequence_length))
+        loss = masked_mean(errors, batch.loss_mask())
         return {LOSS_TAG: loss, "Policy/Gradient Norm": self.optimizer.minimise(loss)}
 
     def _refresh_memory(self) -> None:

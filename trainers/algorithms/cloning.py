@@ -80,6 +80,6 @@ class Cloning(nn.Module):
     def _descend(self, actor: Actor, batch: Tensors) -> Results:
         policy = actor.distribution(batch, actor.features(batch, actor.senses.read(batch)))
         errors = imitation_error(actor, policy, batch, sampled=True)
-        loss = masked_mean(errors, batch.loss_mask(self._context.sequence_length))
+        loss = masked_mean(errors, batch.loss_mask())
         self.optimizer.minimise(loss)
         return {LOSS_TAG: loss}

@@ -1,7 +1,7 @@
-"""What PPO and POCA share: fill a buffer, estimate advantages, then make clipped updates."""
+"""What policy-gradient methods share: fill a buffer, estimate advantages, learn, and empty it."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import torch
@@ -14,34 +14,44 @@ from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
+from trainers.experience.batch import Batch
 from trainers.experience.device import upload
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.losses import clipped_surrogate, masked_mean
-from trainers.maths.returns import generalized_advantages
-from trainers.maths.schedules import BETA_FLOOR, EPSILON_FLOOR, scheduled
+from trainers.maths.distributions import ActionDistribution, join
+from trainers.maths.losses import masked_mean
+from trainers.maths.returns import bootstrap_in_place, generalized_advantages
+from trainers.maths.schedules import BETA_FLOOR, scheduled
+from trainers.networks.cpc import ActionConditionalCPC
+from trainers.networks.critics import flat_action
 from trainers.networks.memory import Carry
-from trainers.rewards import SIGNALS, RewardSignals, SignalKinds
-from trainers.settings.hyperparameters import OnPolicyHyperparameters
+from trainers.rewards import RewardSignals
+from trainers.rewards.extrinsic import Extrinsic
+from trainers.settings.hyperparameters import EpisodeEnds, OnPolicyHyperparameters
 
 
 class OnPolicy(Algorithm):
-    signal_kinds: ClassVar[SignalKinds] = SIGNALS
-    epsilon: Tensor
+    """As it stands, this takes one step up the plain policy gradient of each `batch_size` steps."""
+
+    extrinsic: ClassVar[type[Extrinsic]] = Extrinsic
+    critic_weight: ClassVar[float] = 0.5
+    tuning: OnPolicyHyperparameters
     beta: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings = context.settings
-        assert isinstance(settings.hyperparameters, OnPolicyHyperparameters)
-        self.tuning = tuning = settings.hyperparameters
-        self.signals = RewardSignals(context, self.signal_kinds)
+        self.signals = RewardSignals(context, self.extrinsic)
         trained = [*self.actor.parameters(), *self.build_critic().parameters()]
-        self.optimizer = Adam(trained, tuning.learning_rate, tuning.max_grad_norm)
-        cloning = settings.behavioral_cloning
+        self.cpc = None
+        if self.tuning.cpc_weight:
+            actions, encoding = context.spec.actions, context.settings.network_settings.widths[-1]
+            sizes = encoding, self.actor.body.size, actions.continuous + actions.choices
+            self.cpc = ActionConditionalCPC(*sizes, self.tuning.cpc_horizon)
+            trained += self.cpc.parameters()
+        self.optimizer = Adam(trained, self.tuning.learning_rate, self.tuning.max_grad_norm)
+        cloning = context.settings.behavioral_cloning
         self.cloning = Cloning(context, cloning, self.actor) if cloning else None
-        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.register_buffer("beta", torch.zeros(()), persistent=False)
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
         self.gradient_step = Step(self._descend, context.compute)
@@ -60,59 +70,79 @@ class OnPolicy(Algorithm):
     ) -> tuple[Tensor, Results]:
         """The critic's share of the loss, and statistics to report."""
 
-    def observe(self, trajectories: Trajectories, step: int) -> None:
-        self.actor.senses.update(trajectories)
-        self.signals.observe(trajectories)
-        self.buffer.append(trajectories)
+    def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
+        """What the policy climbs, for each row, given each action component's log-probability."""
+        return log_probs.sum(dim=1, keepdim=True) * batch[keys.ADVANTAGE]
+
+    def batches(self) -> Iterable[Batch]:
+        return self.buffer.shares(1, self.context.random)
 
     def is_due(self) -> bool:
-        return self.buffer.steps > self.tuning.buffer_size
+        return self.buffer.steps >= self.tuning.batch_size
 
     @property
     def tolerable_backlog(self) -> int:
-        return self.tuning.buffer_size
+        return self.tuning.batch_size
+
+    def usable(self, trajectories: Trajectories) -> Array:
+        """The rows to learn from."""
+        return trajectories.is_step
+
+    def loss_mask(self, batch: Tensors) -> Tensor | None:
+        return batch.loss_mask()
+
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.signals.observe(trajectories)
+        self.store(trajectories)
+
+    def store(self, trajectories: Trajectories) -> None:
+        self.buffer.append(trajectories)
 
     def update(self, step: int) -> Iterator[None]:
-        self._follow_schedules(step)
+        self.follow_schedules(step)
         trajectories = self.buffer.trajectories()
         self.report_lag(trajectories)
-        advantages = self.estimate(trajectories, self.signals.score(self.buffer)).mean(
-            dim=1, keepdim=True
-        )
-        mask = self.step_mask(trajectories)
-        centred = advantages - masked_mean(advantages, mask)
-        self.buffer.set_column(
-            keys.ADVANTAGE, centred / (masked_mean(centred.square(), mask).sqrt() + 1e-10)
-        )
-        for _ in range(self.tuning.num_epoch):
-            for batch in self.buffer.minibatches(self.tuning.batch_size, self.context.random):
-                self.context.tally.add(self.gradient_step(batch))
-                self.signals.learn(batch)
-                yield
+        rewards = self.signals.score(self.buffer)
+        advantages = self.estimate(trajectories, rewards).mean(dim=1, keepdim=True)
+        if self.tuning.normalize_advantages:
+            mask = self.on_device(self.usable(trajectories))
+            centred = advantages - masked_mean(advantages, mask)
+            advantages = centred / (masked_mean(centred.square(), mask).sqrt() + 1e-10)
+        self.buffer.set_column(keys.ADVANTAGE, advantages)
+        for batch in self.batches():
+            self.context.tally.add(self.gradient_step(batch))
+            self.signals.learn(batch)
+            yield
         self.buffer.clear()
         if self.cloning:
             yield from self.cloning.update(step)
 
-    def step_mask(self, trajectories: Trajectories) -> Tensor:
-        return upload(trajectories.is_step, self.context.device).float()
+    def on_device(self, mask: Array) -> Tensor:
+        return upload(mask, self.context.device).float()
 
-    def store_returns(
+    def transitions(
+        self, trajectories: Trajectories, rewards: Tensor, values: Tensor, terminated: Array
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """Rewards, discounts, whether the trajectory continues, values, and next values."""
+        rows, device = trajectories.rows, self.context.device
+        mask = self.on_device(trajectories.is_step)
+        self.signals.report("Value Estimate", values, mask)
+        discounts = self.signals.discounts(upload(terminated, device))
+        if (ends := self.tuning.end_of_episode_bootstrap) is not EpisodeEnds.NONE:
+            lost = rows[keys.TRUNCATED] | (rows[keys.TERMINATED] & (ends is EpisodeEnds.ALL))
+            rewards, discounts = bootstrap_in_place(
+                rewards, discounts, values, upload(lost[:, None], device)
+            )
+        continues = (mask * mask.roll(-1)).unsqueeze(1)
+        return rewards, discounts, continues, values, values.roll(-1, dims=0)
+
+    def lambda_returns(
         self, trajectories: Trajectories, rewards: Tensor, values: Tensor, terminated: Array
     ) -> Tensor:
-        """Store each signal's λ-return as the value target, and return it."""
-        mask = self.step_mask(trajectories)
-        returns = values + generalized_advantages(
-            rewards,
-            self.signals.discounts(upload(terminated, self.context.device)),
-            (mask * mask.roll(-1)).unsqueeze(1),
-            values,
-            values.roll(-1, dims=0),
-            self.tuning.lambd,
-            longest=int(trajectories.lengths.max()),
-        )
-        self.buffer.set_column(keys.RETURNS, returns)
-        self.signals.report("Value Estimate", values, mask)
-        return returns
+        transitions = self.transitions(trajectories, rewards, values, terminated)
+        longest = int(trajectories.lengths.max())
+        return values + generalized_advantages(*transitions, self.tuning.lambd, longest)
 
     def remember(
         self, carry: Carry | None, key: Key, features: Tensor, over: Trajectories
@@ -124,29 +154,33 @@ class OnPolicy(Algorithm):
         self.buffer.set_column(key, memory)
         return outputs
 
-    def _follow_schedules(self, step: int) -> None:
-        tuning, last_step = self.tuning, self.context.settings.max_steps
-        self.schedule_learning_rate(step, self.optimizer)
-        epsilon = scheduled(tuning.epsilon_schedule, tuning.epsilon, EPSILON_FLOOR, step, last_step)
-        beta = scheduled(tuning.beta_schedule, tuning.beta, BETA_FLOOR, step, last_step)
-        self.epsilon.fill_(epsilon)
-        self.beta.fill_(beta)
-        self.context.tally.add_values("Policy/Epsilon", epsilon)
-        self.context.tally.add_values("Policy/Beta", beta)
-
-    def _descend(self, batch: Tensors) -> Results:
-        mask = batch.loss_mask(self.context.sequence_length)
-        observations = self.actor.senses.read(batch)
-        features = self.actor.features(batch, observations)
-        policy = self.actor.distribution(batch, features)
-        log_probs = policy.log_probs(
+    def log_probs(self, batch: Tensors, policy: ActionDistribution) -> Tensor:
+        """Of the stored actions."""
+        return policy.log_probs(
             batch[keys.RAW_CONTINUOUS] if policy.gaussian else None,
             batch[keys.DISCRETE] if policy.branches else None,
         )
-        # Each action component has its own ratio, which is what ML-Agents' epsilon is tuned to.
-        log_ratios = log_probs - batch[keys.LOG_PROBS]
-        gain = masked_mean(clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], self.epsilon), mask)
+
+    def follow_schedules(self, step: int) -> None:
+        tuning, last_step = self.tuning, self.context.settings.max_steps
+        self.schedule_learning_rate(step, self.optimizer)
+        beta = scheduled(tuning.beta_schedule, tuning.beta, BETA_FLOOR, step, last_step)
+        self.beta.fill_(beta)
+        self.context.tally.add_values("Policy/Beta", beta)
+
+    def _descend(self, batch: Tensors) -> Results:
+        mask, observations = self.loss_mask(batch), self.actor.senses.read(batch)
+        encoded = self.actor.body.encode(observations)
+        features = self.actor.recall(batch, encoded)
+        policy = self.actor.distribution(batch, features)
+        gain = masked_mean(self.objective(batch, self.log_probs(batch, policy)), mask)
         critic_loss, statistics = self.critic_loss(batch, observations, features)
-        loss = 0.5 * critic_loss - gain - self.beta * masked_mean(policy.entropy(), mask)
+        entropy = masked_mean(policy.entropy(), mask)
+        loss = self.critic_weight * critic_loss - gain - self.beta * entropy
+        if self.cpc is not None:
+            actions = join(flat_action(batch, self.context.spec.actions, keys.CONTINUOUS))
+            real, length = batch[keys.LOSS_MASK], self.buffer.sequence_length
+            statistics["Losses/CPC Loss"] = cpc = self.cpc(encoded, features, actions, real, length)
+            loss = loss + self.tuning.cpc_weight * cpc
         norm = self.optimizer.minimise(loss)
         return statistics | {"Losses/Policy Loss": gain.abs(), "Policy/Gradient Norm": norm}

@@ -1,12 +1,11 @@
 """MA-POCA (Cohen et al., 2022): PPO for groups, with credit that outlasts an agent."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from trainers.algorithms.on_policy import OnPolicy
+from trainers.algorithms.ppo import Proximal
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
 from trainers.experience.keys import Key
@@ -14,15 +13,14 @@ from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import clipped_squared_error, masked_mean
 from trainers.networks.critics import GroupCritic
 from trainers.networks.memory import Carry
-from trainers.rewards import SIGNALS, SignalKinds
 from trainers.rewards.extrinsic import GroupExtrinsic
 
 BASELINE = Key("baseline")
 _MEMORIES = (keys.CRITIC_MEMORY, Key("baseline_memory"))
 
 
-class POCA(OnPolicy):
-    signal_kinds: ClassVar[SignalKinds] = {**SIGNALS, "extrinsic": GroupExtrinsic}
+class POCA(Proximal):
+    extrinsic = GroupExtrinsic
 
     def build_critic(self) -> nn.Module:
         spec, network = self.context.spec, self.context.settings.network_settings
@@ -55,11 +53,13 @@ class POCA(OnPolicy):
             )
         )
         self.buffer.set_column(BASELINE, baselines)
-        self.signals.report("Baseline Estimate", baselines, self.step_mask(trajectories))
+        self.signals.report("Baseline Estimate", baselines, self.on_device(trajectories.is_step))
         # An agent that dies before its group bootstraps from the value of the survivors alone.
         # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
         group_is_over = rows[keys.TERMINATED] & ~rows[keys.MATES_REMAIN]
-        return self.store_returns(trajectories, rewards, values, group_is_over) - baselines
+        returns = self.lambda_returns(trajectories, rewards, values, group_is_over)
+        self.buffer.set_column(keys.RETURNS, returns)
+        return returns - baselines
 
     def critic_loss(
         self, batch: Tensors, observations: list[Tensor], actor_features: Tensor
@@ -70,7 +70,7 @@ class POCA(OnPolicy):
                 features, _ = critic.memory(features, batch[keys.at_start(key)])
             estimates.append(critic.estimate(features, critic.members(batch)))
         values, baselines = estimates
-        returns, mask = batch[keys.RETURNS], batch.loss_mask(self.context.sequence_length)
+        returns, mask = batch[keys.RETURNS], batch.loss_mask()
         value_loss = masked_mean((values - returns).square(), mask)
         errors = clipped_squared_error(baselines, batch[BASELINE], returns, self.epsilon)
         baseline_loss = masked_mean(errors, mask)

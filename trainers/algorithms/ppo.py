@@ -1,49 +1,54 @@
-"""Proximal policy optimisation (Schulman et al., 2017). The policy's loss is in on_policy.py."""
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from trainers.algorithms.a2c import A2C
 from trainers.algorithms.on_policy import OnPolicy
-from trainers.engine.step import Results, Tensors, evaluate
+from trainers.engine.context import Context
+from trainers.engine.step import Tensors
 from trainers.experience import keys
-from trainers.experience.trajectory import Trajectories
-from trainers.maths.losses import masked_mean
-from trainers.networks.body import Body
-from trainers.networks.critics import Critic
-from trainers.networks.memory import Carry
-from trainers.settings.hyperparameters import PPOHyperparameters
+from trainers.experience.batch import Batch
+from trainers.maths.losses import clipped_surrogate
+from trainers.maths.schedules import EPSILON_FLOOR, scheduled
+from trainers.settings.hyperparameters import PPOHyperparameters, ProximalHyperparameters
 
 
-class PPO(OnPolicy):
-    def build_critic(self) -> nn.Module:
-        assert isinstance(self.tuning, PPOHyperparameters)
-        spec, network = self.context.spec, self.context.settings.network_settings
-        body = self.actor.body if self.tuning.shared_critic else Body(spec, network)
-        self.critic = Critic(body, self.signals.names)
-        self._carry = Carry(body.memory) if body.memory else None
-        return self.critic
+class Proximal(OnPolicy):
+    """Several passes over a large buffer, made safe by clipping. It works with any critic."""
 
-    @torch.no_grad()
-    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
-        features = evaluate(
-            lambda batch: self.critic.body.encode(self.actor.senses.read(batch)),
-            self.buffer.in_order(self.context.evaluation_rows),
-            self.context.compute,
-        )
-        features = self.remember(self._carry, keys.CRITIC_MEMORY, features, trajectories)
-        values = self.critic.heads.forward(features)
-        terminated = trajectories.rows[keys.TERMINATED]
-        return self.store_returns(trajectories, rewards, values, terminated) - values
+    tuning: ProximalHyperparameters
+    epsilon: Tensor
 
-    def critic_loss(
-        self, batch: Tensors, observations: list[Tensor], actor_features: Tensor
-    ) -> tuple[Tensor, Results]:
-        if self.critic.body is self.actor.body:
-            values = self.critic.heads(actor_features)
-        else:
-            memory = batch[keys.at_start(keys.CRITIC_MEMORY)] if self._carry else None
-            values = self.critic(observations, memory)
-        # Unclipped: ML-Agents' value clipping never acts, and users' settings are tuned to that.
-        errors = (values - batch[keys.RETURNS]).square()
-        loss = masked_mean(errors, batch.loss_mask(self.context.sequence_length))
-        return loss, {"Losses/Value Loss": loss}
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
+
+    def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
+        # Each action component has its own ratio, which is what ML-Agents' epsilon is tuned to.
+        log_ratios = log_probs - batch[keys.LOG_PROBS]
+        return clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], self.epsilon)
+
+    def batches(self) -> Iterator[Batch]:
+        for _ in range(self.tuning.num_epoch):
+            yield from self.buffer.minibatches(self.tuning.batch_size, self.context.random)
+
+    def is_due(self) -> bool:
+        return self.buffer.steps > self.tuning.buffer_size
+
+    @property
+    def tolerable_backlog(self) -> int:
+        return self.tuning.buffer_size
+
+    def follow_schedules(self, step: int) -> None:
+        super().follow_schedules(step)
+        tuning, last_step = self.tuning, self.context.settings.max_steps
+        epsilon = scheduled(tuning.epsilon_schedule, tuning.epsilon, EPSILON_FLOOR, step, last_step)
+        self.epsilon.fill_(epsilon)
+        self.context.tally.add_values("Policy/Epsilon", epsilon)
+
+
+class PPO(Proximal, A2C):
+    tuning: PPOHyperparameters

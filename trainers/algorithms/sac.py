@@ -2,19 +2,16 @@
 
 import copy
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
-from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.cloning import Cloning
-from trainers.engine.adam import Adam, runs
+from envs_api.specs import BehaviorSpec
+from trainers.algorithms.q_learning import QLearning
+from trainers.engine.adam import Adam
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Step, Tensors
+from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.experience.trajectory import Trajectories
-from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import (
     ActionDistribution,
     categorical_entropy,
@@ -24,20 +21,13 @@ from trainers.maths.distributions import (
     tanh_log_slope,
 )
 from trainers.maths.losses import masked_mean
+from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic
-from trainers.rewards import RewardSignals
 from trainers.settings.hyperparameters import SACHyperparameters
+from trainers.settings.network import NetworkSettings
 
 _DISCRETE_ENTROPY_SHARE = 0.2  # of a uniform branch's, as the target
-_REFILL_BATCHES = 100
-_UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
-
-
-def replay_rows(tuning: SACHyperparameters, time_horizon: int) -> int:
-    """Room for `buffer_size` steps and the closing rows of trajectories of full length."""
-    steps = max(tuning.buffer_size, 2 * tuning.batch_size)
-    return steps + steps // time_horizon + 1
 
 
 class Temperatures(nn.Module):
@@ -59,16 +49,16 @@ class Temperatures(nn.Module):
         self.register_buffer("weights", torch.tensor(weights), persistent=False)  # branches average
 
 
-class SAC(Algorithm):
-    squashed_actions = True
-    replay: UpdateBuffer
+class SAC(QLearning):
+    tuning: SACHyperparameters
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        spec, settings, network = context.spec, context.settings, context.settings.network_settings
-        assert isinstance(settings.hyperparameters, SACHyperparameters)
-        self.tuning = tuning = settings.hyperparameters
-        self.signals = RewardSignals(context)
+    @classmethod
+    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
+        return Actor(spec, settings, squashed=True)
+
+    def build(self) -> list[Adam]:
+        context, tuning = self.context, self.tuning
+        spec, network = context.spec, context.settings.network_settings
         names, outputs = self.signals.names, max(spec.actions.choices, 1)
         self.q1, self.q2 = (
             Critic(Body(spec, network, extra_inputs=spec.actions.continuous), names, outputs)
@@ -82,55 +72,11 @@ class SAC(Algorithm):
             Adam(parameters, tuning.learning_rate, tuning.max_grad_norm)
             for parameters in (self.actor.parameters(), critics, self.temperatures.parameters())
         )
-        self._optimizers = self.policy_optimizer, self.critic_optimizer, self.temperature_optimizer
-        cloning = settings.behavioral_cloning
-        self.cloning = Cloning(context, cloning, self.actor) if cloning else None
-        self.replay = UpdateBuffer(
-            context.sequence_length, replay_rows(tuning, settings.time_horizon), context.device
-        )
-        self.gradient_step = Step(self._descend, context.compute)
+        return [self.policy_optimizer, self.critic_optimizer, self.temperature_optimizer]
 
-    def observe(self, trajectories: Trajectories, step: int) -> None:
-        tuning, counters = self.tuning, self.context.counters
-        self.actor.senses.update(trajectories)
-        self.signals.observe(trajectories)
-        self.signals.score(UpdateBuffer.holding(trajectories, device=self.context.device))
-        self.replay.append(trajectories)
-        self.report_lag(trajectories)
-        # A run resumed without its buffer first collects enough not to overfit, and owes nothing
-        # for that time.
-        enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
-        if self.replay.steps < min(counters["most_held"], enough, tuning.buffer_size // 3):
-            return
-        counters["most_held"] = max(counters["most_held"], self.replay.steps)
-        counted = min(trajectories.steps, max(step - tuning.buffer_init_steps, 0))
-        counters["owed"] += counted / tuning.steps_per_update
-        counters["owed_to_signals"] += counted / tuning.reward_signal_steps_per_update
-
-    def is_due(self) -> bool:
-        return self.context.counters["owed"] >= 1 and self.replay.steps >= self.tuning.batch_size
-
-    @property
-    def tolerable_backlog(self) -> int:
-        return math.ceil(_UPDATES_BEHIND * self.tuning.steps_per_update)
-
-    def update(self, step: int) -> Iterator[None]:
-        counters, random, size = self.context.counters, self.context.random, self.tuning.batch_size
-        self.schedule_learning_rate(step, *self._optimizers)
-        owed, counters["owed"] = divmod(counters["owed"], 1)
-        for _ in range(int(owed)):
-            self.context.tally.add(self.gradient_step(self.replay.sample(size, random)))
-            yield
-            if self.cloning:
-                yield from self.cloning.update(step)
-        owed, counters["owed_to_signals"] = divmod(counters["owed_to_signals"], 1)
-        for _ in range(int(owed) if self.signals.any_learned else 0):
-            self.signals.learn(self.replay.sample(size, random))
-            yield
-
-    def _descend(self, batch: Tensors) -> Results:
-        actions, length = self.context.spec.actions, self.context.sequence_length
-        mask, observations = batch.loss_mask(length), self.actor.senses.read(batch)
+    def descend(self, batch: Tensors) -> tuple[Results, Tensor]:
+        actions = self.context.spec.actions
+        mask, observations = batch.loss_mask(), self.actor.senses.read(batch)
         memory = (
             torch.zeros_like(batch[keys.at_start(keys.MEMORY)]) if self.actor.memory_size else None
         )
@@ -146,14 +92,9 @@ class SAC(Algorithm):
         # Each Q learns the reward plus the value of what followed.
         taken = [batch[keys.CONTINUOUS]] if actions.continuous else []
         chosen = join(one_hot(batch[keys.DISCRETE], actions.branches)) if actions.branches else None
-        discounts = self.signals.discounts(batch[keys.TERMINATED])
-        backup = self.signals.rewards(batch) + discounts * self._next_value(
-            batch, observations, memory
-        )
-        q1_loss, q2_loss = (
-            0.5 * masked_mean((q(network, taken, chosen) - backup).square(), mask)
-            for network in (self.q1, self.q2)
-        )
+        backup = self.backup(batch, self.later(batch, self.target, memory))
+        errors = [q(network, taken, chosen) - backup for network in (self.q1, self.q2)]
+        q1_loss, q2_loss = (0.5 * self.weighted_mean(batch, error.square()) for error in errors)
 
         # V learns the smaller Q of the current policy's actions, plus the entropy bonus.
         policy = self.actor.distribution(batch, self.actor.features(batch, observations))
@@ -174,33 +115,19 @@ class SAC(Algorithm):
         temperature_loss = masked_mean((self.temperatures.logs * surplus).sum(dim=1), mask)
 
         losses = policy_loss, q1_loss + q2_loss + value_loss, temperature_loss
-        gradients = [o.gradient(loss) for o, loss in zip(self._optimizers, losses, strict=True)]
+        gradients = [o.gradient(loss) for o, loss in zip(self.optimizers, losses, strict=True)]
         norms = [
-            o.descend(gradient) for o, gradient in zip(self._optimizers, gradients, strict=True)
+            o.descend(gradient) for o, gradient in zip(self.optimizers, gradients, strict=True)
         ]
-        with torch.no_grad():
-            for slow, fast in zip(
-                runs(self.target.parameters()), runs(self.value.parameters()), strict=True
-            ):
-                slow.lerp_(fast, self.tuning.tau)
-            return self._statistics(alphas, values, mask) | {
-                "Losses/Policy Loss": policy_loss,
-                "Losses/Value Loss": value_loss,
-                "Losses/Q1 Loss": q1_loss,
-                "Losses/Q2 Loss": q2_loss,
-                "Policy/Gradient Norm": norms[0],
-            }
-
-    @torch.no_grad()
-    def _next_value(
-        self, batch: Tensors, observations: list[Tensor], memory: Tensor | None
-    ) -> Tensor:
-        body = self.target.body
-        if body.memory is not None:
-            # The target reads each sequence one step late, so it is first shown the step it missed.
-            firsts = [sensor[:: self.context.sequence_length] for sensor in observations]
-            _, memory = body.memory(body.encode(firsts), memory)
-        return self.target.forward(self.actor.senses.read(batch, keys.following), memory)
+        self.follow(self.target, self.value)
+        statistics = self._statistics(alphas, values.detach(), mask) | {
+            "Losses/Policy Loss": policy_loss,
+            "Losses/Value Loss": value_loss,
+            "Losses/Q1 Loss": q1_loss,
+            "Losses/Q2 Loss": q2_loss,
+            "Policy/Gradient Norm": norms[0],
+        }
+        return statistics, errors[0]
 
     def _statistics(self, alphas: Tensor, values: Tensor, mask: Tensor | None) -> Results:
         actions = self.context.spec.actions

@@ -50,11 +50,13 @@ class Adam(nn.Module):
         parameters: Iterable[nn.Parameter],
         learning_rate: float,
         max_norm: float | None = None,
+        *,
+        momentum: float = 0.9,
     ) -> None:
         super().__init__()
         self._trained = list(dict.fromkeys(parameters))
         size = sum(parameter.numel() for parameter in self._trained)
-        self._max_norm = max_norm
+        self._max_norm, self._momentum = max_norm, momentum
         self.register_buffer("first_moment", torch.zeros(size))
         self.register_buffer("second_moment", torch.zeros(size))
         self.register_buffer("steps", torch.zeros(()))
@@ -87,7 +89,7 @@ class Adam(nn.Module):
             [],
             [self.steps] * len(weights),
             lr=self.learning_rate,
-            beta1=0.9,
+            beta1=self._momentum,
             beta2=0.999,
             weight_decay=0.0,
             eps=1e-8,

@@ -1,7 +1,6 @@
 """What the runtime hands to an algorithm and its reward signals."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Compute
 from trainers.engine.tally import Tally
+from trainers.experience.demonstrations import DemonstrationLibrary, add_previous
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource
@@ -21,10 +21,16 @@ class Context:
     settings: BehaviorSettings
     compute: Compute
     random: np.random.Generator
-    demonstrations: Callable[[DemonstrationSource], Trajectories]
+    library: DemonstrationLibrary = field(default_factory=DemonstrationLibrary)
     tally: Tally = field(default_factory=Tally)
     #: Named numbers that are saved with checkpoints. Each starts at zero.
     counters: dict[str, float] = field(default_factory=lambda: defaultdict(int))
+
+    def demonstrations(self, source: DemonstrationSource) -> Trajectories:
+        demonstrations = self.library.load(source, self.spec)
+        if self.settings.network_settings.reads_previous:
+            add_previous(demonstrations, self.spec.actions)
+        return demonstrations
 
     @property
     def sequence_length(self) -> int:

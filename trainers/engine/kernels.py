@@ -64,6 +64,8 @@ def bind(
         return partial(results[0].normal_)
     if name == "_to_copy":
         return partial(results[0].copy_, args[0])
+    if name in ("sum", "mean") and len(args) == 1:  # the binding has `out` only beside `dim`
+        args = [args[0], list(range(args[0].dim()))]
     if name in _DIRECT:
         return partial(getattr(torch, name), *args, **kwargs, out=results[0])
     if all(isinstance(result, Tensor) for result in results) and (variant := _out_variant(op)):

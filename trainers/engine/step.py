@@ -14,6 +14,7 @@ from envs_api.steps import Array
 from trainers.engine import cuda_graph
 from trainers.engine.tape import Recorder
 from trainers.experience import keys
+from trainers.experience.batch import Batch, round_up
 from trainers.experience.device import CPU, upload
 from trainers.experience.keys import Key
 
@@ -59,9 +60,22 @@ class Tensors:
                 [tensor, tensor.new_zeros(self._rows - len(self._columns), *tensor.shape[1:])]
             )
 
-    def loss_mask(self, sequence_length: int) -> Tensor | None:
+    def loss_mask(self) -> Tensor | None:
         """Which rows are real, or None where there can be no padding."""
-        return self[keys.LOSS_MASK] if sequence_length > 1 else None
+        padded = isinstance(self._columns, Batch) and self._columns.may_have_padding
+        return self[keys.LOSS_MASK] if padded else None
+
+    def ahead(self, steps: int) -> "Tensors":
+        """The batch this many steps later in each trajectory, or at its last step if sooner."""
+        return _Ahead(self, steps) if steps else self
+
+
+class _Ahead(Tensors):
+    def __init__(self, now: Tensors, steps: int) -> None:
+        self._now, self._steps = now, steps
+
+    def __getitem__(self, key: Key) -> Tensor:
+        return self._now[keys.ahead(self._steps, key)]
 
 
 class _Recording:
@@ -117,7 +131,7 @@ class Step:
             return self._call(batches)
 
     def _call(self, batches: tuple[Columns, ...]) -> Results:
-        sizes = tuple(_round_up(len(b)) if self._independent_rows else len(b) for b in batches)
+        sizes = tuple(round_up(len(b)) if self._independent_rows else len(b) for b in batches)
         if recording := self._recordings.get(sizes):
             if not recording.load(batches):
                 return self._record(sizes, batches)
@@ -177,12 +191,6 @@ class Step:
             return self._call(batches)
         self._recordings[sizes] = _Recording(tape.replay, inputs, results)
         return results
-
-
-def _round_up(rows: int) -> int:
-    """To the next size with three significant bits, which wastes under a quarter."""
-    spare_bits = max(rows.bit_length() - 3, 0)
-    return -(-rows >> spare_bits) << spare_bits
 
 
 @torch.no_grad()

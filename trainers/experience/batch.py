@@ -13,6 +13,7 @@ from trainers.experience.device import Mirror, upload
 from trainers.experience.keys import Key
 
 PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
+_MOVES = (f"{keys.AHEAD}/", f"{keys.EXTENDED}/")
 
 
 class Batch:
@@ -21,10 +22,19 @@ class Batch:
     """
 
     def __init__(
-        self, store: AgentBuffer, mirror: Mirror | None, rows: Array, sequence_length: int = 1
+        self,
+        store: AgentBuffer,
+        mirror: Mirror | None,
+        rows: Array,
+        sequence_length: int = 1,
+        *,
+        padded: bool = False,
     ) -> None:
         self._store, self._mirror = store, mirror
         self._host_rows, self._sequence_length = rows, sequence_length
+        self.may_have_padding = padded or sequence_length > 1
+        self.extras: dict[Key, Array] = {}  # columns of this batch alone
+        self._moved: dict[tuple[str, str], Batch] = {}
 
     def __len__(self) -> int:
         return len(self._host_rows)
@@ -34,7 +44,14 @@ class Batch:
         return int(np.count_nonzero(self._host_rows != PADDING))
 
     def __getitem__(self, key: Key) -> Array | Tensor:
+        if key in self.extras:
+            return self.extras[key]
         rows, name = self._rows, str(key)
+        if name.startswith(_MOVES):
+            move, steps, name = name.split("/", 2)
+            if (move, steps) not in self._moved:
+                self._moved[move, steps] = self._move(move, int(steps))
+            return self._moved[move, steps][Key(name)]
         if key == keys.LOSS_MASK:
             real = rows != PADDING
             return real.float() if isinstance(real, Tensor) else np.asarray(real, np.float32)
@@ -45,12 +62,23 @@ class Batch:
         if name.startswith(keys.FOLLOWING_PREFIX):
             rows, name = (rows + 1) % len(self._store), name.removeprefix(keys.FOLLOWING_PREFIX)
         values = self._gather(name, rows)
-        if self._sequence_length > 1:
+        if self.may_have_padding:
             padding, filler = self._rows == PADDING, name == keys.ACTION_MASK
             if isinstance(values, Tensor):
                 return values.masked_fill(padding.view(-1, *[1] * (values.dim() - 1)), filler)
             values[padding] = filler
         return values
+
+    def _move(self, move: str, steps: int) -> "Batch":
+        """Padding stays in no fixed place here, so what is read for it must be masked."""
+        rows, left = self._host_rows, self._store[keys.STEPS_LEFT].take(self._host_rows)
+        if move == keys.AHEAD:
+            rows = rows + (left - 1).clip(0, steps)
+        else:
+            starts = slice(None, None, self._sequence_length)
+            offsets = np.minimum(np.arange(self._sequence_length + steps), left[starts, None])
+            rows = (rows[starts, None] + offsets).ravel()
+        return Batch(self._store, self._mirror, rows % len(self._store))
 
     @cached_property
     def _rows(self) -> Any:
@@ -60,3 +88,9 @@ class Batch:
         if self._mirror:
             return self._mirror[Key(name)][rows]
         return np.asarray(self._store[Key(name)].take(rows, axis=0))
+
+
+def round_up(rows: int) -> int:
+    """To the next size with three significant bits, so that few tapes serve all sizes."""
+    spare_bits = max(rows.bit_length() - 3, 0)
+    return -(-rows >> spare_bits) << spare_bits

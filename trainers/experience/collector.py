@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from envs_api.steps import Array, Steps
-from trainers.experience import keys
+from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.groups import Groups
 from trainers.experience.keys import Key
@@ -57,11 +57,7 @@ class Collector:
         if self._groups:
             self._groups.annotate(self._pool, rows, workers, steps, Seating(slots, first))
         cut = ending | (lengths > self._horizon)
-        return (
-            self._cut(slots[cut], steps.terminated[cut], steps.truncated[cut])
-            if cut.any()
-            else None
-        )
+        return self._cut(slots[cut], workers[cut], steps, cut) if cut.any() else None
 
     def discard(self, slots: Array) -> None:
         """Forget these agents' open trajectories."""
@@ -82,7 +78,8 @@ class Collector:
         self._length[slots] = lengths = positions + 1
         return lengths
 
-    def _cut(self, slots: Array, terminated: Array, truncated: Array) -> Trajectories:
+    def _cut(self, slots: Array, workers: Array, steps: Steps, cut: Array) -> Trajectories:
+        terminated, truncated = steps.terminated[cut], steps.truncated[cut]
         held, lengths = self._rows_held(slots), self._length[slots]
         rows = self._pool.take(held)
         closings = np.cumsum(lengths) - 1
@@ -96,6 +93,11 @@ class Collector:
         rows[keys.TERMINATED][closings - 1] = terminated
         rows[keys.TRUNCATED][closings - 1] = truncated
         rows[keys.AGENT] = np.repeat(slots + self._agent_offset, lengths)
+        rows[keys.WORKER] = np.repeat(workers, lengths)
+        if keys.PREVIOUS in rows:  # an ending asks for no decision, and so was given none
+            rows[keys.PREVIOUS][closings] = previous.after(
+                steps.spec.actions, rows.take(closings - 1)
+            )
 
         # At the horizon, the closing row stays on as the first of the agent's next trajectory.
         goes_on = ~(terminated | truncated)

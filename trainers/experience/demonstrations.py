@@ -12,11 +12,12 @@ from envs_api.demos.reader import DemoFile, demo_paths, open_demos
 from envs_api.errors import TiltyardError
 from envs_api.specs import ActionSpec, BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
-from trainers.experience import keys
+from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
+from trainers.experience.pictures import load_pictures, picture_paths
 from trainers.experience.trajectory import Trajectories
-from trainers.settings.rewards import DemonstrationSource
+from trainers.settings.rewards import DemonstrationSource, DiscriminatorSettings
 from trainers.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ class DemonstrationLibrary:
             for source in (behavior.behavioral_cloning, *behavior.reward_signals.values()):
                 if isinstance(source, DemonstrationSource):
                     demo_paths(_path(source))
+                elif isinstance(source, DiscriminatorSettings):
+                    _example_pictures(source)
 
     def describe(self, source: DemonstrationSource) -> tuple[str, BehaviorSpec]:
         """The behavior's name and spec, as the first file has them."""
@@ -54,6 +57,21 @@ class DemonstrationLibrary:
             self._loaded[key] = load_demonstrations(files)
         return self._loaded[key]
 
+    def outcomes(self, source: DiscriminatorSettings, spec: BehaviorSpec) -> dict[int, Array]:
+        """Examples of how episodes should end, by the number of the sensor that sees them."""
+        if (source.sensor or 0) >= len(spec.observations):
+            raise TiltyardError(
+                f"The discriminator's sensor is {source.sensor}, but the agent has "
+                f"{len(spec.observations)}, counted from 0."
+            )
+        if pictures := _example_pictures(source):
+            return load_pictures(pictures, spec, source.sensor)
+        rows = self.load(DemonstrationSource(demo_path=source.examples_path), spec).rows
+        if not len(finals := np.flatnonzero(rows[keys.TERMINATED] | rows[keys.TRUNCATED]) + 1):
+            raise TiltyardError(f"No episode ends in {source.examples_path}. Record whole ones.")
+        sensors = range(len(spec.observations)) if source.sensor is None else [source.sensor]
+        return {index: rows[keys.observation(index)][finals] for index in sensors}
+
     def _open(self, source: DemonstrationSource, agent: ActionSpec | None = None) -> list[DemoFile]:
         if (key := _identity(source)) not in self._files:
             self._files[key] = open_demos(
@@ -64,6 +82,24 @@ class DemonstrationLibrary:
 
 def _path(source: DemonstrationSource) -> Path:
     return Path(source.demo_path.replace("\\", "/"))  # as a Windows user's file has it
+
+
+def _example_pictures(source: DiscriminatorSettings) -> list[Path]:
+    """Empty if the examples are demonstrations."""
+    path = _path(DemonstrationSource(demo_path=source.examples_path))
+    pictures = picture_paths(path)
+    if not (pictures or path.is_file() or any(path.glob("*.[dD][eE][mM][oO]"))):
+        raise TiltyardError(
+            f"There are no images or demonstrations in {path}. Check examples_path."
+        )
+    return pictures
+
+
+def add_previous(demonstrations: Trajectories, spec: ActionSpec) -> None:
+    """The column that live play gets from its policy. A closing row hands on zeros."""
+    rows = demonstrations.rows
+    handed_on = previous.after(spec, rows) * demonstrations.is_step[:, None]
+    rows[keys.PREVIOUS] = np.roll(handed_on, 1, axis=0)
 
 
 def _identity(source: DemonstrationSource) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ def observation(sensor: int) -> Key:
 # What the agent had to go on, besides its observations.
 ACTION_MASK = Key("action_mask")  # True is allowed
 MEMORY = Key("memory")  # the actor's, before this step
+PREVIOUS = Key("previous")  # the step before's action and reward, as inputs to the memory
 
 # What it did.
 CONTINUOUS = Key("continuous")  # as the game received it, from -1 to 1
@@ -29,8 +30,11 @@ TRUNCATED = Key("truncated")
 
 # Where the row stands.
 AGENT = Key("agent")  # tells agents apart; reused once an episode is over
+WORKER = Key("worker")  # which copy of the game
 FIRST = Key("first")  # the first step of an episode
 CLOSING = Key("closing")  # not a step: the observation that followed a trajectory's last one
+STEPS_LEFT = Key("steps_left")  # in the trajectory, this one included
+BURN_IN = Key("burn_in")  # repeated from the trajectory before, only to warm up memory
 LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
 
 # The rest of its group.
@@ -51,8 +55,12 @@ MATES_PRESENT = mates(Key("present"))
 ADVANTAGE = Key("advantage")
 RETURNS = Key("returns")  # one for each reward signal
 CRITIC_MEMORY = Key("critic_memory")
+USABLE = Key("usable")  # 0 for a step that is burn-in, or too old
+PRIORITY = Key("priority")  # of the sequence that starts here
+IMPORTANCE = Key("importance")  # the weight that undoes prioritized sampling
 
 FOLLOWING_PREFIX, AT_START_PREFIX = "following/", "at_start/"
+AHEAD, EXTENDED = "ahead", "extended"
 
 
 def following(key: Key) -> Key:
@@ -63,3 +71,13 @@ def following(key: Key) -> Key:
 def at_start(key: Key) -> Key:
     """In a batch, a column at the first step of each sequence."""
     return Key(AT_START_PREFIX + key)
+
+
+def ahead(steps: int, key: Key) -> Key:
+    """In a batch, a column this many steps later, or at the trajectory's last step if sooner."""
+    return Key(f"{AHEAD}/{steps}/{key}")
+
+
+def extended(steps: int, key: Key) -> Key:
+    """In a batch, a column with each sequence run on for this many more rows."""
+    return Key(f"{EXTENDED}/{steps}/{key}")

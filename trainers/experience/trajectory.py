@@ -35,6 +35,17 @@ class Trajectories:
     def is_step(self) -> Array:
         return ~self.rows[keys.CLOSING]
 
+    @cached_property
+    def is_new(self) -> Array:
+        """The steps that no earlier trajectory had."""
+        return (
+            self.is_step & ~self.rows[keys.BURN_IN] if keys.BURN_IN in self.rows else self.is_step
+        )
+
+    def steps_left(self) -> Array:
+        """For each row, the steps from it to its trajectory's closing row."""
+        return np.repeat(self.closings, self.lengths + 1) - np.arange(len(self.rows))
+
     def at_end(self, key: keys.Key) -> Array:
         """A column at each trajectory's last step."""
         return np.asarray(self.rows[key][self.closings - 1])

@@ -10,7 +10,7 @@ from torch import Tensor
 from envs_api.steps import Array
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
-from trainers.experience.batch import PADDING, Batch
+from trainers.experience.batch import PADDING, Batch, round_up
 from trainers.experience.device import CPU, Mirror
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories, positions_within
@@ -115,6 +115,23 @@ class UpdateBuffer:
         size = min(max(size // self.sequence_length, 1) * self.sequence_length, len(rows))
         for start in range(0, len(rows) - size + 1, size):
             yield Batch(self._store, self._mirror, rows[start : start + size], self.sequence_length)
+
+    def shares(self, count: int, random: np.random.Generator) -> Iterator[Batch]:
+        """One shuffled pass that leaves nothing out, in `count` batches padded to round sizes."""
+        for share in np.array_split(random.permutation(self.sequences), min(count, self.sequences)):
+            rows = np.full(round_up(len(share)) * self.sequence_length, PADDING)
+            rows[: len(share) * self.sequence_length] = self._rows_of(share)
+            yield Batch(self._store, self._mirror, rows, self.sequence_length, padded=True)
+
+    def windows(self, count: int, length: int, random: np.random.Generator) -> Batch:
+        """[length, count] consecutive rows, which run on through closing rows and need no padding.
+
+        Windows wrap from the newest row to the oldest, so that all rows are equally likely.
+        """
+        oldest = int(self._table[0, self._head])
+        held = self._written - oldest
+        offsets = random.integers(held, size=count) + np.arange(length)[:, None]
+        return Batch(self._store, self._mirror, self._locate(oldest + offsets.ravel() % held))
 
     def sample(self, size: int, random: np.random.Generator) -> Batch:
         """Sequences drawn uniformly, with replacement."""

@@ -18,7 +18,12 @@ from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.algorithms import ALGORITHMS
 from trainers.engine.step import Compute
 from trainers.experience import keys
-from trainers.export.contract import MODEL_VERSION, constant_outputs, contract_problems
+from trainers.export.contract import (
+    MODEL_VERSION,
+    PREVIOUS_INPUT,
+    constant_outputs,
+    contract_problems,
+)
 from trainers.networks.actor import NEXT_MEMORY
 from trainers.runtime.policy import ActorPolicy, Policy
 from trainers.runtime.restoring import restore_weights
@@ -32,12 +37,14 @@ PolicyMaker = Callable[[str, BehaviorSpec], Policy]
 
 
 class FunctionPolicy:
-    memory_size = 0
+    memory_size, reads_previous = 0, False
 
     def __init__(self, choose: Callable[[Steps], Actions]) -> None:
         self._choose = choose
 
-    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
         actions = self._choose(steps)
         return {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
 
@@ -74,19 +81,23 @@ class OnnxPolicy:
         runtime.set_seed(seed)
         self._session = runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]
+        self.reads_previous = PREVIOUS_INPUT in self._inputs
 
     def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
-        if problems := contract_problems(self._model, spec):
+        if problems := contract_problems(self._model, spec, for_unity=False):
             raise TiltyardError(f"{self._path} does not fit '{behavior}': {'; '.join(problems)}.")
         return self
 
-    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
-        known = {
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
+        known: dict[str, Array | None] = {
             f"obs_{index}": as_values(values) for index, values in enumerate(steps.observations)
         }
         known |= {
             "action_masks": steps.action_mask.astype(np.float32),
             "recurrent_in": memory[:, None],
+            PREVIOUS_INPUT: previous,
         }
         results = self._session.run(
             list(self._outputs.values()), {n: known[n] for n in self._inputs}
@@ -116,7 +127,7 @@ def trained_policy(
         f"actor.{name}": tensor for name, tensor in checkpoint.part("algorithm.actor").items()
     }
     restore_weights(nn.ModuleDict({"actor": actor}), weights, str(checkpoint.path), resuming=True)
-    return ActorPolicy(actor, Compute(), deterministic=deterministic)
+    return ActorPolicy(actor, Compute(), deterministic=deterministic or actor.greedy)
 
 
 def expert_policy(behavior: str, spec: BehaviorSpec) -> Policy:

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from envs_api.specs import BehaviorSpec
 
 MODEL_VERSION = 3
+PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
 
 #: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
 SAFE_OPERATORS = frozenset(
@@ -42,7 +43,9 @@ def constant_outputs(model: onnx.ModelProto) -> dict[str, list[int]]:
     }
 
 
-def contract_problems(model: onnx.ModelProto, spec: BehaviorSpec) -> list[str]:
+def contract_problems(
+    model: onnx.ModelProto, spec: BehaviorSpec, *, for_unity: bool = True
+) -> list[str]:
     """Why Unity would not run this model on an agent with this spec. Empty if it would."""
     outputs, constants = {output.name for output in model.graph.output}, constant_outputs(model)
     if fatal := next(_missing_outputs(outputs, constants), None):
@@ -51,7 +54,7 @@ def contract_problems(model: onnx.ModelProto, spec: BehaviorSpec) -> list[str]:
     inputs = {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim][1:]
         for value in model.graph.input
-        if value.name not in stored
+        if value.name not in stored and (for_unity or value.name != PREVIOUS_INPUT)
     }
     return list(_mismatches(inputs, outputs, constants, spec))
 

@@ -75,6 +75,13 @@ class Graph:
         dropped = self.op("Add", self.op("Mul", keep, -1.0), 1.0)
         return self.op("Add", self.op("Mul", values, keep), self.op("Mul", dropped, otherwise))
 
+    def one_hot(self, choice: Value, positions: Any) -> Value:
+        """1 where an integer equals `positions`, against which it is broadcast, and otherwise 0."""
+        gap = self.op(
+            "Sub", self.op("Cast", choice, to=TensorProto.FLOAT), self.constant(positions)
+        )
+        return self.op("Cast", self.op("Less", self.op("Mul", gap, gap), 0.5), to=TensorProto.FLOAT)
+
     def model(self) -> onnx.ModelProto:
         graph = helper.make_graph(
             self._nodes, "policy", self._inputs, self._outputs, self._constants

@@ -21,7 +21,7 @@ from trainers.networks.attention import (
 from trainers.networks.images import Flatten, Residual
 from trainers.networks.layers import HyperDense, Standardize
 from trainers.networks.memory import Memory
-from trainers.networks.senses import Normalizer
+from trainers.networks.senses import Normalizer, Symlog
 
 
 @singledispatch
@@ -37,6 +37,8 @@ def _identity(layer: nn.Identity, graph: Graph, value: Value) -> Value:
 
 @emit.register
 def _sequence(layers: nn.Sequential, graph: Graph, value: Value) -> Value:
+    if type(layers).forward is not nn.Sequential.forward:
+        return emit.dispatch(object)(layers, graph, value)
     for layer in layers:
         value = emit(layer, graph, value)
     return value
@@ -44,7 +46,8 @@ def _sequence(layers: nn.Sequential, graph: Graph, value: Value) -> Value:
 
 @emit.register
 def _dense(layer: nn.Linear, graph: Graph, value: Value) -> Value:
-    return graph.op("Gemm", value, layer.weight, layer.bias, alpha=1.0, beta=1.0, transB=1)
+    bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+    return graph.op("Gemm", value, layer.weight, bias, alpha=1.0, beta=1.0, transB=1)
 
 
 @emit.register
@@ -76,19 +79,24 @@ def _elu(layer: nn.ELU, graph: Graph, value: Value) -> Value:
 
 @emit.register
 def _convolution(layer: nn.Conv2d, graph: Graph, value: Value) -> Value:
-    assert layer.bias is not None
+    if layer.bias is None or isinstance(layer.padding, str) or layer.padding_mode != "zeros":
+        raise TiltyardError("To be exported, a Conv2d needs a bias and a stated padding of zeros.")
     geometry = {
         "kernel_shape": layer.kernel_size,
         "strides": layer.stride,
         "pads": layer.padding * 2,
+        "dilations": layer.dilation,
     }
-    return graph.op("Conv", value, layer.weight, layer.bias, dilations=[1, 1], group=1, **geometry)
+    return graph.op("Conv", value, layer.weight, layer.bias, group=layer.groups, **geometry)
 
 
 @emit.register
 def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: Value) -> Value:
-    kernel, stride = [layer.kernel_size] * 2, [layer.stride] * 2
-    return graph.op("MaxPool", value, kernel_shape=kernel, strides=stride, pads=[0] * 4)
+    kernel, stride, padding = (
+        list(size) if isinstance(size, tuple) else [size] * 2
+        for size in (layer.kernel_size, layer.stride, layer.padding)
+    )
+    return graph.op("MaxPool", value, kernel_shape=kernel, strides=stride, pads=padding * 2)
 
 
 @emit.register
@@ -99,6 +107,20 @@ def _residual(layer: Residual, graph: Graph, value: Value) -> Value:
 @emit.register
 def _flatten(layer: Flatten, graph: Graph, value: Value) -> Value:
     return graph.reshape(value, -1, layer.size)
+
+
+@emit.register
+def _flatten_any(layer: nn.Flatten, graph: Graph, value: Value) -> Value:
+    return graph.reshape(value, 0, -1)
+
+
+@emit.register
+def _symlog(layer: Symlog, graph: Graph, value: Value) -> Value:
+    above, below = (
+        graph.op("Log", graph.op("Add", graph.op("Relu", side), 1.0))
+        for side in (value, graph.op("Mul", value, -1.0))
+    )
+    return graph.op("Sub", above, below)
 
 
 @emit.register

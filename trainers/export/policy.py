@@ -1,15 +1,17 @@
 """An actor as the model that Unity loads."""
 
+import numpy as np
 import onnx
-from onnx import TensorProto
-from torch import nn
 
 from envs_api.errors import TiltyardError
-from trainers.export.contract import MODEL_VERSION, contract_problems
+from trainers.experience import previous
+from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, contract_problems
 from trainers.export.graph import Graph, Value
+from trainers.export.heads import Pair, continuous_actions, discrete_actions
 from trainers.export.layers import emit, emit_entities, emit_hyper_dense, emit_memory
-from trainers.maths.distributions import FORBIDDEN_LOGIT
-from trainers.networks.actor import LOG_STD_LIMITS, RAW_RANGE, Actor
+from trainers.export.rssm import emit_advance, emit_code
+from trainers.networks.actor import Actor
+from trainers.networks.rssm import DreamerActor
 
 _MAX_BYTES = 2**31 - 2**24  # what one protobuf message can hold, less a margin
 
@@ -26,20 +28,16 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
     masks = graph.input("action_masks", [spec.actions.choices]) if spec.actions.branches else None
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [actor.memory_size])
-    features, next_memory = _encode(actor, graph, observations), None
-    if actor.body.memory is not None:
-        memory = graph.input("recurrent_in", [1, actor.memory_size])
-        features, next_memory = emit_memory(actor.body.memory, graph, features, memory)
-    if actor.mean is not None:
-        _continuous_outputs(actor, graph, features, emit(actor.mean, graph, features))
-    if actor.logits is not None and masks:
-        logits = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT)
-        _discrete_outputs(actor, graph, logits)
-    if next_memory:
-        graph.output("recurrent_out", next_memory, [1, actor.memory_size])
+    features, size = _encode(actor, graph, observations), actor.memory_size
+    if not size:
+        _put_out_actions(actor, graph, features, masks)
+    else:
+        remember = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
+        after = remember(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
+        graph.output("recurrent_out", after, [1, size])
     model = graph.model()
     onnx.checker.check_model(model, full_check=True)
-    if problems := contract_problems(model, spec):
+    if problems := contract_problems(model, spec, for_unity=not actor.senses.reads_previous):
         raise TiltyardError(f"Unity would refuse the exported model: {'; '.join(problems)}.")
     return model
 
@@ -63,35 +61,46 @@ def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
     return emit(body.activation, graph, emit_hyper_dense(body.hyper, graph, features, goal))
 
 
-def _continuous_outputs(actor: Actor, graph: Graph, features: Value, mean: Value) -> None:
-    def in_game_units(raw: Value) -> Value:
-        if actor.squashed:
-            return graph.op("Tanh", raw)
-        return graph.op("Div", graph.op("Clip", raw, min=-RAW_RANGE, max=RAW_RANGE), RAW_RANGE)
-
-    assert actor.log_std is not None
-    if isinstance(actor.log_std, nn.Linear):
-        low, high = LOG_STD_LIMITS
-        std = graph.op(
-            "Exp", graph.op("Clip", emit(actor.log_std, graph, features), min=low, max=high)
-        )
-    else:
-        std = graph.constant(actor.log_std.exp())
-    noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=TensorProto.FLOAT), std)
-    size = [actor.spec.actions.continuous]
-    graph.output("continuous_actions", in_game_units(graph.op("Add", mean, noise)), size)
-    graph.constant_output("continuous_action_output_shape", size)
-    graph.output("deterministic_continuous_actions", in_game_units(mean), size)
+def _step_lstm(
+    actor: Actor, graph: Graph, features: Value, masks: Value | None, memory: Value
+) -> Value:
+    assert actor.body.memory is not None
+    if read := actor.body.previous:
+        column = graph.input(PREVIOUS_INPUT, [previous.width(actor.spec.actions)])
+        features = graph.concat([features, graph.slice(column, read.start, read.stop)])
+    features, memory = emit_memory(actor.body.memory, graph, features, memory)
+    _put_out_actions(actor, graph, features, masks)
+    return memory
 
 
-def _discrete_outputs(actor: Actor, graph: Graph, logits: Value) -> None:
-    actions, sampled, likeliest = actor.spec.actions, [], []
-    for part in actions.branch_slices:
-        branch = graph.slice(logits, part.start, part.stop)
-        log_probs = graph.op("Log", graph.op("Softmax", branch, axis=1))
-        sampled.append(graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1))
-        likeliest.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
-    size = [len(actions.branches)]
-    graph.output("discrete_actions", graph.concat(sampled), size, integer=True)
-    graph.constant_output("discrete_action_output_shape", [actions.branches])
-    graph.output("deterministic_discrete_actions", graph.concat(likeliest), size, integer=True)
+def _step_dreamer(
+    actor: Actor, graph: Graph, encoded: Value, masks: Value | None, memory: Value
+) -> Value:
+    assert isinstance(actor, DreamerActor)
+    memory = graph.reshape(memory, -1, actor.memory_size)
+    code = emit_code(actor.dynamics, graph, memory, encoded)
+    features = emit(actor.trunk, graph, graph.concat([memory, code]))
+    continuous, branches = _put_out_actions(actor, graph, features, masks)
+    sizes = zip(branches, actor.spec.actions.branches, strict=True)
+    action = [continuous.likeliest] if continuous else []
+    action += (graph.one_hot(branch.likeliest, np.arange(size)[None]) for branch, size in sizes)
+    memory = emit_advance(actor.dynamics, graph, memory, [code, *action])
+    return graph.reshape(memory, -1, 1, actor.memory_size)
+
+
+def _put_out_actions(
+    actor: Actor, graph: Graph, features: Value, masks: Value | None
+) -> tuple[Pair | None, list[Pair]]:
+    actions, continuous, branches = actor.spec.actions, None, []
+    if actions.continuous:
+        continuous, size = continuous_actions(actor, graph, features), [actions.continuous]
+        graph.output("continuous_actions", continuous.sampled, size)
+        graph.constant_output("continuous_action_output_shape", size)
+        graph.output("deterministic_continuous_actions", continuous.likeliest, size)
+    if masks:
+        branches, size = discrete_actions(actor, graph, features, masks), [len(actions.branches)]
+        sampled, likeliest = map(graph.concat, zip(*branches, strict=True))
+        graph.output("discrete_actions", sampled, size, integer=True)
+        graph.constant_output("discrete_action_output_shape", [actions.branches])
+        graph.output("deterministic_discrete_actions", likeliest, size, integer=True)
+    return continuous, branches

@@ -37,6 +37,13 @@ def gumbel_choice(logits: Tensor, exponential_noise: Tensor) -> Tensor:
     return (logits - exponential_noise.clamp(min=1e-20).log()).argmax(dim=1, keepdim=True)
 
 
+def choose_one(log_probs: Tensor, *, greedy: bool) -> Tensor:
+    """[rows, choices] -> [rows, 1]"""
+    if greedy:
+        return log_probs.argmax(dim=1, keepdim=True)
+    return gumbel_choice(log_probs, torch.empty_like(log_probs).exponential_())
+
+
 def one_hot(choices: Tensor, branches: Sequence[int]) -> list[Tensor]:
     """[..., branches] indices as a float [..., size] for each branch."""
     return [
@@ -62,9 +69,7 @@ class ActionDistribution:
 
     def choose(self, *, greedy: bool) -> Tensor:
         """An index for each branch: [rows, branches]."""
-        if greedy:
-            return join([branch.argmax(dim=1, keepdim=True) for branch in self.branches])
-        return join([gumbel_choice(b, torch.empty_like(b).exponential_()) for b in self.branches])
+        return join([choose_one(branch, greedy=greedy) for branch in self.branches])
 
     def choice_log_probs(self, choices: Tensor) -> list[Tensor]:
         return [branch.gather(1, choices[:, i, None]) for i, branch in enumerate(self.branches)]

@@ -1,7 +1,12 @@
 """Loss terms that several algorithms share."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+_LOG_RATIO_LIMIT = math.log(20)
 
 
 def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -21,6 +26,18 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> 
     unclipped = log_ratio.exp() * advantage
     ceiling = advantage + epsilon * advantage.abs()
     return torch.where(unclipped < ceiling, unclipped, ceiling)
+
+
+def evenly_clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
+    """APPO's objective, which clips to [1 / (1 + ε), 1 + ε] and holds stale ratios in bounds."""
+    unclipped = log_ratio.clamp(-_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT).exp() * advantage
+    ceiling = torch.where(advantage > 0, advantage * (1 + epsilon), advantage / (1 + epsilon))
+    return torch.where(unclipped < ceiling, unclipped, ceiling)
+
+
+def binary_cross_entropy(logits: Tensor, target: Tensor | float) -> Tensor:
+    """For each element."""
+    return functional.softplus(logits) - target * logits
 
 
 def clipped_squared_error(value: Tensor, old: Tensor, target: Tensor, epsilon: Tensor) -> Tensor:

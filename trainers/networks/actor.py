@@ -1,6 +1,7 @@
 """The policy network: the part of an algorithm that acts, and that is exported."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,19 @@ from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.maths.distributions import FORBIDDEN_LOGIT, ActionDistribution, Gaussian
+from trainers.maths.distributions import (
+    FORBIDDEN_LOGIT,
+    ActionDistribution,
+    Gaussian,
+    choose_one,
+    join,
+    one_hot,
+)
 from trainers.networks.body import Body
+from trainers.networks.chain import Chain, Pick
 from trainers.networks.layers import dense
 from trainers.networks.senses import Senses
-from trainers.settings.network import NetworkSettings
+from trainers.settings.network import Deviation, NetworkSettings
 
 RAW_RANGE = 3.0  # an unsquashed policy's actions are clipped to this, and then divided by it
 LOG_STD_LIMITS = (-20.0, 2.0)
@@ -23,6 +32,9 @@ NEXT_MEMORY = "next_memory"
 class Actor(nn.Module):
     """A `squashed` actor, as SAC needs, passes actions through tanh and varies σ with the state."""
 
+    #: True if it is random only in order to explore, so that once trained it plays its best guess.
+    greedy: ClassVar[bool] = False
+
     def __init__(
         self, spec: BehaviorSpec, settings: NetworkSettings, *, squashed: bool = False
     ) -> None:
@@ -30,7 +42,7 @@ class Actor(nn.Module):
         if not (spec.actions.continuous or spec.actions.branches):
             raise TiltyardError("The agent has no actions. Give it some in Behavior Parameters.")
         self.spec, self.squashed = spec, squashed
-        self.senses = Senses(spec, normalize=settings.normalize)
+        self.senses = Senses(spec, normalize=settings.normalize, previous=settings.reads_previous)
         self.body = Body(spec, settings)
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         features, continuous = self.body.size, spec.actions.continuous
@@ -38,27 +50,54 @@ class Actor(nn.Module):
         self.log_std: nn.Linear | nn.Parameter | None = None
         if continuous:
             free = nn.Parameter(torch.zeros(1, continuous))
-            self.log_std = dense(features, continuous, gain=0.2) if squashed else free
-        self.logits = dense(features, spec.actions.choices, 0.1) if spec.actions.branches else None
+            varies = {Deviation.AUTO: squashed, Deviation.FREE: False}.get(
+                settings.action_std, True
+            )
+            self.log_std = dense(features, continuous, gain=0.2) if varies else free
+        self.logits = self.chain = None
+        if settings.autoregressive and len(spec.actions.branches) > 1:
+            self.chain = Chain(features, spec.actions)
+        elif spec.actions.branches:
+            self.logits = dense(features, spec.actions.choices, 0.1)
 
     def features(self, batch: Tensors, observations: Sequence[Tensor]) -> Tensor:
         """The body's output over stored sequences, each from the memory it was collected with."""
-        memory = batch[keys.at_start(keys.MEMORY)] if self.memory_size else None
-        return self.body.forward(observations, memory)
+        return self.recall(batch, self.body.encode(observations))
 
-    def distribution(self, batch: Tensors, features: Tensor) -> ActionDistribution:
-        gaussian, branches = None, []
-        if self.mean is not None and self.log_std is not None:
-            log_std = self.log_std
-            if isinstance(log_std, nn.Linear):
-                log_std = log_std(features).clamp(*LOG_STD_LIMITS)
-            gaussian = Gaussian(self.mean(features), log_std)
-        if self.logits is not None:
-            logits = torch.where(batch[keys.ACTION_MASK], self.logits(features), FORBIDDEN_LOGIT)
-            parts = self.spec.actions.branch_slices
-            split = [logits] if len(parts) == 1 else [logits[:, part] for part in parts]
-            branches = [branch.log_softmax(dim=1) for branch in split]
-        return ActionDistribution(gaussian, branches)
+    def recall(self, batch: Tensors, encoded: Tensor) -> Tensor:
+        if self.body.memory is None:
+            return encoded
+        return self.body.memory.forward(encoded, batch[keys.at_start(keys.MEMORY)])[0]
+
+    def distribution(
+        self, batch: Tensors, features: Tensor, pick: Pick | None = None
+    ) -> ActionDistribution:
+        """Autoregressive branches follow the stored choices, unless `pick` makes new ones."""
+        branches = []
+        if self.chain is not None:
+            pick = pick or (lambda branch, _: batch[keys.DISCRETE][:, branch, None])
+            branches = self.chain(features, batch[keys.ACTION_MASK], pick)
+        elif self.logits is not None:
+            branches = self.branches(features, batch[keys.ACTION_MASK])
+        return ActionDistribution(self.gaussian(features), branches)
+
+    def gaussian(self, features: Tensor) -> Gaussian | None:
+        if self.mean is None or self.log_std is None:
+            return None
+        if isinstance(self.log_std, nn.Linear):
+            return Gaussian(self.mean(features), self.log_std(features).clamp(*LOG_STD_LIMITS))
+        return Gaussian(self.mean(features), self.log_std)
+
+    def branches(self, features: Tensor, mask: Tensor) -> list[Tensor]:
+        """The log-probabilities of independent branches."""
+        assert self.logits is not None
+        logits = torch.where(mask, self.logits(features), FORBIDDEN_LOGIT)
+        return [branch.log_softmax(dim=1) for branch in self.by_branch(logits)]
+
+    def by_branch(self, values: Tensor) -> list[Tensor]:
+        """Split along the last axis."""
+        parts = self.spec.actions.branch_slices
+        return [values] if len(parts) == 1 else [values[..., part] for part in parts]
 
     def in_game_units(self, raw: Tensor) -> Tensor:
         """Not yet clipped to ±1, so that a loss on the result keeps its gradient."""
@@ -71,14 +110,50 @@ class Actor(nn.Module):
         features = self.body.encode(self.senses.read(batch))
         if self.body.memory is not None:
             features, results[NEXT_MEMORY] = self.body.memory(features, batch[keys.MEMORY])
-        distribution = self.distribution(batch, features)
+        return results | self.decide(batch, features, deterministic=deterministic)
+
+    def decide(self, batch: Tensors, features: Tensor, *, deterministic: bool) -> Results:
+        picked: list[Tensor] = []
+
+        def pick(branch: int, log_probs: Tensor) -> Tensor:
+            picked.append(choose_one(log_probs, greedy=deterministic))
+            return picked[-1]
+
+        return self.draw(self.distribution(batch, features, pick), deterministic, picked)
+
+    def draw(
+        self, policy: ActionDistribution, deterministic: bool, picked: Sequence[Tensor] = ()
+    ) -> Results:
+        results: Results = {}
         raw = choices = None
-        if gaussian := distribution.gaussian:
+        if gaussian := policy.gaussian:
             raw = gaussian.mean if deterministic else gaussian.sample()
             results[keys.CONTINUOUS] = self.in_game_units(raw).clamp(-1, 1)
             results[keys.RAW_CONTINUOUS] = results[keys.CONTINUOUS] if self.squashed else raw
-        if distribution.branches:
-            results[keys.DISCRETE] = choices = distribution.choose(greedy=deterministic)
-        results[keys.LOG_PROBS] = distribution.log_probs(raw, choices)
-        results[keys.ENTROPY] = distribution.entropy().expand(len(features))
+        if policy.branches:
+            choices = join(picked) if picked else policy.choose(greedy=deterministic)
+            results[keys.DISCRETE] = choices
+        results[keys.LOG_PROBS] = log_probs = policy.log_probs(raw, choices)
+        results[keys.ENTROPY] = policy.entropy().expand(len(log_probs))
         return results
+
+
+class GreedyActor(Actor):
+    """Its logits are the choices' values. It takes the best, or by chance any that is allowed."""
+
+    greedy = True
+    exploration: Tensor
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__(spec, settings)
+        self.register_buffer("exploration", torch.ones(()))
+
+    def decide(self, batch: Tensors, features: Tensor, *, deterministic: bool) -> Results:
+        mask, mixtures = batch[keys.ACTION_MASK], []
+        chance = 0.0 if deterministic else self.exploration
+        pairs = zip(self.branches(features, mask), self.by_branch(mask.float()), strict=True)
+        for values, allowed in pairs:
+            (best,) = one_hot(choose_one(values, greedy=True), [values.shape[1]])
+            mixture = (1 - chance) * best + chance * allowed / allowed.sum(dim=1, keepdim=True)
+            mixtures.append(mixture.log().clamp(min=FORBIDDEN_LOGIT))
+        return self.draw(ActionDistribution(None, mixtures), deterministic)

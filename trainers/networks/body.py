@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
+from trainers.experience import previous
 from trainers.maths.distributions import join
 from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
 from trainers.networks.images import image_encoder
@@ -75,9 +76,12 @@ class Body(nn.Module):
         self.dense = dense_stack(sizes[0], sizes[1:], settings.activation)
         self.activation = ACTIVATIONS[settings.activation]()
         self.size = settings.widths[-1]
-        self.memory = None
-        if settings.memory and recurrent:
-            self.memory = Memory(self.size, settings.memory.memory_size)
+        self.memory, self.previous = None, range(0)  # the columns of PREVIOUS that it reads
+        if (memory := settings.memory) and recurrent:
+            reward = previous.width(spec.actions) - 1
+            first = 0 if memory.previous_action else reward
+            self.previous = range(first, reward + memory.previous_reward)
+            self.memory = Memory(self.size + len(self.previous), memory.memory_size)
             self.size = self.memory.width
 
     def encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Tensor:
@@ -93,6 +97,8 @@ class Body(nn.Module):
         features: Tensor = self.dense(join([encoding, *extra]))
         if self.hyper is not None:
             features = self.activation(self.hyper(features, join(goals)))
+        if read := self.previous:
+            features = torch.cat([features, observations[-1][:, read.start : read.stop]], dim=1)
         return features
 
     def forward(

@@ -1,4 +1,4 @@
-"""The five image encoders."""
+"""Image encoders."""
 
 import math
 
@@ -7,29 +7,34 @@ from torch import Tensor, nn
 from envs_api.errors import TiltyardError
 from envs_api.specs import ObservationSpec
 from trainers.networks.layers import dense
-from trainers.settings.network import VisualEncoder
+from trainers.settings.network import ENCODERS, VisualEncoder
 
-_CONVOLUTIONS: dict[VisualEncoder, list[tuple[int, int, int]]] = {  # filters, kernel, stride
+_CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {  # filters, kernel, stride
     VisualEncoder.SIMPLE: [(16, 8, 4), (32, 4, 2)],
     VisualEncoder.NATURE_CNN: [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     VisualEncoder.MATCH3: [(35, 3, 1), (144, 3, 1)],
     VisualEncoder.FULLY_CONNECTED: [],
 }
 _RESNET_STAGES = (16, 32, 32)
-_SMALLEST_SIDE = {
+_RESNETS: dict[str, tuple[type[nn.Module], int]] = {  # the activation, and the pooling's padding
+    VisualEncoder.RESNET: (nn.SiLU, 0),
+    VisualEncoder.IMPALA: (nn.ReLU, 1),
+}
+_SMALLEST_SIDE: dict[str, int] = {
     VisualEncoder.SIMPLE: 20,
     VisualEncoder.NATURE_CNN: 36,
     VisualEncoder.RESNET: 15,
     VisualEncoder.MATCH3: 5,
     VisualEncoder.FULLY_CONNECTED: 1,
+    VisualEncoder.IMPALA: 1,
 }
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, activation: type[nn.Module]) -> None:
         super().__init__()
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        self.layers = nn.Sequential(nn.SiLU(), first, nn.SiLU(), second)
+        self.layers = nn.Sequential(activation(), first, activation(), second)
 
     def forward(self, image: Tensor) -> Tensor:
         change: Tensor = self.layers(image)
@@ -47,7 +52,9 @@ class Flatten(nn.Module):
         return image.reshape(-1, self.size)
 
 
-def image_encoder(sensor: ObservationSpec, kind: VisualEncoder, outputs: int) -> nn.Sequential:
+def image_encoder(sensor: ObservationSpec, kind: str, outputs: int) -> nn.Sequential:
+    if plug_in := ENCODERS[kind]:
+        return nn.Sequential(plug_in(sensor.shape, outputs))
     channels, *sides = sensor.shape
     if min(sides) < _SMALLEST_SIDE[kind]:
         fitting = [other for other, smallest in _SMALLEST_SIDE.items() if smallest <= min(sides)]
@@ -56,15 +63,16 @@ def image_encoder(sensor: ObservationSpec, kind: VisualEncoder, outputs: int) ->
             f"needs at least {_SMALLEST_SIDE[kind]} a side. Use {' or '.join(fitting)}."
         )
     layers = nn.Sequential()
-    if kind is VisualEncoder.RESNET:
+    if kind in _RESNETS:
+        activation, padding = _RESNETS[kind]
         for filters in _RESNET_STAGES:
-            layers.extend([nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, stride=2)])
-            layers.extend([Residual(filters), Residual(filters)])
-            channels, sides = filters, [(side - 3) // 2 + 1 for side in sides]
-        layers.append(nn.SiLU())
+            layers.extend([nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, padding)])
+            layers.extend([Residual(filters, activation), Residual(filters, activation)])
+            channels, sides = filters, [(side + 2 * padding - 3) // 2 + 1 for side in sides]
+        layers.append(activation())
     for filters, kernel, stride in _CONVOLUTIONS.get(kind, []):
         layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU()])
         channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
     size = channels * math.prod(sides)
-    last = nn.ReLU() if kind is VisualEncoder.RESNET else nn.LeakyReLU()
+    last = nn.ReLU() if kind in _RESNETS else nn.LeakyReLU()
     return layers.extend([Flatten(size), dense(size, outputs, gain=1.41), last])

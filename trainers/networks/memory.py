@@ -38,6 +38,16 @@ class Memory(nn.Module):
         outputs, state = self.lstm(sequences, (hidden, cell))
         return outputs.flatten(0, 1), torch.cat(state, dim=2).squeeze(0)
 
+    def along(self, features: Tensor, trajectories: Trajectories) -> Tensor:
+        """The output at every row, each trajectory run from the memory stored at its start."""
+        sizes, starts, device = trajectories.lengths + 1, trajectories.starts, features.device
+        longest = int(sizes.max())
+        padded = (starts[:, None] + np.arange(longest)).clip(max=len(features) - 1).ravel()
+        memory = upload(trajectories.rows[keys.MEMORY][starts], device)
+        outputs, _ = self.forward(features[upload(padded, device)], memory)
+        real = np.repeat(np.arange(len(sizes)) * longest, sizes) + positions_within(sizes)
+        return outputs[upload(real, device)]
+
     def _step_by_step(self, sequences: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         input_weights, hidden_weights, input_bias, hidden_bias = self.lstm.parameters()
         hidden, cell = memory.chunk(2, dim=1)

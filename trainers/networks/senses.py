@@ -12,10 +12,15 @@ from trainers.experience import keys
 from trainers.experience.device import upload
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
+from trainers.maths.scales import symlog
 
 View = Callable[[Key], Key]
 
 _FAR_FROM_ZERO = 100.0
+
+
+def as_floats(column: Tensor) -> Tensor:
+    return column.float().mul_(1 / 255) if column.dtype == torch.uint8 else column
 
 
 class Normalizer(nn.Module):
@@ -58,27 +63,44 @@ class Normalizer(nn.Module):
         self.scale.copy_((self.count / self.squares).sqrt())
 
 
+class Symlog(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return symlog(values)
+
+
 class Senses(nn.Module):
     """Prepares a behavior's observations once, for all the networks that read them."""
 
-    def __init__(self, spec: BehaviorSpec, *, normalize: bool) -> None:
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        *,
+        normalize: bool,
+        previous: bool = False,
+        otherwise: type[nn.Module] = nn.Identity,
+    ) -> None:
+        """`otherwise` treats what is neither normalised nor an image."""
         super().__init__()
+        self.reads_previous = previous
         self._keys = [keys.observation(index) for index in range(len(spec.observations))]
-        self.normalizers = nn.ModuleList(
-            Normalizer(sensor.shape[0]) if normalize and sensor.is_vector else nn.Identity()
-            for sensor in spec.observations
-        )
+        self.normalizers = nn.ModuleList()
+        for sensor in spec.observations:
+            if normalize and sensor.is_vector:
+                self.normalizers.append(Normalizer(sensor.shape[0]))
+            else:
+                self.normalizers.append(nn.Identity() if sensor.is_image else otherwise())
 
     def forward(self, values: Sequence[Tensor]) -> list[Tensor]:
         return [normalize(value) for normalize, value in zip(self.normalizers, values, strict=True)]
 
     def values(self, batch: Tensors, view: View = Key) -> list[Tensor]:
         """The observations as floats. `view` can select the following ones, or the groupmates'."""
-        columns = (batch[view(key)] for key in self._keys)
-        return [c.float().mul_(1 / 255) if c.dtype == torch.uint8 else c for c in columns]
+        return [as_floats(batch[view(key)]) for key in self._keys]
 
     def read(self, batch: Tensors, view: View = Key) -> list[Tensor]:
-        return self.forward(self.values(batch, view))
+        """An input for each sensor, and then the previous action and reward if they are used."""
+        inputs = self.forward(self.values(batch, view))
+        return [*inputs, batch[view(keys.PREVIOUS)]] if self.reads_previous else inputs
 
     def update(self, trajectories: Trajectories) -> None:
         for key, normalizer in zip(self._keys, self.normalizers, strict=True):

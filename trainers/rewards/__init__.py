@@ -1,6 +1,6 @@
 """Reward signals, and the set of them that one behavior learns from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,16 +17,27 @@ from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import join
 from trainers.maths.losses import masked_mean
 from trainers.rewards.curiosity import Curiosity
+from trainers.rewards.discriminator import Discriminator
 from trainers.rewards.extrinsic import Extrinsic
 from trainers.rewards.gail import GAIL
 from trainers.rewards.rnd import RND
-from trainers.rewards.signal import LearnedSignal, RewardSignal
+from trainers.rewards.signal import RewardSignal
+from trainers.settings.plugins import SIGNAL_GROUP, Registry
 
 __all__: list[str] = []
 
-SignalKinds = Mapping[str, Callable[[Context, Any], RewardSignal]]
+SignalKind = Callable[[Context, Any], RewardSignal]
 
-SIGNALS: SignalKinds = {"extrinsic": Extrinsic, "gail": GAIL, "curiosity": Curiosity, "rnd": RND}
+SIGNALS = Registry[SignalKind](
+    SIGNAL_GROUP,
+    {
+        "extrinsic": Extrinsic,
+        "gail": GAIL,
+        "curiosity": Curiosity,
+        "rnd": RND,
+        "discriminator": Discriminator,
+    },
+)
 
 
 def _tag(signal: str, what: str) -> str:
@@ -39,22 +50,28 @@ class RewardSignals(nn.Module):
     gammas: Tensor
     episodic: Tensor
 
-    def __init__(self, context: Context, kinds: SignalKinds = SIGNALS) -> None:
+    def __init__(self, context: Context, extrinsic: SignalKind = Extrinsic) -> None:
         super().__init__()
         self._context, self._totals = context, EpisodeTotals()
         self.names = list(context.settings.reward_signals)
         for name, settings in context.settings.reward_signals.items():
-            self.add_module(name, kinds[name](context, settings))
+            kind = extrinsic if name == "extrinsic" else SIGNALS[name]
+            self.add_module(name, kind(context, settings))
         self.register_buffer("gammas", torch.tensor([s.gamma for s in self]), persistent=False)
         self.register_buffer("episodic", torch.tensor([s.episodic for s in self]), persistent=False)
-        self.any_learned = any(isinstance(signal, LearnedSignal) for signal in self)
+        self.any_learned = any(type(signal).learn is not RewardSignal.learn for signal in self)
 
     def __iter__(self) -> Iterator[RewardSignal]:
         return (child for child in self.children() if isinstance(child, RewardSignal))
 
     @torch.no_grad()
     def rewards(self, batch: Tensors) -> Tensor:
-        return join([signal.reward(batch).unsqueeze(1) for signal in self])
+        """[rows, signals], as they are paid."""
+        return self._paid([signal.reward(batch) for signal in self], batch)
+
+    def _paid(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
+        pairs = zip(self, rewards, strict=True)
+        return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
 
     def discounts(self, terminated: Tensor) -> Tensor:
         """[rows, signals]: each signal's γ, or 0 where the episode's end is the end of it."""
@@ -63,10 +80,17 @@ class RewardSignals(nn.Module):
     def score(self, buffer: UpdateBuffer) -> Tensor:
         """The rewards of every row of new experience. Episode totals go to the statistics."""
         context, trajectories = self._context, buffer.trajectories()
-        rewards = evaluate(self.rewards, buffer.in_order(context.evaluation_rows), context.compute)
-        # A step's reward goes to its trajectory's sum, and a closing row's to a spare one.
+        unshaped = evaluate(
+            lambda batch: join([signal.reward(batch).unsqueeze(1) for signal in self]),
+            buffer.in_order(context.evaluation_rows),
+            context.compute,
+        ).unbind(1)
+        for signal, reward in zip(self, unshaped, strict=True):
+            signal.shaping.observe(reward, trajectories)
+        rewards = self._paid(unshaped, Tensors(trajectories.rows, context.device))
+        # A step's reward goes to its trajectory's sum, and any other row's to a spare one.
         owners = np.repeat(np.arange(len(trajectories)), trajectories.lengths + 1)
-        owners[trajectories.closings] = len(trajectories)
+        owners[~trajectories.is_new] = len(trajectories)
         sums = rewards.new_zeros(len(trajectories) + 1, len(self.names))
         sums.index_add_(0, upload(owners, context.device), rewards)
         context.tally.defer(partial(self._report_episodes, trajectories.outline(), sums[:-1]))

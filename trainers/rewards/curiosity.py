@@ -38,12 +38,13 @@ class Curiosity(LearnedSignal):
 
     def reward(self, batch: Tensors) -> Tensor:
         surprise = self._surprise(batch, *self._encode(batch))
-        return (self.strength * surprise).clamp(max=1) * self.optimizer.steps.clamp(max=1)
+        ceiling = 1 / max(self.strength, 1e-30)  # so that what is paid is at most 1
+        return surprise.clamp(max=ceiling) * self.optimizer.steps.clamp(max=1)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         (batch,) = batches
         before, after = self._encode(batch)
-        mask = batch.loss_mask(self.context.sequence_length)
+        mask = batch.loss_mask()
         forward = masked_mean(self._surprise(batch, before, after), mask)
         inverse = masked_mean(self._inverse_error(batch, before, after), mask)
         loss = _LOSS_SCALE * (_FORWARD_SHARE * forward + (1 - _FORWARD_SHARE) * inverse)

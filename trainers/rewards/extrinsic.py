@@ -9,11 +9,11 @@ from trainers.rewards.signal import RewardSignal
 
 class Extrinsic(RewardSignal):
     def reward(self, batch: Tensors) -> Tensor:
-        return self.strength * (batch[keys.REWARD] + batch[keys.GROUP_REWARD])
+        return batch[keys.REWARD] + batch[keys.GROUP_REWARD]
 
 
 class GroupExtrinsic(Extrinsic):
     """For POCA, where each agent is also paid what its groupmates earn."""
 
     def reward(self, batch: Tensors) -> Tensor:
-        return super().reward(batch) + self.strength * batch[keys.MATES_REWARD]
+        return super().reward(batch) + batch[keys.MATES_REWARD]

@@ -69,13 +69,13 @@ class GAIL(LearnedSignal):
         reward = -torch.log(1 - expert_like * (1 - _TINY))
         if self._settings.reward_form is RewardForm.UNBIASED:
             reward = reward + torch.log(expert_like + _TINY)
-        return self.strength * reward
+        return reward
 
     def batches(self, experience: Batch) -> tuple[Batch, ...]:
         return experience, self._expert.sample(len(experience), self.context.random)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
-        mask = batches[0].loss_mask(self.context.sequence_length)
+        mask = batches[0].loss_mask()
         policy, expert = map(self._inputs, batches)
         codes = self._code([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
         on_policy, on_expert = self._judge(codes, noisy=True).chunk(2)

@@ -22,11 +22,11 @@ class RND(LearnedSignal):
         self.optimise(self.predictor.parameters())
 
     def reward(self, batch: Tensors) -> Tensor:
-        return self.strength * self._error(batch)
+        return self._error(batch)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         (batch,) = batches
-        loss = masked_mean(self._error(batch), batch.loss_mask(self.context.sequence_length))
+        loss = masked_mean(self._error(batch), batch.loss_mask())
         return loss, {"Losses/RND Loss": loss}
 
     def _error(self, batch: Tensors) -> Tensor:

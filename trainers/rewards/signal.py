@@ -12,6 +12,7 @@ from trainers.engine.step import Results, Step, Tensors
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
 from trainers.networks.senses import Senses
+from trainers.rewards.shaping import Shaping
 from trainers.settings.rewards import LearnedSignalSettings, SignalSettings
 
 
@@ -19,15 +20,20 @@ class RewardSignal(nn.Module, ABC):
     """Gives a batch a reward column. It has its own discount, and its own head in each critic."""
 
     #: False if the signal's value runs on past a termination, so that dying is no escape from it.
-    episodic: ClassVar[bool] = True
+    episodic = True
+    #: The class of a plug-in's section under `reward_signals`.
+    Settings: ClassVar[type[SignalSettings]] = SignalSettings
 
     def __init__(self, context: Context, settings: SignalSettings) -> None:
         super().__init__()
         self.context, self.gamma, self.strength = context, settings.gamma, settings.strength
+        self.settings, self.shaping = settings, Shaping(settings)
+        if settings.episodic is not None:
+            self.episodic = settings.episodic
 
     @abstractmethod
     def reward(self, batch: Tensors) -> Tensor:
-        """[rows], with the strength applied."""
+        """[rows], before clipping, normalising and strength."""
 
     def observe(self, trajectories: Trajectories) -> None:
         """See new experience as it arrives."""

@@ -89,6 +89,7 @@ class Learner:
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
         deterministic = self.settings.network_settings.deterministic
+        deterministic |= actor.greedy and not self.algorithm
         return ActorPolicy(actor, self.plan.acting, deterministic=deterministic)
 
     @property
@@ -98,6 +99,10 @@ class Learner:
     @property
     def policy_version(self) -> int:
         return self._publisher.version
+
+    @property
+    def horizon(self) -> int:
+        return self.algorithm.horizon if self.algorithm else self.settings.time_horizon
 
     @property
     def groupmate_columns(self) -> Sequence[Key]:
@@ -235,5 +240,13 @@ class Learner:
         try:
             if self.events:
                 self.events.write_numbers(step, scalars, period.histograms())
+                self._write_pictures(self.events, step)
         except OSError as error:
             log.warning("Could not write statistics, and will try again: %s", error)
+
+    def _write_pictures(self, events: EventFile, step: int) -> None:
+        if self.algorithm and self.updater:
+            with self.updater.paused():
+                pictures = self.algorithm.pictures()
+            for tag, pixels in pictures.items():
+                events.write_picture(step, tag, pixels)

@@ -5,9 +5,11 @@ import logging
 import time
 from collections import defaultdict
 
+from envs_api.errors import TiltyardError
 from envs_api.pool import Aggregation, Exchange, Pool
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
+from envs_api.unity.pool import UnityPool
 from trainers.experience.trajectory import Trajectories
 from trainers.runtime import timing
 from trainers.runtime.learner import Learner
@@ -102,14 +104,20 @@ class Loop:
         replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
         teams = []
         for name, parts in reports.items():
-            teams.append(team := self._teams.get(name) or self._new_team(name, parts[0][1]))
+            teams.append(team := self._teams.get(name) or self._new_team(name, parts[0][1], pool))
             for (worker, _), actions in zip(parts, team.act(parts), strict=True):
                 replies[worker][name] = actions
         for worker, reply in replies.items():
             pool.send(worker, reply)
         return teams
 
-    def _new_team(self, name: str, steps: Steps) -> Team:
+    def _new_team(self, name: str, steps: Steps, pool: Pool) -> Team:
+        network = self._run.settings.for_behavior(split_name(name)[0]).network_settings
+        if network.reads_previous and self._run.folder and isinstance(pool, UnityPool):
+            raise TiltyardError(
+                f"{name} has previous_action or previous_reward, which Unity cannot feed to the "
+                "exported model. Remove them, and have the agent observe those values instead."
+            )
         with self._stop.shielded():
             learner = self._run.learner(split_name(name)[0], steps.spec)
         team = self._teams[name] = Team(name, learner, len(self._teams))

@@ -10,7 +10,7 @@ import numpy as np
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Array, Steps
 from trainers.engine.step import Compute, Step
-from trainers.experience import keys
+from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
 from trainers.experience.roster import Roster, Seating, with_room
@@ -21,8 +21,11 @@ log = logging.getLogger(__name__)
 
 class Policy(Protocol):
     memory_size: int
+    reads_previous: bool
 
-    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
         """For deciding rows: CONTINUOUS, DISCRETE and NEXT_MEMORY as needed, and whatever else."""
 
 
@@ -31,12 +34,17 @@ class ActorPolicy:
 
     def __init__(self, actor: Actor, compute: Compute, *, deterministic: bool) -> None:
         self.actor, self.memory_size = actor, actor.memory_size
+        self.reads_previous = actor.senses.reads_previous
         act = partial(actor.act, deterministic=deterministic)
         self._step = Step(act, compute, independent_rows=True)
 
-    def __call__(self, steps: Steps, memory: Array) -> Mapping[str, Array]:
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
         inputs = {keys.observation(i): values for i, values in enumerate(steps.observations)}
         inputs[keys.ACTION_MASK], inputs[keys.MEMORY] = steps.action_mask, memory
+        if previous is not None:
+            inputs[keys.PREVIOUS] = previous
         rows = len(steps)
         return {
             name: array[:rows].copy()
@@ -56,6 +64,7 @@ class Agents:
     def __init__(self, name: str) -> None:
         self.name, self.roster = name, Roster()
         self._memory: Array | None = None
+        self._last_actions = np.zeros((0, 1), np.float32)
         self._warned_of_masks = False
 
     def decide(self, policy: Policy, workers: Array, steps: Steps) -> Decision:
@@ -71,11 +80,16 @@ class Agents:
         if not len(steps):
             return Decision(seating, actions, {})
         memory = self._recall(policy.memory_size, slots, first)
-        columns = {Key(name): values for name, values in policy(steps, memory).items()}
+        last = self._previous(steps, slots, first) if policy.reads_previous else None
+        columns = {Key(name): values for name, values in policy(steps, memory, last).items()}
         if self._memory is not None:
             self._memory[slots], columns[keys.MEMORY] = columns.pop(Key(NEXT_MEMORY)), memory
         actions.continuous = columns.get(keys.CONTINUOUS, actions.continuous)
         actions.discrete = columns.get(keys.DISCRETE, actions.discrete)
+        if last is not None:
+            columns[keys.PREVIOUS] = last
+            taken = actions.continuous, actions.discrete
+            self._last_actions[slots] = previous.encode(steps.spec.actions, *taken, steps.reward)
         if not np.isfinite(columns.get(keys.LOG_PROBS, actions.continuous)).all():
             raise TiltyardError(
                 f"{self.name}: the policy's output is not finite, so it was not sent to the game. "
@@ -90,6 +104,14 @@ class Agents:
         self._memory = with_room(held, self.roster.size)
         self._memory[slots[first]] = 0
         return np.asarray(self._memory[slots])
+
+    def _previous(self, steps: Steps, slots: Array, first: Array) -> Array:
+        held = with_room(self._last_actions, previous.width(steps.spec.actions), axis=1)
+        self._last_actions = with_room(held, self.roster.size)
+        last = self._last_actions[slots]
+        last[:, -1] = steps.reward.clip(-1, 1)  # it has only now arrived
+        last[first] = 0
+        return np.asarray(last)
 
     def _reopen_closed_branches(self, steps: Steps, ending: Array) -> None:
         for branch, part in enumerate(steps.spec.actions.branch_slices):

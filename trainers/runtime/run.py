@@ -26,7 +26,7 @@ from trainers.runtime.self_play import SelfPlay
 from trainers.runtime.starting import StartingPoints
 from trainers.runtime.tensorboard import EventFile
 from trainers.runtime.timing import Stopwatch
-from trainers.settings.hyperparameters import SACHyperparameters
+from trainers.settings.hyperparameters import OffPolicyHyperparameters
 from trainers.settings.loading import to_yaml
 from trainers.settings.run import RunSettings
 
@@ -88,13 +88,8 @@ class Run:
                 )
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
         plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
-        context = Context(
-            spec,
-            settings,
-            plan.learning,
-            np.random.default_rng(seeds),
-            lambda source: self.demonstrations.load(source, spec),
-        )
+        random = np.random.default_rng(seeds)
+        context = Context(spec, settings, plan.learning, random, self.demonstrations)
         # Weights come from a stream of their own, so they do not depend on when a behavior appears.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
@@ -245,7 +240,7 @@ def _from_hex(text: str) -> torch.Tensor:
 
 def _saves_replay(learner: Learner) -> bool:
     tuning = learner.settings.hyperparameters
-    return isinstance(tuning, SACHyperparameters) and tuning.save_replay_buffer
+    return isinstance(tuning, OffPolicyHyperparameters) and tuning.save_replay_buffer
 
 
 def _passed_an_interval(learner: Learner) -> bool:

@@ -25,7 +25,7 @@ class Team:
         self._agents = Agents(name)
         settings, shared = learner.settings, learner.groupmate_columns
         groups = Groups(shared) if shared or settings.self_play else None
-        self._collector = Collector(settings.time_horizon, groups, number)
+        self._collector = Collector(learner.horizon, groups, number)
         self._checked_specs: dict[int, BehaviorSpec] = {}
         self._unrecorded: tuple[Array, Steps, Decision] | None = None
 

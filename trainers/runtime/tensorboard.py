@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from envs_api.steps import Array
 
 EVENT_FILES = "events.out.tfevents.*"
 _BUCKETS = 30
@@ -34,6 +37,12 @@ class EventFile:
             "tensor": {"dtype": types_pb2.DT_STRING, "string_val": [block.encode()]},
         }
         self._write(step, [value])
+
+    def write_picture(self, step: int, tag: str, pixels: Array) -> None:
+        Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
+        height, width, channels = pixels.shape
+        size = {"height": height, "width": width, "colorspace": channels}
+        self._write(step, [{"tag": tag, "image": size | {"encoded_image_string": png.getvalue()}}])
 
     def write_numbers(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Sequence[float]]

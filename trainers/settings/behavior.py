@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from trainers.settings.combinations import conflicts
 from trainers.settings.fields import InvalidError, Lenient, setting
 from trainers.settings.hyperparameters import HYPERPARAMETERS, Hyperparameters, PPOHyperparameters
 from trainers.settings.network import NetworkSettings
@@ -22,7 +23,7 @@ class SelfPlaySettings(Lenient):
 
 @frozen
 class BehaviorSettings:
-    trainer_type: str = setting("ppo", f"One of: {', '.join(HYPERPARAMETERS)}.")
+    trainer_type: str = setting("ppo", f"One of: {', '.join(HYPERPARAMETERS.built_in)}.")
     hyperparameters: Hyperparameters = setting(PPOHyperparameters, "Those of the `trainer_type`.")
     checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' shape.")
@@ -36,18 +37,17 @@ class BehaviorSettings:
     max_steps: int = setting(500000, "Steps to train for, summed over agents.", minimum=0)
     time_horizon: int = setting(64, "The longest trajectory, in steps.", minimum=1)
     summary_freq: int = setting(50000, "Steps between statistics.", minimum=1)
-    threaded: bool = setting(False, "Let the game play on during updates. Runs then do not repeat.")
+    threaded: bool = setting(
+        False,
+        "Play on during updates, so runs do not repeat. True for appo and impala if unstated.",
+    )
     self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
 
     def __attrs_post_init__(self) -> None:
-        length, batch = self.network_settings.sequence_length, self.hyperparameters.batch_size
-        if length > batch:
-            raise InvalidError(
-                "network_settings",
-                f"has a sequence_length of {length}, above the batch_size of {batch}. "
-                "Shorten the one or raise the other.",
-            )
+        parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon
+        if conflict := next(conflicts(*parts, cloning=bool(self.behavioral_cloning)), None):
+            raise conflict
         if not self.reward_signals:
             raise InvalidError("reward_signals", "needs at least one signal, such as extrinsic.")
         if self.trainer_type == "bc" and not self.behavioral_cloning:

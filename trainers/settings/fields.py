@@ -38,6 +38,11 @@ def setting(
     )
 
 
+def inherited(cls: type, name: str, default: Any) -> Any:
+    """A setting of `cls`, with another default."""
+    return attrs.field(default=default, kw_only=True, metadata=settings_of(cls)[name].metadata)
+
+
 def settings_of(cls: type) -> dict[str, "attrs.Attribute[Any]"]:
     """The attributes of a settings class that a user may set."""
     return {field.name: field for field in attrs.fields(cls) if About in field.metadata}

@@ -86,6 +86,8 @@ def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str
             # Another algorithm keeps its own defaults, and inherits only what it understands.
             shared = Section(stated.get("hyperparameters"))
             base = base | {"hyperparameters": shared.pick(settings_of(HYPERPARAMETERS[trainer]))}
+            if "threaded" not in stated:
+                del base["threaded"]
         behaviors[name] = merge(base, own or {})
 
 

@@ -1,10 +1,12 @@
 """`network_settings`."""
 
 from enum import StrEnum
+from typing import Any, NewType
 
 from attrs import frozen
 
 from trainers.settings.fields import InvalidError, Lenient, setting
+from trainers.settings.plugins import ENCODER_GROUP, Registry
 
 
 class VisualEncoder(StrEnum):
@@ -13,6 +15,18 @@ class VisualEncoder(StrEnum):
     RESNET = "resnet"
     MATCH3 = "match3"
     FULLY_CONNECTED = "fully_connected"
+    IMPALA = "impala"
+
+
+EncoderName = NewType("EncoderName", str)
+#: A plug-in's function that builds its encoder, or None for one of ours.
+ENCODERS = Registry[Any](ENCODER_GROUP, {kind.value: None for kind in VisualEncoder})
+
+
+class Deviation(StrEnum):
+    AUTO = "auto"
+    FREE = "free"
+    STATE_DEPENDENT = "state_dependent"
 
 
 class GoalConditioning(StrEnum):
@@ -32,6 +46,8 @@ class Activation(StrEnum):
 class MemorySettings(Lenient):
     sequence_length: int = setting(64, "Steps that gradients flow back through.", minimum=1)
     memory_size: int = setting(128, "The LSTM's hidden and cell state together. Even.", minimum=2)
+    previous_action: bool = setting(False, "Feed it the last action. Not for Unity.", ours=True)
+    previous_reward: bool = setting(False, "Feed it the last reward. Not for Unity.", ours=True)
 
     def __attrs_post_init__(self) -> None:
         if self.memory_size % 2:
@@ -47,13 +63,27 @@ class NetworkSettings(Lenient):
     num_layers: int = setting(
         2, "Dense layers; 0 builds one. Unused if `hidden_units` is a list.", minimum=0
     )
-    vis_encode_type: VisualEncoder = setting(VisualEncoder.SIMPLE, "The encoder for images.")
+    vis_encode_type: EncoderName = setting(
+        "simple", f"The encoder for images. One of: {', '.join(VisualEncoder)}."
+    )
     memory: MemorySettings | None = setting(None, "Adds an LSTM.")
     goal_conditioning_type: GoalConditioning = setting(
         GoalConditioning.HYPER, "Whether goal observations generate the last layer's weights."
     )
     deterministic: bool = setting(False, "Take the most likely action, in training too.")
     activation: Activation = setting(Activation.SWISH, "Follows each dense layer.", ours=True)
+    action_std: Deviation = setting(
+        Deviation.AUTO,
+        "The spread of continuous actions. `auto` depends on the state for sac and dreamer only.",
+        ours=True,
+    )
+    autoregressive: bool = setting(
+        False, "Choose each discrete branch knowing the choices before it.", ours=True
+    )
+
+    @property
+    def reads_previous(self) -> bool:
+        return bool(self.memory and (self.memory.previous_action or self.memory.previous_reward))
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from attrs import frozen
 from envs_api.specs import ImageLayout, Pairing
 from trainers.settings.fields import REQUIRED, Lenient, setting
 from trainers.settings.network import NetworkSettings
+from trainers.settings.plugins import SIGNAL_GROUP, Registry
 
 
 @frozen(slots=False)
@@ -20,12 +21,36 @@ class DemonstrationSource:
     )
 
 
+class Clipping(StrEnum):
+    NONE = "none"
+    ABS_ONE = "abs_one"
+    SOFT_ASYMMETRIC = "soft_asymmetric"
+
+
+class Scaling(StrEnum):
+    NONE = "none"
+    OVERALL = "overall"
+    PER_ENVIRONMENT = "per_environment"
+    RETURNS = "returns"
+
+
 @frozen
 class SignalSettings:
     gamma: float = setting(0.99, "This reward's discount.", minimum=0, maximum=1)
     strength: float = setting(1.0, "Multiplies this reward.")
     network_settings: NetworkSettings = setting(
         NetworkSettings, "The signal's own network, if it has one. `memory` is ignored."
+    )
+    clip: Clipping = setting(Clipping.NONE, "Applied before `normalize` and `strength`.", ours=True)
+    normalize: Scaling = setting(
+        Scaling.NONE,
+        "Standardise the reward. `returns` only divides it, by the spread of its discounted sum.",
+        ours=True,
+    )
+    episodic: bool | None = setting(
+        None,
+        "Whether its value ends with the episode. Null is false for curiosity and rnd only.",
+        ours=True,
     )
 
 
@@ -58,6 +83,25 @@ class GAILSettings(DemonstrationSource, LearnedSignalSettings):
     )
 
 
+class Payment(StrEnum):
+    EPISODE_END = "episode_end"
+    CHANGE = "change"
+
+
+@frozen
+class DiscriminatorSettings(LearnedSignalSettings):
+    examples_path: str = setting(
+        REQUIRED, "Wanted outcomes: a folder of images, or demonstrations, whose endings are used."
+    )
+    learning_rate: float = setting(1e-4, "Constant.", minimum=0)
+    payment: Payment = setting(
+        Payment.EPISODE_END, "The final observation's score, or each step's change in score."
+    )
+    sensor: int | None = setting(
+        None, "The one to judge. Null is all, or the one that the images fit.", minimum=0
+    )
+
+
 @frozen
 class CloningSettings(DemonstrationSource, Lenient):
     steps: int = setting(0, "Cloning fades out by this step; 0 never fades.", minimum=0)
@@ -67,9 +111,14 @@ class CloningSettings(DemonstrationSource, Lenient):
     batch_size: int | None = setting(None, "Null is the trainer's.", minimum=0)
 
 
-SIGNAL_SETTINGS: dict[str, type[SignalSettings]] = {
-    "extrinsic": SignalSettings,
-    "gail": GAILSettings,
-    "curiosity": LearnedSignalSettings,
-    "rnd": RNDSettings,
-}
+SIGNAL_SETTINGS = Registry[type[SignalSettings]](
+    SIGNAL_GROUP,
+    {
+        "extrinsic": SignalSettings,
+        "gail": GAILSettings,
+        "curiosity": LearnedSignalSettings,
+        "rnd": RNDSettings,
+        "discriminator": DiscriminatorSettings,
+    },
+    lambda signal: signal.Settings,
+)

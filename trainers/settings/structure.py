@@ -15,11 +15,14 @@ from trainers.settings import values
 from trainers.settings.behavior import BehaviorSettings, SelfPlaySettings
 from trainers.settings.fields import REQUIRED, About, InvalidError, Lenient, settings_of
 from trainers.settings.hyperparameters import (
+    EASY_TO_TRY,
     FOLLOWERS,
     HYPERPARAMETERS,
+    AsynchronousHyperparameters,
     Hyperparameters,
-    OnPolicyHyperparameters,
+    ProximalHyperparameters,
 )
+from trainers.settings.network import ENCODERS, EncoderName
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
@@ -48,8 +51,9 @@ class Structurer:
         converter.register_structure_hook(bool, lambda value, _: values.read_bool(value))
         converter.register_structure_hook(str, lambda value, _: values.read_text(value))
         converter.register_structure_hook(
-            StrEnum, lambda v, kind: kind(values.read_choice(v, kind))
+            StrEnum, lambda v, kind: kind(values.read_choice(v, list(kind)))
         )
+        when(lambda kind: kind is EncoderName, lambda v, _: values.read_choice(v, ENCODERS))
         converter.register_structure_hook(BehaviorSettings, lambda v, _: self._behavior(v))
         converter.register_structure_hook(ParameterSettings, lambda v, _: self._parameter(v))
 
@@ -95,7 +99,7 @@ class Structurer:
                 if key in known:
                     arguments[key] = self.structure(given, known[key].type)  # type: ignore[arg-type]
                     _check_range(arguments[key], known[key].metadata[About])
-                elif issubclass(cls, Lenient):
+                elif issubclass(cls, Lenient) or (issubclass(cls, EASY_TO_TRY) and _owners(key)):
                     self._warn(f"is not a setting, and is ignored. {_suggestion(key, cls)}")
                 else:
                     raise ValueError(f"is not a setting. {_suggestion(key, cls)}")
@@ -148,6 +152,8 @@ class Structurer:
             given = section.get("hyperparameters")
             section["hyperparameters"] = self._object(given, HYPERPARAMETERS[trainer])
         section["trainer_type"] = trainer
+        if isinstance(section["hyperparameters"], AsynchronousHyperparameters):
+            section.setdefault("threaded", True)
         if section.get("reward_signals") is None:
             section.pop("reward_signals", None)
         behavior: BehaviorSettings = self._object(section, BehaviorSettings)
@@ -156,7 +162,7 @@ class Structurer:
                 self._warn("has a play_against_latest_model_ratio outside 0 to 1.")
         tuning = behavior.hyperparameters
         if (
-            isinstance(tuning, OnPolicyHyperparameters)
+            isinstance(tuning, ProximalHyperparameters)
             and tuning.batch_size > tuning.buffer_size + 1
         ):
             with self.at(section, "hyperparameters"):
@@ -226,11 +232,15 @@ def _check_range(value: Any, about: About) -> None:
             raise ValueError(f"is {number}, but must be at {side} {bound}.")
 
 
+def _owners(key: str) -> list[str]:
+    return [name for name, kind in HYPERPARAMETERS.built_in.items() if key in settings_of(kind)]
+
+
 def _suggestion(key: str, cls: type) -> str:
     """Where an unknown key belongs, if it is a setting elsewhere, or else its likely spelling."""
-    owners = [name for name, kind in HYPERPARAMETERS.items() if key in settings_of(kind)]
+    owners = _owners(key)
     if owners and issubclass(cls, Hyperparameters):
-        return f"It belongs to trainer_type {' and '.join(owners)}. Remove it, or change the type."
+        return f"It belongs to trainer_type {', '.join(owners)}. Remove it, or change the type."
     if owners:
         return "It belongs under a behavior's `hyperparameters`."
     if key in settings_of(BehaviorSettings):

@@ -1,7 +1,7 @@
 """Single values, read as people write them. Each reader raises ValueError with what it needs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from envs_api.errors import did_you_mean
@@ -49,8 +49,7 @@ def read_text(value: Any) -> str:
     return str(value)
 
 
-def read_choice(value: Any, choices: Iterable[str]) -> str:
-    choices = list(choices)
+def read_choice(value: Any, choices: Collection[str]) -> str:
     if (word := read_text(value).strip().lower()) not in choices:
         raise ValueError(f"is '{value}', which is not a choice. {did_you_mean(word, choices)}")
     return word

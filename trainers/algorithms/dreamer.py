@@ -1,0 +1,238 @@
+"""Dreamer (Hafner et al., 2023): learn a model of the game, and learn to act inside that model.
+
+Batches are windows of the replay buffer, in [time, window] order. A reward, and whether the episode
+went on, are predicted from the state that they arrive with.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import Array
+from trainers.algorithms.off_policy import OffPolicy
+from trainers.engine.adam import Adam
+from trainers.engine.step import Results, Step, Tensors
+from trainers.experience import keys
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.distributions import ActionDistribution, join
+from trainers.maths.film import film_strips
+from trainers.maths.losses import binary_cross_entropy, masked_mean
+from trainers.maths.returns import generalized_advantages
+from trainers.networks.actor import Actor
+from trainers.networks.critics import flat_action
+from trainers.networks.rssm import CODE, DEFAULT_MEMORY, DreamerActor, latent_code
+from trainers.networks.world import BinnedHead, Predictions
+from trainers.settings.hyperparameters import DreamerHyperparameters
+from trainers.settings.network import NetworkSettings
+
+_REPRESENTATION_WEIGHT, _REPLAYED_CRITIC_WEIGHT = 0.1, 0.3
+_SPREAD_RATE = 0.01
+_SHOWN_WINDOWS = 4
+
+
+def divergence_loss(posterior: Tensor, prior: Tensor) -> Tensor:
+    """For each row. It pulls mostly on the prior, and not at all below one nat."""
+
+    def divergence(q: Tensor, p: Tensor) -> Tensor:
+        return (q * (q.log() - p.log())).sum(dim=(1, 2)).clamp(min=1)
+
+    towards_prior = divergence(posterior, prior.detach())
+    return divergence(posterior.detach(), prior) + _REPRESENTATION_WEIGHT * towards_prior
+
+
+def lambda_returns(
+    rewards: Tensor, discounts: Tensor, continues: Tensor, values: Tensor, lambd: float
+) -> Tensor:
+    """For each time but the last of `values`, given the reward and discount that follow it."""
+    now, then = values[:-1], values[1:]
+    return now + generalized_advantages(rewards, discounts, continues, now, then, lambd, len(now))
+
+
+class Dreamer(OffPolicy):
+    tuning: DreamerHyperparameters
+    actor: DreamerActor
+    states: Tensor  # of the latest batch, handed from the model's step to the behaviour's
+    percentiles: Tensor
+
+    @classmethod
+    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
+        return DreamerActor(spec, settings)
+
+    def build(self) -> list[Adam]:
+        context, actor, tuning = self.context, self.actor, self.tuning
+        network = context.settings.network_settings
+        self._length = max((network.memory or DEFAULT_MEMORY).sequence_length, 2)
+        self._windows = max(tuning.batch_size // self._length, 1)
+        self._gamma = next(iter(self.signals)).gamma
+        state, shape = actor.memory_size + CODE, (actor.body.size, len(network.widths))
+        self.world = Predictions(context.spec, actor.memory_size, *shape)
+        self.critic = BinnedHead(state, *shape)
+        self.target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.register_buffer("percentiles", torch.zeros(2))
+        self.register_buffer(
+            "states", torch.zeros(self._length * self._windows, state), persistent=False
+        )
+        model = [*actor.body.parameters(), *actor.dynamics.parameters(), *self.world.parameters()]
+        modelling = set(model)
+        behaviour = [p for p in actor.parameters() if p not in modelling]
+        self.model_optimizer, self.behaviour_optimizer = (
+            Adam(parameters, tuning.learning_rate, tuning.max_grad_norm)
+            for parameters in (model, [*behaviour, *self.critic.parameters()])
+        )
+        self.gradient_step = Step(self._fit_model, context.compute)
+        self._behaviour_step = Step(self._fit_behaviour, context.compute)
+        return [self.model_optimizer, self.behaviour_optimizer]
+
+    def make_replay(self, capacity: int) -> UpdateBuffer:
+        return UpdateBuffer(1, capacity, self.context.device)
+
+    def learn(self, step: int) -> None:
+        batch = self.replay.windows(self._windows, self._length, self.context.random)
+        self.context.tally.add(self.gradient_step(batch))
+        self.context.tally.add(self._behaviour_step(batch))
+
+    def _in_time(self, column: Tensor) -> Tensor:
+        return torch.unflatten(column, 0, (self._length, -1))
+
+    def _filter(
+        self, batch: Tensors, observations: list[Tensor], *, seen: int, greedy: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """States and the latents' probabilities. After `seen` steps the model runs blind."""
+        actor, dynamics = self.actor, self.actor.dynamics
+        actions = self._in_time(join(flat_action(batch, actor.spec.actions, keys.CONTINUOUS)))
+        is_step = self._in_time((~batch[keys.CLOSING]).float().unsqueeze(1))
+        memory, states, beliefs = actions.new_zeros(actions.shape[1], dynamics.size), [], []
+        for time, encoded in enumerate(self._in_time(actor.body.encode(observations)).unbind()):
+            beliefs.append(
+                dynamics.infer(memory, encoded) if time < seen else self.world.expect(memory)
+            )
+            code = latent_code(beliefs[-1], greedy=greedy)
+            states.append(torch.cat([memory, code], dim=1))
+            memory = dynamics.advance(memory, code, actions[time]) * is_step[time]
+        return torch.cat(states), torch.cat(beliefs)
+
+    def _outcomes(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """The reward and discount that follow each row, and whether it is a step and has them."""
+        discounts = self._gamma * (~batch[keys.TERMINATED]).float()
+        return self.signals.rewards(batch).sum(dim=1), discounts, (~batch[keys.CLOSING]).float()
+
+    def _fit_model(self, batch: Tensors) -> Results:
+        world, observations = self.world, self.actor.senses.read(batch)
+        states, posterior = self._filter(batch, observations, seen=self._length)
+        self.states.copy_(states.detach())
+        pairs = zip(world.observations(states), observations, strict=True)
+        errors = join([(guess - truth).square().flatten(1) for guess, truth in pairs])
+        rewards, discounts, is_step = self._outcomes(batch)
+        before, after = slice(-self._windows), slice(self._windows, None)
+        flags = world.flags(states)
+        prior = world.expect(states[:, : self.actor.memory_size])
+        losses = {
+            "Losses/Reconstruction Loss": errors.sum(dim=1).mean(),
+            "Losses/Dynamics Loss": divergence_loss(posterior, prior).mean(),
+            "Losses/Reward Loss": masked_mean(
+                world.reward.errors(world.reward(states[after]), rewards[before]), is_step[before]
+            ),
+            "Losses/Continue Loss": masked_mean(
+                binary_cross_entropy(flags[after, 0], discounts[before]), is_step[before]
+            ),
+        }
+        if self.actor.logits is not None:
+            mask_errors = binary_cross_entropy(flags[:, 1:], batch[keys.ACTION_MASK].float())
+            losses["Losses/Mask Loss"] = masked_mean(mask_errors.sum(dim=1), is_step)
+        self.model_optimizer.minimise(torch.stack(list(losses.values())).sum())
+        return losses
+
+    def _policy(self, states: Tensor, allowed: Tensor) -> ActionDistribution:
+        actor, features = self.actor, self.actor.trunk(states)
+        branches = actor.branches(features, allowed) if actor.logits is not None else []
+        return ActionDistribution(actor.gaussian(features), branches)
+
+    @torch.no_grad()
+    def _imagine(self) -> tuple[Tensor, Tensor, Results]:
+        """States and their flags for horizon + 1 steps, and the decisions between them."""
+        actor, states, decisions = self.actor, [self.states], []
+        flags = [self.world.flags(self.states)]
+        memory, code = self.states.split([actor.memory_size, CODE], dim=1)
+        for _ in range(self.tuning.imagination_horizon):
+            decisions.append(actor.draw(self._policy(states[-1], flags[-1][:, 1:] > 0), False))
+            memory = actor.dynamics.advance(memory, code, actor.flatten(decisions[-1]))
+            code = latent_code(self.world.expect(memory))
+            states.append(torch.cat([memory, code], dim=1))
+            flags.append(self.world.flags(states[-1]))
+        chosen = decisions[0].keys() & {keys.RAW_CONTINUOUS, keys.DISCRETE}
+        taken = {
+            key: torch.cat([decision[key] for decision in decisions]) for key in sorted(chosen)
+        }
+        return torch.cat(states), torch.cat(flags), taken
+
+    def _fit_behaviour(self, batch: Tensors) -> Results:
+        critic, lambd, starts = self.critic, self.tuning.lambd, len(self.states)
+        states, flags, taken = self._imagine()
+        acting, reached = slice(-starts), slice(starts, None)
+        estimates = critic(states)
+        with torch.no_grad():
+            replayed = self._outcomes(batch)
+            values = critic.mean(estimates).view(-1, starts)
+            rewards = self.world.reward.mean(self.world.reward(states[reached])).view(-1, starts)
+            discounts = flags[reached, 0].sigmoid().view(-1, starts)
+            returns = lambda_returns(rewards, discounts, torch.ones_like(discounts), values, lambd)
+            # A start counts unless it is terminal, and later steps by their chance of coming.
+            alive = 1 - batch[keys.TERMINATED].roll(self._windows).float() * (1 - replayed[2])
+            weights = torch.cat([alive.unsqueeze(0), discounts[:-1]]).cumprod(dim=0).flatten()
+            advantages = ((returns - values[:-1]) / self._spread(returns)).flatten()
+            slow = self.target.mean(self.target(states[acting]))
+
+        policy = self._policy(states[acting], flags[acting, 1:] > 0)
+        log_probs = policy.log_probs(taken.get(keys.RAW_CONTINUOUS), taken.get(keys.DISCRETE))
+        gain = log_probs.sum(dim=1) * advantages + self.tuning.beta * policy.entropy()
+        policy_loss = -(weights * gain).mean()
+        value_loss = (weights * critic.errors(estimates[acting], returns.flatten(), slow)).mean()
+        replayed_loss = self._replayed_value_loss(replayed, estimates, returns[0], slow)
+        loss = policy_loss + value_loss + _REPLAYED_CRITIC_WEIGHT * replayed_loss
+        norm = self.behaviour_optimizer.minimise(loss)
+        self.follow(self.target, critic)
+        return {
+            "Losses/Policy Loss": policy_loss,
+            "Losses/Value Loss": value_loss,
+            "Policy/Imagined Return": returns[0].mean(),
+            "Policy/Gradient Norm": norm,
+        }
+
+    def _replayed_value_loss(
+        self, outcomes: Sequence[Tensor], estimates: Tensor, imagined: Tensor, slow: Tensor
+    ) -> Tensor:
+        """Real rewards, with the imagined returns to bootstrap from, keep the critic grounded."""
+        rewards, discounts, is_step = map(self._in_time, outcomes)
+        inputs = rewards[:-1], discounts[:-1], is_step[1:], self._in_time(imagined)
+        returns = lambda_returns(*inputs, self.tuning.lambd).flatten()
+        errors = self.critic.errors(estimates[: len(returns)], returns, slow[: len(returns)])
+        return masked_mean(errors, is_step[:-1].flatten())
+
+    def _spread(self, returns: Tensor) -> Tensor:
+        """The running gap between the 5th and 95th percentiles, or 1 if that is more."""
+        ordered, margin = returns.flatten().sort().values, returns.numel() // 20
+        self.percentiles.lerp_(torch.stack([ordered[margin], ordered[-1 - margin]]), _SPREAD_RATE)
+        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
+
+    @torch.no_grad()
+    def pictures(self) -> dict[str, Array]:
+        """What happened, above what the model imagined on seeing only the first quarter of it."""
+        if not self.replay.steps:
+            return {}
+        # Nothing here draws on the run's random streams, so summaries do not change its course.
+        random = np.random.default_rng(self.replay.steps)
+        batch = Tensors(
+            self.replay.windows(_SHOWN_WINDOWS, self._length, random), self.context.device
+        )
+        observations = self.actor.senses.read(batch)
+        states, _ = self._filter(batch, observations, seen=-(-self._length // 4), greedy=True)
+        pairs = zip(observations, self.world.observations(states), strict=True)
+        return {
+            f"Imagination/Sensor {index}": film_strips(self._in_time(torch.stack(pair, dim=1)))
+            for index, pair in enumerate(pairs)
+            if pair[0].numel()
+        }

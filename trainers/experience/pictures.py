@@ -1,0 +1,52 @@
+"""A folder of images as the observations of one sensor."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import Array
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def picture_paths(folder: Path) -> list[Path]:
+    files = (path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES)
+    return sorted(files)
+
+
+def load_pictures(paths: list[Path], spec: BehaviorSpec, sensor: int | None) -> dict[int, Array]:
+    """uint8 [pictures, channels, height, width], under the number of the sensor that they fit."""
+    cameras = {
+        index: camera.shape
+        for index, camera in enumerate(spec.observations)
+        if camera.is_image and camera.shape[0] in _MODES and sensor in (None, index)
+    }
+    pictures = []
+    for path in paths:
+        try:
+            with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
+                cameras = _fitting(cameras, path, image)
+                ((channels, *_),) = cameras.values()
+                pictures.append(np.atleast_3d(np.asarray(image.convert(_MODES[channels]))))
+        except (OSError, Image.DecompressionBombError) as error:
+            raise TiltyardError(f"{path} is not a readable image ({error}). Remove it.") from error
+    return dict.fromkeys(cameras, np.stack(pictures).transpose(0, 3, 1, 2).copy())
+
+
+def _fitting(
+    cameras: dict[int, tuple[int, ...]], path: Path, image: Image.Image
+) -> dict[int, tuple[int, ...]]:
+    fitting = {i: shape for i, shape in cameras.items() if shape[1:] == (image.height, image.width)}
+    if len(fitting) > 1:
+        raise TiltyardError(f"{path} fits the sensors {list(fitting)}. Name one as `sensor`.")
+    if not fitting:
+        sizes = " or ".join(
+            f"{width} wide and {height} high" for _, height, width in cameras.values()
+        )
+        remedy = f"the camera is {sizes}. Resize it" if sizes else "no camera is there to judge"
+        raise TiltyardError(f"{path} is {image.width} wide and {image.height} high, but {remedy}.")
+    return fitting

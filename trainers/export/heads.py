@@ -1,0 +1,81 @@
+"""From an actor's features to the actions that a model puts out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+from torch import nn
+
+from trainers.export.graph import Graph, Value
+from trainers.export.layers import emit
+from trainers.maths.distributions import FORBIDDEN_LOGIT
+from trainers.networks.actor import LOG_STD_LIMITS, RAW_RANGE, Actor
+from trainers.networks.rssm import DreamerActor
+
+
+class Pair(NamedTuple):
+    """Unity reads one or the other. For a greedy actor they are the same."""
+
+    sampled: Value
+    likeliest: Value
+
+
+def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
+    def in_game_units(raw: Value) -> Value:
+        if actor.squashed or isinstance(actor, DreamerActor):
+            return graph.op("Tanh", raw)
+        return graph.op("Div", graph.op("Clip", raw, min=-RAW_RANGE, max=RAW_RANGE), RAW_RANGE)
+
+    assert actor.mean is not None
+    assert actor.log_std is not None
+    likeliest = in_game_units(mean := emit(actor.mean, graph, features))
+    if actor.greedy:
+        return Pair(likeliest, likeliest)
+    if isinstance(actor.log_std, nn.Linear):
+        low, high = LOG_STD_LIMITS
+        log_std = graph.op("Clip", emit(actor.log_std, graph, features), min=low, max=high)
+        std = graph.op("Exp", log_std)
+    else:
+        std = graph.constant(actor.log_std.exp())
+    noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=TensorProto.FLOAT), std)
+    return Pair(in_game_units(graph.op("Add", mean, noise)), likeliest)
+
+
+def discrete_actions(actor: Actor, graph: Graph, features: Value, masks: Value) -> list[Pair]:
+    """For each branch."""
+
+    def best(logits: Value) -> Value:
+        return graph.op("ArgMax", logits, axis=1, keepdims=1)
+
+    def sample(logits: Value) -> Value:
+        log_probs = graph.op("Log", graph.op("Softmax", logits, axis=1))
+        return graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1)
+
+    if actor.logits is None:
+        chains = (_chain(actor, graph, features, masks, pick) for pick in (sample, best))
+        return list(map(Pair, *chains))
+    logits, pairs = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT), []
+    for part in actor.spec.actions.branch_slices:
+        likeliest = best(branch := graph.slice(logits, part.start, part.stop))
+        pairs.append(Pair(likeliest if actor.greedy else sample(branch), likeliest))
+    return pairs
+
+
+def _chain(
+    actor: Actor, graph: Graph, features: Value, masks: Value, pick: Callable[[Value], Value]
+) -> list[Value]:
+    chain, choices = actor.chain, []
+    assert chain is not None
+    for number, part in enumerate(actor.spec.actions.branch_slices):
+        logits, mask = (
+            emit(chain.heads[number], graph, features),
+            graph.slice(masks, part.start, part.stop),
+        )
+        choices.append(pick(graph.masked(logits, mask, FORBIDDEN_LOGIT)))
+        if number < len(chain.mixers):
+            chosen = graph.one_hot(choices[-1], np.arange(part.stop - part.start)[None])
+            inputs = graph.concat([features, emit(chain.embeddings[number], graph, chosen)])
+            change = emit(chain.mixers[number], graph, inputs)
+            features = graph.op("Relu", graph.op("Add", features, change))
+    return choices

@@ -1,0 +1,30 @@
+"""Taming numbers whose size is not known in advance."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def symlog(values: Tensor) -> Tensor:
+    return values.sign() * values.abs().log1p()
+
+
+def symexp(values: Tensor) -> Tensor:
+    return values.sign() * values.abs().expm1()
+
+
+def soft_asymmetric(reward: Tensor) -> Tensor:
+    squashed = 5 * (reward / 5).tanh()
+    return torch.where(reward < 0, 0.3 * squashed, squashed)
+
+
+def two_hot(values: Tensor, bins: Tensor) -> Tensor:
+    """[rows] -> [rows, bins]: weights on the two nearest bins, whose mean is the value."""
+    passed = ((values.unsqueeze(1) - bins[:-1]) / (bins[1:] - bins[:-1])).clamp(0, 1)
+    return functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
+
+
+def expected_bin(probabilities: Tensor, bins: Tensor) -> Tensor:
+    """For an odd number of bins mirrored about 0. Pairs cancel first, or the ends leave noise."""
+    half = len(bins) // 2
+    return (probabilities[:, half + 1 :] - probabilities[:, :half].flip(1)) @ bins[half + 1 :]

@@ -1,0 +1,109 @@
+"""The recurrent state-space model, and the actor that plays from its state.
+
+The state is a memory vector h and a set of one-hot latents z.
+"""
+
+import torch
+from attrs import evolve
+from torch import Tensor, nn
+
+from envs_api.specs import BehaviorSpec
+from trainers.engine.step import Results, Tensors
+from trainers.experience import keys
+from trainers.maths.distributions import Gaussian, join, one_hot
+from trainers.networks.actor import NEXT_MEMORY, Actor
+from trainers.networks.layers import Standardize, dense
+from trainers.networks.senses import Senses, Symlog
+from trainers.settings.network import Deviation, MemorySettings, NetworkSettings
+
+CLASSES, LATENTS = 4, 32  # classes come first, since torch is slow along a short last axis
+CODE = CLASSES * LATENTS
+DEFAULT_MEMORY = MemorySettings(sequence_length=16)
+_UNIFORM_SHARE = 0.01
+_LEAST_STD = 0.1
+
+
+def blocks(inputs: int, width: int, count: int = 1) -> nn.Sequential:
+    layers = nn.Sequential()
+    for fan_in in [inputs] + [width] * (count - 1):
+        layers.extend([dense(fan_in, width), Standardize(), nn.SiLU()])
+    return layers
+
+
+def latent_probabilities(logits: Tensor) -> Tensor:
+    """[rows, CODE] -> [rows, CLASSES, LATENTS]. None is ever quite 0, which bounds the KL."""
+    sharp = torch.unflatten(logits, 1, (CLASSES, -1)).softmax(dim=1)
+    return (1 - _UNIFORM_SHARE) * sharp + _UNIFORM_SHARE / CLASSES
+
+
+def latent_code(probabilities: Tensor, *, greedy: bool = False) -> Tensor:
+    """One-hot [rows, CODE], whose gradient passes straight through to the probabilities."""
+    fixed = probabilities.detach()
+    if greedy:
+        chosen = fixed == fixed.amax(dim=1, keepdim=True)
+    else:
+        beyond = fixed.cumsum(dim=1) - torch.rand_like(fixed[:, :1])
+        chosen = (beyond > 0) & (beyond <= fixed)
+    code = chosen.float()
+    return (code + (probabilities - fixed) if probabilities.requires_grad else code).flatten(1)
+
+
+class Dynamics(nn.Module):
+    """The part of the world model that acting needs."""
+
+    def __init__(self, encoding: int, actions: int, size: int, width: int) -> None:
+        super().__init__()
+        self.size = size
+        self.posterior = blocks(size + encoding, width).append(dense(width, CODE))
+        self.drive = blocks(CODE + actions, width)
+        self.gates = nn.Sequential(dense(width + size, 3 * size), Standardize())
+
+    def infer(self, memory: Tensor, encoded: Tensor) -> Tensor:
+        return latent_probabilities(self.posterior(torch.cat([memory, encoded], dim=1)))
+
+    def advance(self, memory: Tensor, code: Tensor, action: Tensor) -> Tensor:
+        drive = self.drive(torch.cat([code, action], dim=1))
+        reset, candidate, update = self.gates(torch.cat([drive, memory], dim=1)).chunk(3, dim=1)
+        change: Tensor = (reset.sigmoid() * candidate).tanh() - memory
+        return memory + torch.sigmoid(update - 1) * change
+
+
+class DreamerActor(Actor):
+    """Its `body` only encodes, and belongs to the world model. Its memory is h, already advanced
+    by the action just taken, so that a game need not hand that action back.
+    """
+
+    greedy = True
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        plain = evolve(settings, memory=None, action_std=Deviation.STATE_DEPENDENT)
+        super().__init__(spec, plain)
+        self.senses = Senses(spec, normalize=settings.normalize, otherwise=Symlog)
+        self.memory_size, width = (settings.memory or DEFAULT_MEMORY).memory_size, self.body.size
+        actions = spec.actions.continuous + spec.actions.choices
+        self.dynamics = Dynamics(width, actions, self.memory_size, width)
+        self.trunk = blocks(self.memory_size + CODE, width, len(settings.widths))
+
+    def gaussian(self, features: Tensor) -> Gaussian | None:
+        if self.mean is None or not isinstance(self.log_std, nn.Linear):
+            return None
+        std = _LEAST_STD + (1 - _LEAST_STD) * torch.sigmoid(self.log_std(features) + 2)
+        return Gaussian(self.mean(features).tanh(), std.log())
+
+    def in_game_units(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def flatten(self, decision: Results) -> Tensor:
+        """A decision as the dynamics read it."""
+        actions = self.spec.actions
+        parts = [decision[keys.CONTINUOUS]] if actions.continuous else []
+        choices = one_hot(decision[keys.DISCRETE], actions.branches) if actions.branches else []
+        return join(parts + choices)
+
+    @torch.no_grad()
+    def act(self, batch: Tensors, *, deterministic: bool) -> Results:
+        memory, encoded = batch[keys.MEMORY], self.body.encode(self.senses.read(batch))
+        code = latent_code(self.dynamics.infer(memory, encoded), greedy=deterministic)
+        features = self.trunk(torch.cat([memory, code], dim=1))
+        decision = self.decide(batch, features, deterministic=deterministic)
+        return decision | {NEXT_MEMORY: self.dynamics.advance(memory, code, self.flatten(decision))}

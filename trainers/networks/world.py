@@ -1,0 +1,82 @@
+"""What a world model predicts from its state: latents, observations, rewards, endings and masks."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from envs_api.specs import BehaviorSpec
+from trainers.maths.scales import expected_bin, symexp, two_hot
+from trainers.networks.layers import dense
+from trainers.networks.rssm import CODE, blocks, latent_probabilities
+
+# Dreamer's 255 bins out to e^20 would be most of the arithmetic at this size.
+_BINS, _LOG_REACH = 65, 12.0
+_DECODER_CHANNELS = (32, 16, 8)
+
+
+class BinnedHead(nn.Module):
+    """Predicts a number of any size as a distribution over bins. At first it predicts 0."""
+
+    bins: Tensor
+
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.layers = blocks(inputs, width, depth).append(last := dense(width, _BINS))
+        nn.init.zeros_(last.weight)
+        half = symexp(torch.linspace(0, _LOG_REACH, _BINS // 2 + 1))
+        self.register_buffer("bins", torch.cat([-half[1:].flip(0), half]), persistent=False)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Log-probabilities."""
+        logits: Tensor = self.layers(states)
+        return logits.log_softmax(dim=1)
+
+    def mean(self, log_probs: Tensor) -> Tensor:
+        return expected_bin(log_probs.exp(), self.bins)
+
+    def errors(self, log_probs: Tensor, *targets: Tensor) -> Tensor:
+        """Each row's cross-entropy, summed over the targets."""
+        weights = [two_hot(target, self.bins) for target in targets]
+        return -(sum(weights[1:], weights[0]) * log_probs).sum(dim=1)
+
+
+class ImageDecoder(nn.Module):
+    def __init__(self, inputs: int, shape: Sequence[int]) -> None:
+        super().__init__()
+        channels, self._height, self._width = shape
+        depths = (*_DECODER_CHANNELS, channels)
+        seed = (depths[0], *(-(-side // 2 ** len(_DECODER_CHANNELS)) for side in shape[1:]))
+        self.layers = nn.Sequential(dense(inputs, math.prod(seed)), nn.Unflatten(1, seed))
+        for before, after in pairwise(depths):
+            self.layers.extend([nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
+
+    def forward(self, features: Tensor) -> Tensor:
+        image: Tensor = self.layers(features)
+        return image[:, :, : self._height, : self._width]
+
+
+class Predictions(nn.Module):
+    def __init__(self, spec: BehaviorSpec, memory_size: int, width: int, depth: int) -> None:
+        super().__init__()
+        state = memory_size + CODE
+        self._shapes = [sensor.shape for sensor in spec.observations]
+        self.prior = blocks(memory_size, width).append(dense(width, CODE))
+        self.decoder = blocks(state, width, depth)
+        self.sensors = nn.ModuleList(
+            ImageDecoder(width, s.shape) if s.is_image else dense(width, math.prod(s.shape))
+            for s in spec.observations
+        )
+        self.reward = BinnedHead(state, width, 1)
+        #: Logits: of the discount, which is 0 at a termination, then of each choice's being open.
+        self.flags = blocks(state, width).append(dense(width, 1 + spec.actions.choices))
+
+    def expect(self, memory: Tensor) -> Tensor:
+        """The latents' probabilities before the observation is seen."""
+        return latent_probabilities(self.prior(memory))
+
+    def observations(self, states: Tensor) -> list[Tensor]:
+        features, pairs = self.decoder(states), zip(self.sensors, self._shapes, strict=True)
+        return [decode(features).reshape(len(states), *shape) for decode, shape in pairs]

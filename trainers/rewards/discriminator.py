@@ -1,0 +1,139 @@
+"""A reward for ending episodes as the examples end (Mellor et al., 2019). It sees no actions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
+
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import as_values
+from trainers.engine.adam import Adam
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors
+from trainers.experience import keys
+from trainers.experience.batch import Batch
+from trainers.experience.device import upload
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
+from trainers.maths.losses import binary_cross_entropy
+from trainers.networks.body import Body
+from trainers.networks.layers import xavier_dense
+from trainers.networks.senses import Normalizer, Senses, View, as_floats
+from trainers.rewards.signal import RewardSignal
+from trainers.settings.rewards import DiscriminatorSettings, Payment
+
+_KEPT, _BATCH = 128, 16  # of the agent's latest endings, and as many of all that it has made
+
+
+class Outcomes(nn.Module):
+    """Final observations, a table for each sensor. The first `count` rows are filled."""
+
+    count: Tensor
+
+    def __init__(self, tables: Sequence[Tensor], *, given: bool) -> None:
+        """Tables that are not `given` start empty, and are saved with the run."""
+        super().__init__()
+        self._spare, saved = int(not given), not given
+        self.register_buffer("count", torch.tensor(len(tables[0]) * given), persistent=saved)
+        for index, table in enumerate(tables):
+            self.register_buffer(f"sensor_{index}", table, persistent=saved)
+
+    @property
+    def tables(self) -> list[Tensor]:
+        return list(self.buffers())[1:]
+
+    def add(self, observations: Sequence[Tensor], *, fairly: bool) -> None:
+        """Overwrite the oldest, or else `fairly`, so that any ever added may be held."""
+        size = len(self.tables[0]) - 1  # the last row takes what is not kept
+        numbers = self.count + torch.arange(len(observations[0]), device=self.count.device)
+        rows = numbers % size
+        if fairly:
+            lots = (torch.rand(len(rows), device=rows.device) * numbers).long().clamp(max=size)
+            rows = torch.where(numbers < size, rows, lots)
+        for table, values in zip(self.tables, observations, strict=True):
+            table[rows] = values
+        self.count += len(rows)
+
+    def sample(self, size: int) -> list[Tensor]:
+        filled = self.count.clamp(1, len(self.tables[0]) - self._spare)
+        rows = torch.randint(2**30, (size,), device=filled.device) % filled
+        return [as_floats(table.index_select(0, rows)) for table in self.tables]
+
+
+class Discriminator(RewardSignal):
+    settings: DiscriminatorSettings
+
+    def __init__(self, context: Context, settings: DiscriminatorSettings) -> None:
+        super().__init__(context, settings)
+        examples = context.library.outcomes(settings, context.spec)
+        self._keys = [keys.observation(index) for index in examples]
+        sensors = tuple(context.spec.observations[index] for index in examples)
+        judged = BehaviorSpec(sensors, context.spec.actions)
+        self.senses = Senses(judged, normalize=settings.network_settings.normalize)
+        for normalizer, values in zip(self.senses.normalizers, examples.values(), strict=True):
+            if isinstance(normalizer, Normalizer):
+                normalizer.update(as_values(values))
+        self.body = Body(judged, settings.network_settings, recurrent=False)
+        self.verdict = xavier_dense(self.body.size, 1)
+        # Bounding the slope keeps scores graded, so that near misses earn more than wild ones.
+        for layer in [m for m in self.modules() if isinstance(m, nn.Linear | nn.Conv2d)]:
+            spectral_norm(layer)
+        self.eval()
+        self.optimizer = Adam(self.parameters(), settings.learning_rate, momentum=0.5)
+        self.examples = Outcomes([torch.from_numpy(v) for v in examples.values()], given=True)
+        # Without the earlier endings it would forget old mistakes, and the agent would go back.
+        self.latest, self.earlier = (
+            Outcomes(
+                [torch.from_numpy(np.zeros((_KEPT + 1, *s.shape), s.dtype)) for s in sensors],
+                given=False,
+            )
+            for _ in range(2)
+        )
+        self._step = Step(self._descend, context.compute)
+
+    def reward(self, batch: Tensors) -> Tensor:
+        after = self._score(batch, keys.following)
+        if self.settings.payment is Payment.CHANGE:
+            return after - self._score(batch, Key)
+        return after * (batch[keys.TERMINATED] | batch[keys.TRUNCATED])
+
+    def observe(self, trajectories: Trajectories) -> None:
+        ended = trajectories.at_end(keys.TERMINATED) | trajectories.at_end(keys.TRUNCATED)
+        if len(finals := trajectories.closings[ended][-_KEPT:]):
+            columns = [
+                upload(trajectories.rows[k][finals], self.context.device) for k in self._keys
+            ]
+            self.latest.add(columns, fairly=False)
+            self.earlier.add(columns, fairly=True)
+
+    def learn(self, batch: Batch) -> None:
+        """Endings are too rare in a batch, so it learns from those that it has kept."""
+        self.context.tally.add(self._step())
+
+    def _score(self, batch: Tensors, view: View) -> Tensor:
+        return self._logits([as_floats(batch[view(key)]) for key in self._keys]).sigmoid()
+
+    def _logits(self, observations: Sequence[Tensor]) -> Tensor:
+        logits: Tensor = self.verdict(self.body.encode(self.senses(observations)))
+        return logits.squeeze(1)
+
+    def _descend(self) -> Results:
+        samples = (
+            self.examples.sample(2 * _BATCH),
+            self.latest.sample(_BATCH),
+            self.earlier.sample(_BATCH),
+        )
+        self.train()  # only now do the spectral norms' estimates move
+        wanted, produced = self._logits(
+            [torch.cat(sensor) for sensor in zip(*samples, strict=True)]
+        ).chunk(2)
+        self.eval()
+        loss = (binary_cross_entropy(wanted, 1) + binary_cross_entropy(produced, 0)).mean()
+        self.optimizer.minimise(loss * (self.latest.count > 0))
+        return {
+            "Losses/Discriminator Loss": loss,
+            "Policy/Discriminator Example Score": wanted.sigmoid().mean(),
+            "Policy/Discriminator Agent Score": produced.sigmoid().mean(),
+        }

@@ -1,0 +1,82 @@
+"""Clipping and normalising a signal's reward. Reported episode rewards stay the game's own."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from envs_api.steps import Array
+from trainers.engine.step import Tensors
+from trainers.experience import keys
+from trainers.experience.device import upload
+from trainers.experience.trajectory import Trajectories
+from trainers.maths.returns import discounted_sum
+from trainers.maths.scales import soft_asymmetric
+from trainers.networks.moments import Moments
+from trainers.settings.rewards import Clipping, Scaling, SignalSettings
+
+_RATE = 1e-4
+# Tables have a fixed size so that a run can resume with other numbers of games and agents. Beyond
+# these, some share an entry.
+_ENVIRONMENTS, _AGENTS = 256, 4096
+
+
+class Shaping(nn.Module):
+    running_sums: Tensor
+
+    def __init__(self, settings: SignalSettings) -> None:
+        super().__init__()
+        self._clipping, self._scaling, self._gamma = (
+            settings.clip,
+            settings.normalize,
+            settings.gamma,
+        )
+        if self._scaling is Scaling.RETURNS:
+            self.moments = Moments(1)
+            self.register_buffer("running_sums", torch.zeros(_AGENTS))
+        elif self._scaling is not Scaling.NONE:
+            apart = self._scaling is Scaling.PER_ENVIRONMENT
+            self.moments = Moments(_ENVIRONMENTS if apart else 1, _RATE)
+
+    def forward(self, reward: Tensor, batch: Tensors) -> Tensor:
+        reward = self._clipped(reward)
+        if self._scaling is Scaling.NONE:
+            return reward
+        mean, std = self.moments.mean.float(), self.moments.std
+        if self._scaling is Scaling.RETURNS:
+            return reward / std
+        if self._scaling is Scaling.PER_ENVIRONMENT:
+            entry = batch[keys.WORKER] % _ENVIRONMENTS
+            mean, std = mean.gather(0, entry), std.gather(0, entry)
+        # This factor gives returns unit variance, if rewards are independent.
+        return (reward - mean) / std * math.sqrt(max(1 - self._gamma**2, 1e-4))
+
+    def observe(self, reward: Tensor, trajectories: Trajectories) -> None:
+        """Take in the unshaped reward of every row of new experience."""
+        if self._scaling is Scaling.NONE:
+            return
+        steps = np.flatnonzero(trajectories.is_new)
+        reward = self._clipped(reward[upload(steps, reward.device)])
+        if self._scaling is Scaling.RETURNS:
+            reward = self._running_sums(reward, trajectories.rows[keys.AGENT][steps] % _AGENTS)
+        entries = np.arange(len(self.moments.count))
+        owners = trajectories.rows[keys.WORKER][steps, None] % len(entries) == entries
+        self.moments.update(reward.unsqueeze(1), upload(owners, reward.device))
+
+    def _clipped(self, reward: Tensor) -> Tensor:
+        if self._clipping is Clipping.ABS_ONE:
+            return reward.clamp(-1, 1)
+        return soft_asymmetric(reward) if self._clipping is Clipping.SOFT_ASYMMETRIC else reward
+
+    def _running_sums(self, reward: Tensor, agents: Array) -> Tensor:
+        """Each agent's discounted sum of all its rewards so far, through episodes' ends."""
+        device, order = reward.device, np.argsort(agents, kind="stable")[::-1].copy()
+        agents = agents[order]  # each agent's newest step first, since sums run from the back
+        oldest = upload(np.append(agents[1:] != agents[:-1], True), device)
+        newest, entries = np.flatnonzero(np.diff(agents, prepend=-1)), upload(agents, device)
+        carried = oldest * self._gamma * self.running_sums[entries]
+        terms = reward[upload(order, device)] + carried
+        sums = discounted_sum(terms, self._gamma * ~oldest, longest=len(terms))
+        self.running_sums[upload(agents[newest], device)] = sums[upload(newest, device)]
+        return sums
