@@ -26,7 +26,7 @@ from envs_api.demos.reader import open_demos
 from envs_api.pool import LocalPool
 from envs_api.scenes import SCENES
 from trainers.experience.demonstrations import load_demonstrations
-from trainers.experiments import playing
+from trainers.experiments import evaluation, playing
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
 from trainers.runtime.policy import Policy
 
@@ -55,7 +55,8 @@ print(max(sizes) - sizes[0])
 
 def _score(policy: Policy, scene: str, episodes: int) -> float:
     records = playing.play(LocalPool([SCENES[scene](seed=999)]), lambda *_: policy)
-    return fmean(playing.episode_returns(playing.whole_episodes(records, episodes)))
+    (played,) = evaluation.play_episodes(records, episodes).values()
+    return fmean(episode.reward for episode in played)
 
 
 def _random_play(steps: Steps) -> Actions:

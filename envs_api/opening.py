@@ -9,17 +9,27 @@ from envs_api.pool import LocalPool, Pool
 from envs_api.scenes import add_scene_options, scene_class
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions, UnityPool
+from envs_api.unity.side_channels import SideChannel
 
 
-def open_pool(launch: LaunchOptions, game: GameOptions) -> Pool:
+def is_unity(path: str | None) -> bool:
+    """Whether `--env` names the Editor or a player, rather than a game in Python."""
+    return (path or "").partition(":")[0] not in ("scene", "gym", "pettingzoo")
+
+
+def open_pool(
+    launch: LaunchOptions, game: GameOptions, channels: Sequence[SideChannel] = ()
+) -> Pool:
     """Open the Editor, a player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`."""
+    if is_unity(launch.path):
+        return UnityPool(launch, game, lambda worker: channels)
+    if channels:
+        raise TiltyardError(f"Side channels reach only Unity games, and {launch.path} is not one.")
     kind, _, name = (launch.path or "").partition(":")
     seeds = range(game.seed, game.seed + launch.count)
     if kind == "scene":
         options = _scene_options(launch.arguments)
         return LocalPool([scene_class(name)(s, options.agents, options.fresh_ids) for s in seeds])
-    if kind not in ("gym", "pettingzoo"):
-        return UnityPool(launch, game)
 
     # Gymnasium takes a moment to import, which Unity's users need not wait for.
     from envs_api.adapters import from_gymnasium, from_pettingzoo

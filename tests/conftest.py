@@ -16,7 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
-# A shell's background job ignores Ctrl+C, and the processes that tests interrupt would inherit that.
+# A shell's background job ignores Ctrl+C, and processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

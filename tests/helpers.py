@@ -19,7 +19,7 @@ from envs_api.pool import LocalPool
 from envs_api.specs import full_name
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
-from trainers.experiments import playing
+from trainers.experiments import evaluation, playing
 from trainers.experiments.policies import FunctionPolicy
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
@@ -188,8 +188,10 @@ def score(policy, game, episodes=200):
     """The mean return of a policy, or of a function of `Steps`, over fresh episodes."""
     policy = policy if hasattr(policy, "memory_size") else FunctionPolicy(policy)
     with open_game(game) as pool:
-        records = playing.whole_episodes(playing.play(pool, lambda *_: policy), episodes)
-        return np.mean(list(playing.episode_returns(records)))
+        (played,) = evaluation.play_episodes(
+            playing.play(pool, lambda *_: policy), episodes
+        ).values()
+        return np.mean([episode.reward for episode in played])
 
 
 def record_expert(game, path, episodes):

@@ -7,7 +7,7 @@ behaviors:
       batch_size: 160
       buffer_size: 640
       learning_rate: 2e-3
-      beta: 0.01
+      beta: 0.03
     network_settings:
       hidden_units: 64
       vis_encode_type: fully_connected
@@ -16,10 +16,10 @@ behaviors:
       discriminator:
         examples_path: demos/canvas
         payment: change
-        learning_rate: 1e-4
+        learning_rate: 1e-3
         network_settings:
           hidden_units: 32
           num_layers: 1
           vis_encode_type: fully_connected
-    max_steps: 100000
-    summary_freq: 10000
+    max_steps: 50000
+    summary_freq: 5000

@@ -1,5 +1,6 @@
 """A recording as a picture: its camera as an animated GIF, or its numbers as plots."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +36,22 @@ def _write_gif(recording: Recording, path: Path, frames_per_second: float) -> No
     camera = next((values for values in recording.records.observations if values.ndim == 4), None)
     if camera is None:
         raise TiltyardError("The recording has no camera. Name a .png file to get plots.")
-    height, width = camera.shape[2:]
-    zoom = max(_SMALLEST_GIF_SIDE // max(height, width), 1)
-    size = width * zoom, height * zoom
-    frames = (
-        Image.fromarray(as_rgb(frame)).resize(size, Image.Resampling.NEAREST) for frame in camera
-    )
+    write_gif(map(as_rgb, camera), path, frames_per_second)
+
+
+def write_gif(pictures: Iterable[Array], path: Path, frames_per_second: float) -> None:
+    """From uint8 RGB pictures, enlarged if they are small."""
+
+    def enlarged(picture: Array) -> Image.Image:
+        height, width = picture.shape[:2]
+        zoom = max(_SMALLEST_GIF_SIDE // max(height, width), 1)
+        return Image.fromarray(picture).resize(
+            (width * zoom, height * zoom), Image.Resampling.NEAREST
+        )
+
+    frames = map(enlarged, pictures)
     next(frames).save(
-        path, save_all=True, append_images=frames, duration=1000 / frames_per_second, loop=0
+        path, "GIF", save_all=True, append_images=frames, duration=1000 / frames_per_second, loop=0
     )
 
 

@@ -18,7 +18,7 @@ def _strokes() -> Array:
     """uint8 [from, to, height, width]: the line between each two pegs, with soft edges."""
     pegs = 1.5 + 4 * np.stack(np.divmod(np.arange(_PEGS), _PEGS_ACROSS), axis=1)
     start, line = pegs[:, None, None, None], (pegs - pegs[:, None])[:, :, None, None]
-    offsets = np.stack(np.indices((_SIDE, _SIDE)), axis=2) - start
+    offsets = np.indices((_SIDE, _SIDE)).transpose(1, 2, 0) - start
     along = (offsets * line).sum(axis=4) / np.maximum((line * line).sum(axis=4), 1)
     distance = np.linalg.norm(offsets - along.clip(0, 1)[..., None] * line, axis=4)
     return np.asarray(255 * (1.5 - distance).clip(0, 1), np.uint8)

@@ -17,24 +17,17 @@ from envs_api.demos.recording import Recording
 from envs_api.demos.replay import replay
 from envs_api.demos.writer import refuse_to_overwrite
 from envs_api.errors import TiltyardError
-from envs_api.opening import open_pool
-from envs_api.pool import LocalPool, Pool
+from envs_api.pool import LocalPool
 from envs_api.specs import ImageLayout, Pairing
-from envs_api.unity.conversation import GameOptions
-from envs_api.unity.pool import LaunchOptions
-from envs_api.unity.protocol import EDITOR_PORT
-from envs_api.unity.side_channels import EngineConfiguration
+from trainers.cli.playing import (
+    add_game_arguments,
+    add_reading_arguments,
+    add_results_argument,
+    open_game,
+    positive,
+)
 
 log = logging.getLogger(__name__)
-
-
-def _positive(kind: type) -> Callable[[str], float]:
-    def positive_number(text: str) -> float:
-        if not (number := kind(text)) > 0:
-            raise ValueError(text)
-        return number  # type: ignore[no-any-return]
-
-    return positive_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,10 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 "inputs", nargs="+", type=Path, metavar="DEMO", help="files or folders"
             )
             sub.add_argument("--pairing", type=Pairing, choices=list(Pairing), default=Pairing.AUTO)
-        sub.add_argument(
-            "--image-layout", type=ImageLayout, choices=list(ImageLayout), default="auto"
-        )
-        sub.add_argument("--debug", action="store_true", help="show tracebacks")
+        add_reading_arguments(sub)
         return sub
 
     record = command(_record, reads=False)
@@ -63,19 +53,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources = "expert, keyboard, a run's id or folder, an .onnx file, or module:function"
     add("--from", dest="source", required=True, metavar="SOURCE", help=sources)
     add("--out", type=Path, required=True, help="a folder for all agents, or a .demo file for one")
-    add("--episodes", type=_positive(int), default=10, metavar="N", help="in all (default: 10)")
+    add("--episodes", type=positive(int), default=10, metavar="N", help="in all (default: 10)")
     add("--behavior", help="record only this behavior's agents")
     add("--deterministic", action="store_true", help="a model takes its most likely action")
-    add("--results-dir", type=Path, default=Path("results"), help="where run ids are looked up")
-    add("--fps", type=_positive(float), help="the keyboard's steps a second")
-    _add_game_arguments(record)
+    add_results_argument(record)
+    add("--fps", type=positive(float), help="the keyboard's steps a second")
+    add_game_arguments(record)
 
     replaying = command(_replay)
     replaying.add_argument("--out", type=Path, help="without a game: the .gif or .png to write")
-    replaying.add_argument("--fps", type=_positive(float), default=10, help="of the GIF")
+    replaying.add_argument("--fps", type=positive(float), default=10, help="of the GIF")
     replaying.add_argument("--json", action="store_true")
     replaying.add_argument("--editor", action="store_true", help="replay into the Unity Editor")
-    _add_game_arguments(replaying)
+    add_game_arguments(replaying)
 
     command(_info).add_argument("--json", action="store_true")
     merge, trim, convert = command(_merge), command(_trim), command(_convert)
@@ -88,37 +78,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trim.add_argument("--max-return", type=float, default=math.inf, metavar="R")
     convert.add_argument("--behavior", help="its name, if not the table's own or its file's")
     convert.add_argument(
-        "--branches", type=_positive(int), nargs="+", default=(), metavar="N", help="their sizes"
+        "--branches", type=positive(int), nargs="+", default=(), metavar="N", help="their sizes"
     )
-
-
-def _add_game_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the game").add_argument
-    add("--env", help="a player, scene:NAME, gym:ID or pettingzoo:MODULE")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--no-graphics", action="store_true")
-    add("--time-scale", type=_positive(float), default=20, metavar="N")
-    add("--editor-port", type=int, default=EDITOR_PORT, metavar="PORT")
-    add("--timeout-wait", type=_positive(int), default=60, metavar="SECONDS")
-    add("--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line")
 
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.action(arguments)
-
-
-def _open_game(arguments: argparse.Namespace) -> Pool:
-    launch = LaunchOptions(
-        arguments.env,
-        arguments.env_args,
-        editor_port=arguments.editor_port,
-        timeout=arguments.timeout_wait,
-        no_graphics=arguments.no_graphics,
-        show_output=arguments.debug,
-        max_restarts=0,
-    )
-    engine = EngineConfiguration(time_scale=arguments.time_scale)
-    return open_pool(launch, GameOptions(arguments.seed % 2**31, 1, engine, arguments.image_layout))
 
 
 def _files(arguments: argparse.Namespace) -> list[DemoFile]:
@@ -153,7 +118,7 @@ def _record(arguments: argparse.Namespace) -> None:
                 raise TiltyardError(
                     "The keyboard plays scene: and gym: games. In Unity, use its recorder."
                 )
-            pool = stack.enter_context(_open_game(arguments))
+            pool = stack.enter_context(open_game(arguments))
             assert isinstance(pool, LocalPool)
             person = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
             records = person.records(pool)
@@ -165,7 +130,7 @@ def _record(arguments: argparse.Namespace) -> None:
                 seed=arguments.seed,
             )
             records = playing.play(
-                stack.enter_context(_open_game(arguments)), make_policy, arguments.behavior
+                stack.enter_context(open_game(arguments)), make_policy, arguments.behavior
             )
         paths = playing.record_demos(records, arguments.episodes, out)
     for path in paths:
@@ -182,7 +147,7 @@ def _replay(arguments: argparse.Namespace) -> None:
         showing.show(recording, out, arguments.fps)
         log.info("Wrote %s.", out)
         return
-    with _open_game(arguments) as pool:
+    with open_game(arguments) as pool:
         results = replay(pool, files)
     if arguments.json:
         print(json.dumps([asdict(result) for result in results], indent=2))

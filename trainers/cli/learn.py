@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainers.settings.fields import About, settings_of
@@ -42,15 +43,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--print-config", action="store_true", help="print the settings and exit")
 
 
-def resolve_settings(arguments: argparse.Namespace) -> RunSettings:
-    if arguments.framework:
+def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = ()) -> RunSettings:
+    if arguments.framework and not overrides:
         log.warning("--torch and --tensorflow are obsolete, and are ignored.")
     flags = Section({"debug": True} if arguments.debug else None)
     for (section, key), flag in FLAGS.items():
         if (value := getattr(arguments, key)) is not None:
             flags = merge(flags, nest([section, key], value, flag))
     settings = load_settings(
-        arguments.configs, arguments.set, flags, deterministic=arguments.deterministic
+        arguments.configs,
+        [*arguments.set, *overrides],
+        flags,
+        deterministic=arguments.deterministic,
     )
     arguments.debug = settings.debug
     return settings

@@ -16,6 +16,10 @@ from envs_api.errors import TiltyardError
 _COMMANDS = {
     "learn": "train agents from a YAML file",
     "demo": "record, inspect, replay and edit demonstrations",
+    "eval": "score a model, or play two against each other",
+    "export": "write the .onnx model of a checkpoint",
+    "sweep": "search for better settings",
+    "report": "compare runs on one web page",
     "doctor": "check the install, and a configuration or player",
     "scene": "run a built-in scene as a Unity player",
 }

@@ -2,6 +2,20 @@
 
 from typing import NewType
 
+#: Those that plug-ins may rely on.
+__all__ = [
+    "CLOSING",
+    "CONTINUOUS",
+    "DISCRETE",
+    "LOG_PROBS",
+    "RAW_CONTINUOUS",
+    "REWARD",
+    "TERMINATED",
+    "TRUNCATED",
+    "following",
+    "observation",
+]
+
 Key = NewType("Key", str)
 
 

@@ -139,7 +139,7 @@ def _files(settings: RunSettings) -> str:
 
 
 def _game(settings: RunSettings, specs: dict[str, BehaviorSpec]) -> str:
-    from trainers.runtime.session import open_games
+    from trainers.runtime.games import open_games
 
     with tempfile.TemporaryDirectory() as logs, open_games(settings, 0, Path(logs)) as pool:
         times: list[float] = []

@@ -61,7 +61,7 @@ def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> I
                         )
                     continue
                 if name not in teams:
-                    teams[name] = Agents(name), make_policy(split_name(name)[0], steps.spec)
+                    teams[name] = Agents(name), make_policy(name, steps.spec)
                 agents, policy = teams[name]
                 decision = agents.decide(policy, np.full(len(steps), exchange.worker), steps)
                 reply[name] = decision.actions
@@ -94,14 +94,6 @@ def whole_episodes(
                 playing.remove(record.agent)
                 if not (episodes or playing):
                     return
-
-
-def episode_returns(records: Iterator[Record]) -> Iterator[float]:
-    totals: dict[AgentKey, float] = {}
-    for agent, steps, _, first in records:
-        totals[agent] = 0.0 if first else totals[agent] + float(steps.reward[0])
-        if steps.endings:
-            yield totals.pop(agent)
 
 
 def record_demos(records: Iterator[Record], episodes: int, destination: Path) -> list[Path]:

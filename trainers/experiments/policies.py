@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
-from torch import nn
 
 from envs_api.errors import TiltyardError, import_extra
 from envs_api.scenes import SCENES
-from envs_api.specs import BehaviorSpec
+from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
-from trainers.algorithms import ALGORITHMS
 from trainers.engine.step import Compute
 from trainers.experience import keys
+from trainers.experiments.stored import find_run, read_model, stored_actor
 from trainers.export.contract import (
     MODEL_VERSION,
     PREVIOUS_INPUT,
@@ -26,13 +23,8 @@ from trainers.export.contract import (
 )
 from trainers.networks.actor import NEXT_MEMORY
 from trainers.runtime.policy import ActorPolicy, Policy
-from trainers.runtime.restoring import restore_weights
-from trainers.runtime.starting import load_checkpoint
-from trainers.settings.loading import load_settings
-from trainers.settings.network import NetworkSettings
-from trainers.settings.structure import Structurer
 
-#: Makes the policy of a behavior, once its spec is known.
+#: Makes the policy of a full behavior name, once its spec is known.
 PolicyMaker = Callable[[str, BehaviorSpec], Policy]
 
 
@@ -54,18 +46,15 @@ class OnnxPolicy:
 
     def __init__(self, path: Path, *, deterministic: bool, seed: int = 0) -> None:
         runtime = import_extra("onnxruntime", "onnxruntime")
-        try:
-            self._model = onnx.load_model_from_string(data := path.read_bytes())
-        except DecodeError as error:
-            raise TiltyardError(f"{path} is not an ONNX model.") from error
-        constants = constant_outputs(self._model)
+        self.model = read_model(path)
+        constants = constant_outputs(self.model)
         if (version := constants.get("version_number", ["unknown"])[0]) != MODEL_VERSION:
             raise TiltyardError(
                 f"{path} is an ML-Agents model of version {version}, and only version "
                 f"{MODEL_VERSION} can be run. Export it again from ML-Agents 0.26 or later."
             )
         self._path, self.memory_size = path, sum(constants.get("memory_size", []))
-        present = {output.name for output in self._model.graph.output}
+        present = {output.name for output in self.model.graph.output}
         prefix = "deterministic_" if deterministic else ""
         kinds = {keys.CONTINUOUS: "continuous_actions", keys.DISCRETE: "discrete_actions"}
         self._outputs: dict[str, str] = {
@@ -79,12 +68,14 @@ class OnnxPolicy:
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         runtime.disable_telemetry_events()
         runtime.set_seed(seed)
-        self._session = runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        self._session = runtime.InferenceSession(
+            self.model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         self._inputs = [value.name for value in self._session.get_inputs()]
         self.reads_previous = PREVIOUS_INPUT in self._inputs
 
     def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
-        if problems := contract_problems(self._model, spec, for_unity=False):
+        if problems := contract_problems(self.model, spec, for_unity=False):
             raise TiltyardError(f"{self._path} does not fit '{behavior}': {'; '.join(problems)}.")
         return self
 
@@ -111,28 +102,15 @@ class OnnxPolicy:
 
 
 def trained_policy(
-    run: Path, behavior: str, spec: BehaviorSpec, *, deterministic: bool
+    run: Path, behavior: str | None, spec: BehaviorSpec | None, *, deterministic: bool
 ) -> ActorPolicy:
-    """From a run's folder, ours or ML-Agents', or from one checkpoint of ours."""
-    checkpoint = load_checkpoint(run / behavior if run.is_dir() else run)
-    if "network_settings" in checkpoint.state:
-        network = Structurer().structure(checkpoint.state["network_settings"], NetworkSettings)
-    else:
-        folder = run if run.is_dir() else run.parent.parent
-        network = (
-            load_settings([folder / "configuration.yaml"]).for_behavior(behavior).network_settings
-        )
-    actor = ALGORITHMS[checkpoint.state["trainer_type"]].make_actor(spec, network)
-    weights = {
-        f"actor.{name}": tensor for name, tensor in checkpoint.part("algorithm.actor").items()
-    }
-    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(checkpoint.path), resuming=True)
+    actor = stored_actor(run, behavior and split_name(behavior)[0], spec)
     return ActorPolicy(actor, Compute(), deterministic=deterministic or actor.greedy)
 
 
 def expert_policy(behavior: str, spec: BehaviorSpec) -> Policy:
     for scene in SCENES.values():
-        if scene.behavior == behavior and not spec.difference_from(scene.spec):
+        if scene.behavior == split_name(behavior)[0] and not spec.difference_from(scene.spec):
             return FunctionPolicy(scene().expert)
     raise TiltyardError(
         f"Only built-in scenes have a scripted expert, and '{behavior}' is not one."
@@ -180,7 +158,7 @@ def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) 
         return expert_policy
     if source.lower().endswith(".onnx"):
         return OnnxPolicy(Path(source), deterministic=deterministic, seed=seed).fitted_to
-    if run := next((path for path in (results / source, Path(source)) if path.exists()), None):
+    if run := find_run(source, results):
         return lambda behavior, spec: trained_policy(
             run, behavior, spec, deterministic=deterministic
         )
@@ -189,5 +167,5 @@ def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) 
         return lambda behavior, spec: policy
     raise TiltyardError(
         f"There is no run '{source}' here or in {results}. Name a run, an .onnx file, "
-        "module:function, expert or keyboard."
+        "module:function or expert."
     )

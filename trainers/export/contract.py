@@ -1,11 +1,12 @@
 """The thirteen checks that Unity's Inspector makes of a model, and its list of safe operators."""
 
 from collections.abc import Iterator
+from itertools import count, takewhile
 
 import onnx
 from onnx import numpy_helper
 
-from envs_api.specs import BehaviorSpec
+from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 MODEL_VERSION = 3
 PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
@@ -50,13 +51,30 @@ def contract_problems(
     outputs, constants = {output.name for output in model.graph.output}, constant_outputs(model)
     if fatal := next(_missing_outputs(outputs, constants), None):
         return [fatal]
+    inputs = _inputs(model)
+    if not for_unity:
+        inputs.pop(PREVIOUS_INPUT, None)
+    return list(_mismatches(inputs, outputs, constants, spec))
+
+
+def implied_spec(model: onnx.ModelProto) -> BehaviorSpec:
+    """The shapes that a model takes and gives. It does not say which sensors are goals."""
+    inputs, constants = _inputs(model), constant_outputs(model)
+    names = takewhile(inputs.__contains__, map("obs_{}".format, count()))
+    actions = ActionSpec(
+        sum(constants.get("continuous_action_output_shape", [])),
+        tuple(constants.get("discrete_action_output_shape", [])),
+    )
+    return BehaviorSpec(tuple(ObservationSpec(tuple(inputs[name])) for name in names), actions)
+
+
+def _inputs(model: onnx.ModelProto) -> dict[str, list[int]]:
     stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = {
+    return {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim][1:]
         for value in model.graph.input
-        if value.name not in stored and (for_unity or value.name != PREVIOUS_INPUT)
+        if value.name not in stored
     }
-    return list(_mismatches(inputs, outputs, constants, spec))
 
 
 def _has_actions(outputs: set[str], kind: str) -> bool:

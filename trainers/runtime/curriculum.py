@@ -47,6 +47,10 @@ class Curriculum:
         """Those whose results count."""
         return set(self._returns)
 
+    @property
+    def is_finished(self) -> bool:
+        return not any(map(self._criteria, self._lessons))
+
     def samplers(self) -> dict[str, Sampler]:
         return {name: self._samplers[name][number] for name, number in self.lesson_numbers.items()}
 

@@ -1,6 +1,7 @@
 """One behavior's training: its algorithm, its step count, its summaries and its saved state."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from trainers.runtime.checkpoints import Checkpoint
 from trainers.runtime.hardware import Plan
 from trainers.runtime.policy import ActorPolicy
 from trainers.runtime.restoring import restore_weights
+from trainers.runtime.scores import BestModel, Score, Scorer
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.starting import Start
 from trainers.runtime.statistics import Period
@@ -79,6 +81,12 @@ class Learner:
 
         self.first_step = self.saved_step = self.step
         self.events: EventFile | None = None
+        self.best: BestModel | None = None
+        self.scorer = Scorer(name, self.settings.early_stopping, self.step)
+        if start and start.resuming and (record := start.checkpoint.state.get("record")):
+            self.scorer.record = tuple(record)
+        self.on_score: Callable[[Score], None] = lambda score: None
+        self.last_step, self._stopped_early = self.settings.max_steps, False
         self.period = Period()
         self.run_statistics: Callable[[], dict[str, float]] = dict
         self._recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
@@ -94,7 +102,31 @@ class Learner:
 
     @property
     def is_training(self) -> bool:
-        return self.algorithm is not None and self.step < self.settings.max_steps
+        wanted = self.algorithm is not None and not self._stopped_early
+        return wanted and self.step < self.last_step
+
+    def stop_early(self, reason: str | None) -> None:
+        if reason and self.is_training:
+            log.info("%s stops training at step %d: %s.", self.name, self.step, reason)
+            self._stopped_early = True
+
+    def begin_lesson(self, *, last: bool) -> None:
+        """Scores from an earlier lesson do not compare."""
+        self.scorer.start_over(self.step)
+        self.scorer.in_last_lesson = last
+        if self.best:
+            self.best.score = -math.inf
+
+    def score(self, step: int, *, last_chance: bool = False) -> None:
+        elo = self.snapshots.elo if self.snapshots else None
+        if not ((score := self.scorer.take(step, elo, last_chance=last_chance)) and self.best):
+            return
+        try:
+            self.best.offer(self.policy.actor, score)
+        except OSError as error:
+            log.warning("Could not save the best model of %s: %s", self.name, error)
+        self.on_score(score)
+        self.stop_early(self.scorer.reason_to_stop())
 
     @property
     def policy_version(self) -> int:
@@ -130,12 +162,13 @@ class Learner:
             if totals is not None:
                 reward, group_reward, steps, _ = totals.tolist()
                 returns.append(reward)
+                self.scorer.returns.append(reward + group_reward)
                 self.period.add(statistics.REWARD, reward, Aggregation.HISTOGRAM)
                 self.period.add(statistics.EPISODE_LENGTH, steps)
                 if self._has_groups:
                     self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
         self._recent_returns.extend(returns)
-        if self.updater and was_training:
+        if self.updater and was_training and not self._stopped_early:
             self.updater.submit(trajectories, self.step)
         return returns
 
@@ -177,6 +210,7 @@ class Learner:
             "counters": dict(self._context.counters),
             "random": self.random.bit_generator.state,
             "rewards": self.rewards_by_checkpoint,
+            "record": list(self.scorer.record),
         }
         checkpoint = Checkpoint(tensors, state)
         if self.snapshots:
@@ -233,10 +267,11 @@ class Learner:
         entropy, steps = self._entropy_and_steps.tolist()
         self._entropy_and_steps[:] = 0
         scalars |= {"Policy/Entropy": entropy / steps} if steps else {}
-        training = self.algorithm is not None and step <= self.settings.max_steps
+        training = self.is_training and step <= self.settings.max_steps
         seconds = time.monotonic() - self._started
         log.info("%s", period.console_line(self.name, step, seconds, scalars, training=training))
         self.report_skipped_steps()
+        self.score(step)
         try:
             if self.events:
                 self.events.write_numbers(step, scalars, period.histograms())

@@ -1,17 +1,14 @@
-"""The one loop: receive, act, send, record, learn."""
+"""The one loop: play, hand over what that brought, learn."""
 
 import gc
 import logging
 import time
-from collections import defaultdict
 
 from envs_api.errors import TiltyardError
-from envs_api.pool import Aggregation, Exchange, Pool
-from envs_api.specs import split_name
-from envs_api.steps import Actions, Steps
-from envs_api.unity.pool import UnityPool
+from envs_api.specs import BehaviorSpec, split_name
 from trainers.experience.trajectory import Trajectories
 from trainers.runtime import timing
+from trainers.runtime.field import Field
 from trainers.runtime.learner import Learner
 from trainers.runtime.progress import ProgressDisplay
 from trainers.runtime.run import Run
@@ -26,7 +23,8 @@ _CHORE_SECONDS = 0.25
 class Loop:
     def __init__(self, run: Run, stop: StopRequest, display: ProgressDisplay) -> None:
         self._run, self._stop, self._display = run, stop, display
-        self._teams: dict[str, Team] = {}
+        self._teams: dict[str, Team[Learner]] = {}
+        self._in_unity = False
         self._chores_due = 0.0
 
     def train_offline(self, learner: Learner) -> None:
@@ -43,30 +41,29 @@ class Loop:
             learner.advance(int(counters["seen"]) - learner.step)
             self._do_chores(progressed=True)
 
-    def play(self, pool: Pool) -> None:
+    def play(self, field: Field) -> None:
         """Run until every behavior that has appeared is done, or a stop is requested."""
-        run, lap = self._run, self._run.stopwatch.lap
-        pool.set_parameters(run.curriculum.samplers())
+        run, lap, self._in_unity = self._run, self._run.stopwatch.lap, field.is_unity
+        field.set_parameters(run.curriculum.samplers())
         for name in run.curriculum.lesson_numbers:
             run.curriculum.announce(name)
         while not (self._stop.requested or self._is_finished()):
-            exchanges = pool.receive()
-            lap(timing.GAME if self._teams else timing.START_UP, pool.take_transport_seconds())
-            teams = self._answer(pool, exchanges)
-            lap(timing.ACTING, pool.take_transport_seconds())
-            arrivals = [(team, cut) for team in teams if (cut := team.record())]
+            harvest = field.play()
+            arrivals = [(self._teams[name], cut) for name, cut in harvest.trajectories]
             # Experience is sorted before any of it is used, since using it can change the sides.
             sides = [run.self_play.is_opponent(team) for team, _ in arrivals]
             with self._stop.shielded():  # a half-updated normaliser must never be saved
                 resets = [
-                    self._deliver(pool, *a, opposing=s)
+                    self._deliver(field, *a, opposing=s)
                     for a, s in zip(arrivals, sides, strict=True)
                 ]
             if any(resets):
-                pool.reset()
-                for team in self._teams.values():
-                    team.abandon_episodes()
-            self._note_statistics(exchanges)
+                field.reset()
+            for statistic in harvest.statistics:
+                for learner in run.learners.values():
+                    learner.period.add(*statistic)
+            if harvest.stopped:
+                self._save(list(run.learners.values()))
             lap(timing.COLLECTING)
             for learner in run.learners.values():
                 with self._stop.shielded():
@@ -91,35 +88,18 @@ class Loop:
         learners = self._run.learners.values()
         return bool(self._run.folder and self._teams) and not any(x.is_training for x in learners)
 
-    def _answer(self, pool: Pool, exchanges: list[Exchange]) -> list[Team]:
-        """Act for all ready games together, one policy call a team, and let them go on."""
-        reports: dict[str, list[tuple[int, Steps]]] = defaultdict(list)
-        for exchange in exchanges:
-            for team in self._teams.values() if exchange.fresh else ():
-                team.abandon_episodes(exchange.worker)
-            if exchange.stopped:
-                self._save(list(self._run.learners.values()))
-            for name, steps in exchange.steps.items():
-                reports[name].append((exchange.worker, steps))
-        replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
-        teams = []
-        for name, parts in reports.items():
-            teams.append(team := self._teams.get(name) or self._new_team(name, parts[0][1], pool))
-            for (worker, _), actions in zip(parts, team.act(parts), strict=True):
-                replies[worker][name] = actions
-        for worker, reply in replies.items():
-            pool.send(worker, reply)
-        return teams
-
-    def _new_team(self, name: str, steps: Steps, pool: Pool) -> Team:
+    def team(self, name: str, spec: BehaviorSpec) -> Team[Learner]:
+        """The team of a full behavior name, which is made when it first appears."""
+        if name in self._teams:
+            return self._teams[name]
         network = self._run.settings.for_behavior(split_name(name)[0]).network_settings
-        if network.reads_previous and self._run.folder and isinstance(pool, UnityPool):
+        if network.reads_previous and self._run.folder and self._in_unity:
             raise TiltyardError(
                 f"{name} has previous_action or previous_reward, which Unity cannot feed to the "
                 "exported model. Remove them, and have the agent observe those values instead."
             )
         with self._stop.shielded():
-            learner = self._run.learner(split_name(name)[0], steps.spec)
+            learner = self._run.learner(split_name(name)[0], spec)
         team = self._teams[name] = Team(name, learner, len(self._teams))
         if learner.snapshots:
             self._run.self_play.enrol(team)
@@ -128,7 +108,7 @@ class Loop:
         return team
 
     def _deliver(
-        self, pool: Pool, team: Team, trajectories: Trajectories, *, opposing: bool
+        self, field: Field, team: Team[Learner], trajectories: Trajectories, *, opposing: bool
     ) -> bool:
         """Give trajectories to whatever counts them. Returns whether the games must be reset."""
         run, learner = self._run, team.learner
@@ -138,16 +118,11 @@ class Loop:
         reset = bool(learner.snapshots) and run.self_play.count_learner_steps(team, trajectories)
         progress = learner.step / max(learner.settings.max_steps, 1)
         if advance := run.curriculum.observe(learner.name, returns, progress):
-            pool.set_parameters(advance.samplers)
+            field.set_parameters(advance.samplers)
             reset |= advance.reset
+            for each in run.learners.values():
+                each.begin_lesson(last=run.curriculum.is_finished)
         return reset
-
-    def _note_statistics(self, exchanges: list[Exchange]) -> None:
-        for exchange in exchanges:
-            for statistic in exchange.statistics:
-                if exchange.worker == 0 or statistic.aggregation is not Aggregation.MOST_RECENT:
-                    for learner in self._run.learners.values():
-                        learner.period.add(*statistic)
 
     def _do_chores(self, *, progressed: bool) -> None:
         on_the_clock = time.monotonic() >= self._chores_due
@@ -155,6 +130,8 @@ class Loop:
             self._save(due)
         if on_the_clock:
             self._chores_due = time.monotonic() + _CHORE_SECONDS
+            for learner in self._run.learners.values():
+                learner.stop_early(learner.scorer.reason_to_stop())
             self._display.show(self._run.learners.values(), self._run.curriculum.status_lines())
 
     def _save(self, learners: list[Learner]) -> None:

@@ -34,7 +34,7 @@ class ActorPolicy:
 
     def __init__(self, actor: Actor, compute: Compute, *, deterministic: bool) -> None:
         self.actor, self.memory_size = actor, actor.memory_size
-        self.reads_previous = actor.senses.reads_previous
+        self.reads_previous, self.deterministic = actor.senses.reads_previous, deterministic
         act = partial(actor.act, deterministic=deterministic)
         self._step = Step(act, compute, independent_rows=True)
 

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -22,6 +23,7 @@ from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.folder import STATUS_VERSION, RunFolder, check_behavior_name
 from trainers.runtime.learner import Learner
 from trainers.runtime.mlagents_checkpoints import fingerprint
+from trainers.runtime.scores import BestModel, Score
 from trainers.runtime.self_play import SelfPlay
 from trainers.runtime.starting import StartingPoints
 from trainers.runtime.tensorboard import EventFile
@@ -44,6 +46,8 @@ class Run:
         self.learners: dict[str, Learner] = {}
         self.demonstrations = DemonstrationLibrary()
         self.stopwatch = Stopwatch()
+        self.on_score: Callable[[Score], None] = lambda score: None
+        self.pause_at = 1.0  # the share of `max_steps` to stop at, with schedules running as usual
         self._starts = StartingPoints(settings)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)
@@ -110,7 +114,12 @@ class Run:
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name, learner.step), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
-        learner.run_statistics = self._statistics
+        learner.scorer.in_last_lesson = self.curriculum.is_finished
+        learner.last_step = round(self.pause_at * settings.max_steps)
+        learner.run_statistics, learner.on_score = self._statistics, self.on_score
+        learner.best = BestModel(
+            folder.path / f"{name}-best.onnx", resuming=learner.origin == "resumed"
+        )
         # Without `force`, so that running the saved file cannot wipe the run it describes.
         harmless = attrs.evolve(self.settings.checkpoint_settings, force=False)
         folder.write_configuration(
@@ -165,6 +174,7 @@ class Run:
         failures = []
         for learner in self.learners.values() if self.folder else ():
             try:
+                learner.score(learner.step, last_chance=True)
                 log.info("Exported %s", self._save(learner))
             except OSError as error:
                 problem = (

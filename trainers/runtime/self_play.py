@@ -22,19 +22,21 @@ class SelfPlay:
 
     def __init__(self, learning_team: int | None = None) -> None:
         self.learning_team = learning_team
-        self._stand_ins: dict[Team, ActorPolicy] = {}  # what each team plays as when not learning
+        self._stand_ins: dict[
+            Team[Learner], ActorPolicy
+        ] = {}  # what each team plays as when not learning
 
-    def enrol(self, team: Team) -> None:
+    def enrol(self, team: Team[Learner]) -> None:
         learner = team.learner
         if self.learning_team is None:
             self.learning_team = team.id
         self._stand_ins[team] = learner.make_policy(copy.deepcopy(learner.policy.actor))
         self._field(team)
 
-    def is_opponent(self, team: Team) -> bool:
+    def is_opponent(self, team: Team[Learner]) -> bool:
         return team in self._stand_ins and team.id != self.learning_team
 
-    def count_opponent_steps(self, team: Team, steps: int) -> bool:
+    def count_opponent_steps(self, team: Team[Learner], steps: int) -> bool:
         """Returns whether the learning team changed, after which every game must be reset."""
         snapshots = _snapshots(team.learner)
         if snapshots.elapsed("swap", steps, snapshots.settings.swap_steps):
@@ -43,7 +45,7 @@ class SelfPlay:
             self._swap(team.learner)
         return False
 
-    def count_learner_steps(self, team: Team, trajectories: Trajectories) -> bool:
+    def count_learner_steps(self, team: Team[Learner], trajectories: Trajectories) -> bool:
         """Returns whether the learning team changed, after which every game must be reset."""
         snapshots = _snapshots(team.learner)
         self._rate(snapshots, trajectories)
@@ -81,8 +83,9 @@ class SelfPlay:
             if team.learner is learner:
                 self._field(team)
 
-    def _field(self, team: Team) -> None:
+    def _field(self, team: Team[Learner]) -> None:
         team.policy = team.learner.policy
+        team.substitutions += 1
         if self.is_opponent(team):
             team.policy = stand_in = self._stand_ins[team]
             stand_in.actor.load_state_dict(_snapshots(team.learner).opponent_weights)

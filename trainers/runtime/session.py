@@ -3,18 +3,15 @@
 import gc
 import logging
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import attrs
-
-from envs_api.opening import open_pool
 from envs_api.pool import Pool
-from envs_api.unity.conversation import GameOptions
-from envs_api.unity.pool import LaunchOptions
-from envs_api.unity.side_channels import EngineConfiguration
 from trainers.runtime import hardware
+from trainers.runtime.field import Field, LocalField
 from trainers.runtime.folder import RunFolder
+from trainers.runtime.games import open_games
 from trainers.runtime.loop import Loop
 from trainers.runtime.progress import ProgressDisplay
 from trainers.runtime.run import Run
@@ -24,7 +21,11 @@ from trainers.settings.run import RunSettings
 log = logging.getLogger(__name__)
 
 
-def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
+def run_session(
+    settings: RunSettings,
+    pool: Pool | None = None,
+    prepare: Callable[[Run], None] = lambda run: None,
+) -> Run:
     """Train, or just play, in `pool` or else in the game that the settings name.
 
     However the run ends, whatever was learned is saved and the games are closed.
@@ -41,21 +42,14 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
         if folder:
             folder.claim()
             stack.callback(folder.release)
-        run = Run(settings, folder)
+        prepare(run := Run(settings, folder))
         display = ProgressDisplay()
         loop, completed = Loop(run, stop, display), False
         stack.callback(gc.unfreeze)
         try:
             with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop) and not stop.requested:
-                    logs = (
-                        folder.logs
-                        if folder
-                        else Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                    )
-                    loop.play(
-                        stack.enter_context(pool or open_games(settings, run.game_seed, logs))
-                    )
+                    loop.play(_open_field(run, loop, pool, stack))
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()
@@ -66,6 +60,18 @@ def run_session(settings: RunSettings, pool: Pool | None = None) -> Run:
         if run.learners:
             run.report_time()
     return run
+
+
+def _open_field(run: Run, loop: Loop, pool: Pool | None, stack: ExitStack) -> Field:
+    if run.settings.env_settings.cluster and not pool:
+        from trainers.runtime.cluster.field import cluster_field  # Ray is an extra
+
+        return stack.enter_context(cluster_field(run, loop.team))
+    logs = (
+        run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    )
+    pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+    return LocalField(pool, loop.team, run.stopwatch)
 
 
 def _train_offline(run: Run, loop: Loop) -> bool:
@@ -87,26 +93,3 @@ def _train_offline(run: Run, loop: Loop) -> bool:
     if settings.env_settings.env_path and not needs_game:
         log.warning("Offline cloning does not use --env. Add --inference to watch the result play.")
     return needs_game
-
-
-def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:
-    env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
-    launch = LaunchOptions(
-        path=env.env_path,
-        arguments=env.env_args or (),
-        count=env.num_envs,
-        base_port=env.base_port if env.base_port_was_chosen else None,
-        editor_port=env.editor_port,
-        timeout=env.timeout_wait,
-        no_graphics=engine.pop("no_graphics"),
-        no_graphics_monitor=engine.pop("no_graphics_monitor"),
-        log_folder=log_folder,
-        show_output=settings.debug,
-        max_restarts=env.max_lifetime_restarts,
-        restarts_per_period=env.restarts_rate_limit_n,
-        restart_period=env.restarts_rate_limit_period_s,
-        use_grpcio=env.use_grpcio,
-    )
-    return open_pool(
-        launch, GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
-    )

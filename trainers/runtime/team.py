@@ -1,6 +1,7 @@
 """One team's part in the loop: answer the game first, and keep the books afterwards."""
 
 from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,18 +11,38 @@ from envs_api.steps import Actions, Array, Steps
 from trainers.experience import keys
 from trainers.experience.collector import Collector
 from trainers.experience.groups import Groups
+from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime.learner import Learner
-from trainers.runtime.policy import Agents, Decision, Policy
+from trainers.runtime.policy import ActorPolicy, Agents, Decision
+from trainers.settings.behavior import BehaviorSettings
 
 
-class Team:
+class Coach(Protocol):
+    """What a team needs of its learner, which may be on another machine."""
+
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    policy: ActorPolicy
+
+    @property
+    def horizon(self) -> int: ...
+    @property
+    def groupmate_columns(self) -> Sequence[Key]: ...
+    @property
+    def policy_version(self) -> int: ...
+
+
+C = TypeVar("C", bound=Coach)
+
+
+class Team(Generic[C]):
     """The agents under one full behavior name, in every copy of the game."""
 
-    def __init__(self, name: str, learner: Learner, number: int) -> None:
+    def __init__(self, name: str, learner: C, number: int) -> None:
         """`number` is any that no other team of this run has."""
-        self.id, self.learner = split_name(name)[1], learner
-        self.policy: Policy = learner.policy
+        self.name, self.id, self.learner = name, split_name(name)[1], learner
+        self.policy = learner.policy
+        self.substitutions = 0  # how often self-play has changed the policy, or its weights
         self._agents = Agents(name)
         settings, shared = learner.settings, learner.groupmate_columns
         groups = Groups(shared) if shared or settings.self_play else None

@@ -22,6 +22,17 @@ class SelfPlaySettings(Lenient):
 
 
 @frozen
+class StoppingSettings:
+    target_reward: float | None = setting(None, "Stop once the score reaches this.")
+    patience: int | None = setting(None, "Stop after this many steps with no gain.", minimum=1)
+    min_improvement: float = setting(0.0, "Less than this is no gain.", minimum=0)
+    max_minutes: float | None = setting(
+        None, "Stop after this long, since last resuming.", minimum=0
+    )
+    min_episodes: int = setting(10, "The fewest episodes in a score.", minimum=1)
+
+
+@frozen
 class BehaviorSettings:
     trainer_type: str = setting("ppo", f"One of: {', '.join(HYPERPARAMETERS.built_in)}.")
     hyperparameters: Hyperparameters = setting(PPOHyperparameters, "Those of the `trainer_type`.")
@@ -43,6 +54,7 @@ class BehaviorSettings:
     )
     self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
+    early_stopping: StoppingSettings | None = setting(None, "Stop before `max_steps`.", ours=True)
 
     def __attrs_post_init__(self) -> None:
         parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon

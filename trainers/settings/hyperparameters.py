@@ -49,7 +49,9 @@ class OnPolicyHyperparameters(Hyperparameters):
 
 @frozen
 class ProximalHyperparameters(OnPolicyHyperparameters):
-    buffer_size: int = setting(10240, "Steps collected for each update.", minimum=1)
+    buffer_size: int = setting(
+        10240, "Steps collected for each update, or held for replay.", minimum=1
+    )
     epsilon: float = setting(0.2, "How far the probability ratio may move from 1.", minimum=0)
     epsilon_schedule: Schedule = setting(
         Schedule.LINEAR, _DECAY % "0.1" + " Follows a stated `learning_rate_schedule`."
@@ -70,7 +72,7 @@ class PPOHyperparameters(ProximalHyperparameters, ActorCriticHyperparameters):
 
 @frozen
 class A2CHyperparameters(ActorCriticHyperparameters):
-    batch_size: int = setting(128, "The fewest steps in an update's one gradient step.", minimum=1)
+    batch_size: int = inherited(Hyperparameters, "batch_size", 128)
     learning_rate: float = inherited(Hyperparameters, "learning_rate", 7e-4)
     max_grad_norm: float | None = inherited(Hyperparameters, "max_grad_norm", 0.5)
     lambd: float = inherited(OnPolicyHyperparameters, "lambd", 1.0)
@@ -113,7 +115,7 @@ class IMPALAHyperparameters(AsynchronousHyperparameters):
 class OffPolicyHyperparameters(Hyperparameters):
     batch_size: int = inherited(Hyperparameters, "batch_size", 128)
     learning_rate_schedule: Schedule = setting(Schedule.CONSTANT, _DECAY % "1e-10")
-    buffer_size: int = setting(50000, "Steps that the replay buffer holds.", minimum=1)
+    buffer_size: int = inherited(ProximalHyperparameters, "buffer_size", 50000)
     buffer_init_steps: int = setting(0, "Steps before the first update.", minimum=0)
     tau: float = setting(0.005, "How fast the target network follows.", minimum=0, maximum=1)
     steps_per_update: float = setting(1.0, "Agent steps for each gradient step.", minimum=1e-6)
@@ -182,7 +184,7 @@ class DreamerHyperparameters(OffPolicyHyperparameters):
 
 @frozen
 class BCHyperparameters(Hyperparameters):
-    batch_size: int = setting(128, "Steps in each gradient step.", minimum=1)
+    batch_size: int = inherited(Hyperparameters, "batch_size", 128)
     learning_rate: float = setting(1e-3, "Adam's step size.", minimum=0)
     validation_fraction: float = setting(
         0.1, "The share of episodes held out to choose the best weights.", minimum=0, maximum=0.9

@@ -11,6 +11,7 @@ from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import InvalidError, Lenient, setting
 from trainers.settings.parameters import ParameterSettings
 from trainers.settings.source import SettingsError
+from trainers.settings.sweep import SweepSettings
 
 _INT32 = 2**31 - 1
 
@@ -49,11 +50,16 @@ class EnvSettings:
     use_grpcio: bool = setting(
         False, "Serve with the grpcio library, which is slower, in place of our server.", ours=True
     )
+    cluster: str | None = setting(
+        None, "Run the games, or a sweep's trials, on Ray: its address, or `local`.", ours=True
+    )
     base_port_was_chosen: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.num_envs > 1 and not self.env_path:
             raise InvalidError("num_envs", "is above 1, but there is only one Editor. Add --env.")
+        if self.cluster and not self.env_path:
+            raise InvalidError("cluster", "is set, but the Editor cannot run on one. Add --env.")
 
 
 @frozen
@@ -126,6 +132,7 @@ class RunSettings:
     )
     checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "Where results go.")
     torch_settings: TorchSettings = setting(TorchSettings, "Where the arithmetic runs.")
+    sweep: SweepSettings | None = setting(None, "For `tiltyard sweep`.", ours=True)
     debug: bool = setting(False, "Show tracebacks and the players' own output.")
 
     def for_behavior(self, name: str) -> BehaviorSettings:

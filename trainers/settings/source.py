@@ -24,7 +24,8 @@ _PLAIN_TAGS = {
     _TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "timestamp", "value")
 }
 #: Sections that null switches off. Any other section left empty changes nothing.
-_SWITCHES = {"memory", "self_play", "behavioral_cloning"}
+_SWITCHES = {"memory", "self_play", "behavioral_cloning", "early_stopping", "sweep"}
+_RANGES = {"choice", "uniform", "log_uniform", "int_uniform"}
 
 
 class SettingsError(TiltyardError):
@@ -75,13 +76,17 @@ def read_assignment(text: str, behaviors: Iterable[str] = ()) -> Section:
     """`dotted.key=value` as nested sections. The names in `behaviors` may contain dots."""
     dotted, equals, value = text.partition("=")
     place = f"--set {dotted}"
-    keys = dotted.strip().split(".")
-    for name in behaviors:
-        if dotted.startswith(prefix := f"behaviors.{name}."):
-            keys = ["behaviors", name, *dotted.removeprefix(prefix).split(".")]
+    keys = split_key(dotted, behaviors)
     if not equals or not all(keys):
         raise SettingsError(f"--set {text}: write it as dotted.key=value.")
     return nest(keys, _parse(value.encode(errors="replace"), place, numbered=False), place)
+
+
+def split_key(dotted: str, behaviors: Iterable[str]) -> list[str]:
+    for name in behaviors:
+        if dotted.startswith(prefix := f"behaviors.{name}."):
+            return ["behaviors", name, *dotted.removeprefix(prefix).split(".")]
+    return dotted.strip().split(".")
 
 
 def nest(keys: list[str], value: Any, place: str) -> Section:
@@ -103,7 +108,9 @@ def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> Section:
 
 
 def _other_kind(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """A curriculum or a sampler of another type replaces a parameter, rather than amending it."""
+    """A curriculum, sampler or range of another type replaces the old, rather than amending it."""
+    if old.keys() & _RANGES and new.keys() & _RANGES:
+        return True
     kinds = ["curriculum" in side or side.get("sampler_type") for side in (old, new)]
     return all(kinds) and kinds[0] != kinds[1]
 

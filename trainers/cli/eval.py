@@ -1,0 +1,104 @@
+"""Score a model over whole episodes. It changes nothing in the run."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from envs_api.demos.showing import write_gif
+from envs_api.demos.writer import refuse_to_overwrite
+from envs_api.parameters import Distribution, Sampler
+from envs_api.steps import Array
+from trainers.cli.playing import (
+    add_game_arguments,
+    add_reading_arguments,
+    add_results_argument,
+    open_game,
+    positive,
+)
+
+_GIF_RATE = 15
+
+
+def name_and_number(text: str) -> tuple[str, Sampler]:
+    name, _, value = text.partition("=")
+    if not (name and math.isfinite(float(value))):
+        raise ValueError(text)
+    return name, Sampler(Distribution.CONSTANT, (float(value),))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="RUN_OR_ONNX", help="a run, a checkpoint, an .onnx file, or expert")
+    add("--episodes", type=positive(int), default=100, metavar="N", help="for each behavior")
+    add("--behavior", help="play only this behavior, and leave the others idle")
+    add("--deterministic", action="store_true", help="take the most likely action")
+    add("--against", metavar="RUN_OR_ONNX", help="plays every team but --team")
+    add("--team", type=int, default=0, metavar="N", help="the first model's (default: 0)")
+    add(
+        "--parameter",
+        type=name_and_number,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set an environment parameter",
+    )
+    add("--gif", type=Path, metavar="FILE", help="film the first episode")
+    add("--json", action="store_true")
+    add_results_argument(parser)
+    add_reading_arguments(parser)
+    add_game_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import torch
+
+    from trainers.experiments import evaluation, filming, playing, policies
+
+    torch.manual_seed(arguments.seed)
+    torch.set_num_threads(1)
+    make_policy, *rivals = (
+        policies.policy_maker(
+            source,
+            arguments.results_dir,
+            deterministic=arguments.deterministic,
+            seed=arguments.seed,
+        )
+        for source in filter(None, [arguments.source, arguments.against])
+    )
+    if rivals:
+        make_policy = evaluation.opposed(make_policy, rivals[0], arguments.team)
+    frames: list[Array] = []
+    if arguments.gif:
+        refuse_to_overwrite(arguments.gif)
+        if (arguments.env or "").startswith("gym:"):
+            arguments.env_args = ["render_mode=rgb_array", *arguments.env_args]
+    with open_game(arguments) as pool:
+        pool.set_parameters(dict(arguments.parameter))
+        records = playing.play(pool, make_policy, arguments.behavior)
+        if arguments.gif:
+            records = filming.filmed(records, pool, frames)
+        side = str if rivals else evaluation.behavior_of
+        episodes = evaluation.play_episodes(records, arguments.episodes, side)
+    if rivals:
+        evaluation.require_contest(list(episodes), arguments.team)
+    if frames:
+        write_gif(frames, arguments.gif, _GIF_RATE)
+    results = {name: evaluation.summarise(e, contest=bool(rivals)) for name, e in episodes.items()}
+    if arguments.json:
+        print(json.dumps(results, indent=2))
+    else:
+        print("\n".join(f"{name}: {_describe(result)}" for name, result in results.items()))
+
+
+def _describe(result: dict[str, Any]) -> str:
+    def mean(prefix: str) -> str:
+        margin = result[f"{prefix}ci95"]
+        return f"{result[f'{prefix}mean']:.4g}" + ("" if margin is None else f" ± {margin:.2g}")
+
+    parts = [f"mean reward {mean('')}"]
+    parts += [f"group reward {mean('group_')}"] if "group_mean" in result else []
+    parts.append(f"{result['episodes']} episodes of {result['length']:.1f} steps")
+    parts += (f"{result[kind]} {kind}" for kind in ("wins", "draws", "losses") if kind in result)
+    return ", ".join(parts)

@@ -1,0 +1,3 @@
+"""Runs and sweeps as one web page."""
+
+__all__: list[str] = []

@@ -1,0 +1,94 @@
+"""A run folder's settings and curves, whether we wrote it or ML-Agents did."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from envs_api.errors import TiltyardError
+from envs_api.steps import Array
+from trainers.settings.loading import load_settings
+from trainers.settings.structure import unstructure
+
+log = logging.getLogger(__name__)
+
+_EVENTS = "events.out.tfevents.*"
+#: These tell runs apart without making them different experiments.
+_INCIDENTAL = (
+    "checkpoint_settings.",
+    "env_settings.seed",
+    "env_settings.base_port",
+    "env_settings.editor_port",
+    "sweep.",
+    "debug",
+)
+
+
+@dataclass
+class StoredRun:
+    name: str
+    trainer: str
+    settings: dict[str, str] | None  # by dotted key
+    curves: dict[tuple[str, str], Array]  # by behavior and tag: rows of step, seconds and value
+
+
+def is_run(folder: Path) -> bool:
+    return any(folder.glob(f"*/{_EVENTS}"))
+
+
+def read_run(folder: Path, name: str) -> StoredRun:
+    behaviors = sorted({path.parent for path in folder.glob(f"*/{_EVENTS}")})
+    curves = {(b.name, tag): curve for b in behaviors for tag, curve in _read_curves(b).items()}
+    trainer = "ML-Agents" if _is_mlagents(folder) else "Tiltyard"
+    try:
+        resolved = unstructure(load_settings([folder / "configuration.yaml"]))
+    except TiltyardError as error:
+        log.warning("The settings of %s are left out. %s", name, error)
+        return StoredRun(name, trainer, None, curves)
+    settings = {
+        key: text
+        for key, text in _flatten(resolved)
+        if not key.startswith(_INCIDENTAL) or key.endswith("initialize_from")
+    }
+    return StoredRun(name, trainer, settings, curves)
+
+
+def _is_mlagents(folder: Path) -> bool:
+    return any(folder.glob("*/*.pt")) and not any(folder.glob("*/*.safetensors"))
+
+
+def _read_curves(folder: Path) -> dict[str, Array]:
+    """Each resume has a file. Time between them is left out, as is what a later one did again."""
+    points: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
+    for path in sorted(folder.glob(_EVENTS), key=lambda path: (_begun(path), path.name)):
+        events = list(LegacyEventFileLoader(str(path)).Load())
+        scalars = [
+            (value.tag, event.step, event.wall_time - events[0].wall_time, value.simple_value)
+            for event in events
+            for value in event.summary.value
+            if value.HasField("simple_value") and np.isfinite(value.simple_value)
+        ]
+        first_step = min((step for _, step, _, _ in scalars), default=np.inf)
+        for curve in points.values():
+            curve[:] = [point for point in curve if point[0] < first_step]
+        earlier = max((curve[-1][1] for curve in points.values() if curve), default=0.0)
+        for tag, step, seconds, value in scalars:
+            points[tag].append((step, earlier + seconds, value))
+    return {tag: np.array(curve) for tag, curve in points.items() if curve}
+
+
+def _begun(path: Path) -> float:
+    return float(next((event.wall_time for event in LegacyEventFileLoader(str(path)).Load()), 0))
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)

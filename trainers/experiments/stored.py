@@ -1,0 +1,68 @@
+"""Actors as runs have stored them, ours or ML-Agents'."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from torch import nn
+
+from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.specs import BehaviorSpec
+from trainers.algorithms import ALGORITHMS
+from trainers.export.contract import implied_spec
+from trainers.networks.actor import Actor
+from trainers.runtime.restoring import restore_weights
+from trainers.runtime.starting import load_checkpoint, stored_behaviors
+from trainers.settings.loading import load_settings
+from trainers.settings.network import NetworkSettings
+from trainers.settings.structure import Structurer
+
+
+def find_run(source: str | Path, results: Path) -> Path | None:
+    """A run by its id, or any path that exists."""
+    return next((path for path in (results / source, Path(source)) if path.exists()), None)
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise TiltyardError(f"{path} is not an ONNX model.") from error
+
+
+def checkpoint_in(source: Path, behavior: str | None) -> Path:
+    """Within a run's folder, that of the behavior or of the only one. Otherwise `source` itself."""
+    if not (names := stored_behaviors(source)):
+        return source
+    if behavior is None and len(names) > 1:
+        raise TiltyardError(f"{source} has the behaviors {', '.join(names)}. Name one.")
+    if behavior is not None and behavior not in names:
+        raise TiltyardError(
+            f"{source} has no behavior '{behavior}'. {did_you_mean(behavior, names)}"
+        )
+    return source / (behavior or names[0])
+
+
+def stored_actor(source: Path, behavior: str | None, spec: BehaviorSpec | None = None) -> Actor:
+    """From a run's folder or one checkpoint. ML-Agents stores no spec, but its models imply one."""
+    checkpoint = load_checkpoint(checkpoint_in(source, behavior))
+    state, path = checkpoint.state, checkpoint.path
+    assert path
+    if "spec" in state:
+        stored = BehaviorSpec.from_json(state["spec"])
+        if spec and (difference := stored.difference_from(spec)):
+            raise TiltyardError(f"{path} was trained with {difference} as the agent has.")
+        spec, network = stored, Structurer().structure(state["network_settings"], NetworkSettings)
+    else:
+        name, run = path.resolve().parent.name, path.resolve().parent.parent
+        network = load_settings([run / "configuration.yaml"]).for_behavior(name).network_settings
+        models = [*path.parent.glob("*.onnx"), *filter(Path.exists, [run / f"{name}.onnx"])]
+        if not (spec or models):
+            raise TiltyardError(f"{path} does not say what the agent observes. Add --env.")
+        spec = spec or implied_spec(read_model(models[0]))
+    if state["trainer_type"] not in ALGORITHMS:
+        raise TiltyardError(f"{path} needs the plug-in '{state['trainer_type']}'. Install it.")
+    actor = ALGORITHMS[state["trainer_type"]].make_actor(spec, network)
+    weights = {f"actor.{name}": t for name, t in checkpoint.part("algorithm.actor").items()}
+    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(path), resuming=True)
+    return actor

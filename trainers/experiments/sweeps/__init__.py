@@ -1,0 +1,3 @@
+"""Searching for settings."""
+
+__all__: list[str] = []

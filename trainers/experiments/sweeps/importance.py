@@ -1,0 +1,33 @@
+"""Which of a sweep's parameters mattered."""
+
+import warnings
+
+from trainers.experiments.sweeps import space
+from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.settings.structure import Structurer
+from trainers.settings.sweep import Method, SweepSettings
+
+_FEWEST_TRIALS = 4
+
+
+def importances(ledger: Ledger) -> dict[str, float]:
+    """Shares that sum to 1, largest first, by PED-ANOVA. Empty if the trials cannot say.
+
+    Pruned trials rank last. A population's settings change as it trains, so it has none.
+    """
+    settings = Structurer().structure(ledger.sweep, SweepSettings)
+    ended = [trial for trial in ledger.trials if trial.state in (State.COMPLETE, State.PRUNED)]
+    standings = sorted({trial.standing for trial in ended})
+    if settings.method is Method.PBT or len(ended) < _FEWEST_TRIALS or len(standings) < 2:
+        return {}
+    optuna, distributions = space.load_optuna(), space.distributions(settings.parameters)
+    study = optuna.create_study(direction="maximize")
+    for trial in ended:
+        rank = standings.index(trial.standing)
+        study.add_trial(
+            optuna.create_trial(params=trial.parameters, distributions=distributions, value=rank)
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some versions call this evaluator experimental
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
+        return dict(optuna.importance.get_param_importances(study, evaluator=evaluator))

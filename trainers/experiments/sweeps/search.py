@@ -1,0 +1,130 @@
+"""Grid, random and TPE search. Optuna proposes and prunes; the ledger remembers."""
+
+from functools import partial
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+from trainers.experiments.sweeps import space
+from trainers.experiments.sweeps.ledger import MISSED, Point, State, Trial
+from trainers.experiments.sweeps.sweep import Sweep
+from trainers.experiments.sweeps.worker import Progress
+from trainers.settings.sweep import Method, Objective
+
+_DEFAULT_TRIALS, _STARTUP_TRIALS = 20, 5
+_STAGES, _WARM_UP_STAGES = 10, 3  # a run is compared with others at each tenth of its steps
+_HOPELESS = 2.0  # times the best trial's steps or seconds
+_EARLY_FAILURES = 5
+
+
+class Search:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._settings, self._ledger = sweep, sweep.settings, sweep.ledger
+        self._optuna = optuna = space.load_optuna()
+        self._distributions = space.distributions(self._settings.parameters)
+        trials = self._ledger.trials
+        seed = sweep.seed + 1000 * len(trials)  # or a resumed search would propose the same again
+        sampler = optuna.samplers.RandomSampler(seed)
+        if self._settings.method is Method.TPE:
+            sampler = optuna.samplers.TPESampler(n_startup_trials=_STARTUP_TRIALS, seed=seed)
+        pruner = optuna.pruners.MedianPruner(
+            n_startup_trials=_STARTUP_TRIALS - 1, n_warmup_steps=_WARM_UP_STAGES
+        )
+        self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        self._unfinished = [trial for trial in trials if trial.state is State.RUNNING]
+        self._grid, self._inherited = None, len(trials)
+        if self._settings.method is Method.GRID:
+            self._grid = islice(space.grid(self._settings.parameters), len(trials), None)
+        for trial in trials:
+            if trial.state is not State.RUNNING:
+                self._tell(self._ask(trial.parameters), trial)
+
+    def run(self) -> None:
+        self._sweep.on_every_worker(self._work)
+
+    def _work(self, slot: int) -> None:
+        while pair := self._next():
+            handle, trial = pair
+            while trial.state is State.RUNNING and trial.runs_done < self._settings.seeds:
+                goes_on = partial(self._goes_on, handle, trial)
+                self._sweep.train(slot, trial, trial.runs_done, goes_on=goes_on)
+                trial.runs_done += 1
+            with self._sweep.lock:
+                if trial.state is State.RUNNING:
+                    trial.state = State.COMPLETE
+                    trial.value = fmean(map(self._value, trial.curves))
+                self._tell(handle, trial)
+                self._sweep.write_best()
+                self._sweep.save()
+                self._sweep.announce(trial, self._ledger.outcome(trial))
+
+    def _next(self) -> tuple[Any, Trial] | None:
+        with self._sweep.lock:
+            trials = self._ledger.trials
+            if self._unfinished:
+                trial = self._unfinished.pop(0)
+                return self._ask(trial.parameters), trial
+            wanted = self._settings.trials or (None if self._grid else _DEFAULT_TRIALS)
+            baseline = {} if trials else self._sweep.own_values()
+            fixed = next(self._grid, None) if self._grid else baseline
+            if fixed is None or len(trials) >= (wanted or len(trials) + 1) or self._is_doomed():
+                return None
+            handle = self._ask(fixed)
+            trials.append(trial := Trial(len(trials), handle.params))
+            self._sweep.save()
+            return handle, trial
+
+    def _is_doomed(self) -> bool:
+        """The same failure every time is not about the parameters."""
+        errors = [trial.error for trial in self._ledger.trials[self._inherited :]]
+        return len(errors) >= _EARLY_FAILURES and len(set(errors)) == 1 and errors[0] is not None
+
+    def _ask(self, fixed: dict[str, Any]) -> Any:
+        if fixed:
+            self._study.enqueue_trial(fixed)
+        return self._study.ask(self._distributions)
+
+    def _tell(self, handle: Any, trial: Trial) -> None:
+        self._report(handle, trial)
+        states = self._optuna.trial.TrialState
+        if trial.state is State.COMPLETE:
+            self._study.tell(handle, trial.value)
+        else:
+            self._study.tell(
+                handle, state=states.PRUNED if trial.state is State.PRUNED else states.FAIL
+            )
+
+    def _report(self, handle: Any, trial: Trial) -> None:
+        """Give Optuna the first seed's score at each stage that it has reached."""
+        if self._settings.objective is not Objective.REWARD or not trial.curves:
+            return
+        known = self._study.trials[handle.number].intermediate_values
+        stages = {
+            _STAGES * point.step // trial.max_steps: point.score for point in trial.curves[0][::-1]
+        }
+        for stage in sorted(stages.keys() - known.keys()):
+            handle.report(stages[stage], stage)
+
+    def _goes_on(self, handle: Any, trial: Trial, progress: Progress) -> bool:
+        trial.max_steps = max(progress.max_steps, 1)
+        if not self._settings.prune or progress.step >= progress.max_steps:
+            return trial.state is State.RUNNING
+        if self._settings.objective is Objective.REWARD:
+            self._report(handle, trial)
+            behind = len(trial.curves) == 1 and handle.should_prune()
+        else:
+            best = self._ledger.best
+            spent = fmean(self._cost(curve[-1]) for curve in trial.curves)
+            behind = bool(best and best.value and spent > -_HOPELESS * best.value)
+        if behind and not progress.reached_target:
+            trial.state = State.PRUNED
+        return trial.state is State.RUNNING
+
+    def _cost(self, point: Point) -> float:
+        return point.step if self._settings.objective is Objective.STEPS else point.seconds
+
+    def _value(self, curve: list[Point]) -> float:
+        if self._settings.objective is Objective.REWARD:
+            return curve[-1].score
+        reached = (point for point in curve if point.reached_target)
+        return next((-self._cost(point) for point in reached), MISSED + curve[-1].score)

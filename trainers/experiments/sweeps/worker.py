@@ -1,0 +1,148 @@
+"""A process that trains one run after another, so that a crash costs only the run in hand."""
+
+import _thread
+import logging
+import multiprocessing
+import signal
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from envs_api.errors import TiltyardError
+from trainers.settings.run import RunSettings
+
+LOG_FILE = "trial.log"
+_CLOSING_PATIENCE = 60
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: RunSettings
+    until: float = 1.0  # the share of `max_steps` to pause at
+
+
+@dataclass(frozen=True)
+class Progress:
+    behavior: str
+    step: int
+    seconds: float
+    score: float
+    reached_target: bool
+    max_steps: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    error: str | None = None
+    interrupted: bool = False
+
+
+class Worker(Protocol):
+    def ask(self, message: Job | bool) -> Progress | Finished:
+        """Begin a job, or say whether the one in hand goes on. Waits for its next news."""
+
+    def close(self) -> None:
+        """Have the job in hand save and stop. Safe from any thread."""
+
+
+class LocalWorker:
+    def __init__(self) -> None:
+        self._process: Any = None
+        self._closed = False
+
+    def ask(self, message: Job | bool) -> Progress | Finished:
+        if self._closed:
+            return Finished(interrupted=True)
+        if not (self._process and self._process.is_alive()) and isinstance(message, Job):
+            self._launch()
+        try:
+            self._line.send(message)
+            news: Progress | Finished = self._line.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            return Finished(f"its process died, with code {self._process.exitcode}", self._closed)
+        return news
+
+    def close(self) -> None:
+        self._closed = True
+        if self._process:
+            self._leash.close()
+            self._process.join(_CLOSING_PATIENCE)
+            self._process.kill()
+
+    def _launch(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        (self._line, line), (self._leash, leash) = context.Pipe(), context.Pipe()
+        process = context.Process(target=_serve, args=(line, leash))
+        process.start()
+        self._process = process
+        line.close()
+        leash.close()
+
+
+def _serve(line: Any, leash: Any) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    dropped = threading.Event()
+
+    def watch() -> None:
+        """The leash closes when the sweep ends, however it ends, so no trial is left running."""
+        with suppress(EOFError, OSError):
+            leash.recv()
+        dropped.set()
+        _thread.interrupt_main()
+
+    threading.Thread(target=watch, daemon=True).start()
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        while not dropped.is_set():
+            if line.poll(0.25):
+                line.send(_train(line.recv(), line, dropped))
+
+
+def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
+    # The sweep itself has no use for torch, so only its workers load it.
+    from trainers.runtime.hardware import keep_freed_memory
+    from trainers.runtime.run import Run
+    from trainers.runtime.scores import Score
+    from trainers.runtime.session import run_session
+
+    def prepare(run: Run) -> None:
+        def report(score: Score) -> None:
+            max_steps = run.settings.for_behavior(score.behavior).max_steps
+            with suppress(EOFError, OSError):
+                if not dropped.is_set():
+                    line.send(Progress(*score, max_steps))
+                    if _answer(line, dropped):
+                        return
+                    for learner in run.learners.values():
+                        learner.stop_early("the sweep has pruned it")
+
+        run.on_score, run.pause_at = report, job.until
+
+    keep_freed_memory()
+    start = job.settings.checkpoint_settings
+    (start.folder / "run_logs").mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(start.folder / "run_logs" / LOG_FILE, encoding="utf-8")
+    logging.basicConfig(
+        format="[%(levelname)s] %(message)s", level="INFO", handlers=[handler], force=True
+    )
+    try:
+        run = run_session(job.settings, prepare=prepare)
+    except (TiltyardError, OSError) as error:
+        logging.error("%s", error)
+        return Finished(str(error))
+    except Exception as error:
+        logging.exception("The trial failed.")
+        return Finished(repr(error))
+    finally:
+        handler.close()
+    return Finished(
+        interrupted=not run.learners or any(x.is_training for x in run.learners.values())
+    )
+
+
+def _answer(line: Any, dropped: threading.Event) -> bool:
+    while not line.poll(0.25):
+        if dropped.is_set():
+            return True
+    return bool(line.recv())

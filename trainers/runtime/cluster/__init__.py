@@ -1,0 +1,3 @@
+"""Games on a Ray cluster."""
+
+__all__: list[str] = []

@@ -1,0 +1,91 @@
+"""Where teams play: receive, act, send, record."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Protocol
+
+from envs_api.parameters import Sampler
+from envs_api.pool import Aggregation, Exchange, Pool, Statistic
+from envs_api.specs import BehaviorSpec
+from envs_api.steps import Actions, Steps
+from envs_api.unity.pool import UnityPool
+from trainers.experience.trajectory import Trajectories
+from trainers.runtime import timing
+from trainers.runtime.team import C, Team
+from trainers.runtime.timing import Stopwatch
+
+#: Finds or makes the team of a full behavior name.
+TeamSource = Callable[[str, BehaviorSpec], Team[C]]
+
+
+@dataclass(slots=True)
+class Harvest:
+    """What some play has brought."""
+
+    trajectories: list[tuple[str, Trajectories]] = field(default_factory=list)  # by team
+    statistics: list[Statistic] = field(default_factory=list)
+    stopped: bool = False  # the user left play mode
+
+
+class Field(Protocol):
+    """Games with their teams, here or on a cluster."""
+
+    is_unity: bool
+
+    def play(self) -> Harvest:
+        """Play on for a moment."""
+
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None: ...
+
+    def reset(self) -> None:
+        """Abandon every open episode."""
+
+
+class LocalField(Generic[C]):
+    def __init__(self, pool: Pool, source: TeamSource[C], stopwatch: Stopwatch) -> None:
+        self._pool, self._source, self._lap = pool, source, stopwatch.lap
+        self._teams: dict[str, Team[C]] = {}
+        self.is_unity = isinstance(pool, UnityPool)
+
+    def play(self) -> Harvest:
+        exchanges = self._pool.receive()
+        waited = timing.GAME if self._teams else timing.START_UP
+        self._lap(waited, self._pool.take_transport_seconds())
+        return self.answer(exchanges)
+
+    def answer(self, exchanges: list[Exchange]) -> Harvest:
+        """Act for all ready games together, one policy call a team, and let them go on."""
+        reports: dict[str, list[tuple[int, Steps]]] = defaultdict(list)
+        harvest = Harvest()
+        for exchange in exchanges:
+            for team in self._teams.values() if exchange.fresh else ():
+                team.abandon_episodes(exchange.worker)
+            harvest.stopped |= exchange.stopped
+            harvest.statistics += (s for s in exchange.statistics if is_heard(s, exchange.worker))
+            for name, steps in exchange.steps.items():
+                reports[name].append((exchange.worker, steps))
+        replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
+        for name, parts in reports.items():
+            if name not in self._teams:
+                self._teams[name] = self._source(name, parts[0][1].spec)
+            for (worker, _), actions in zip(parts, self._teams[name].act(parts), strict=True):
+                replies[worker][name] = actions
+        for worker, reply in replies.items():
+            self._pool.send(worker, reply)
+        self._lap(timing.ACTING, self._pool.take_transport_seconds())
+        harvest.trajectories += ((n, cut) for n in reports if (cut := self._teams[n].record()))
+        return harvest
+
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        self._pool.set_parameters(samplers)
+
+    def reset(self) -> None:
+        self._pool.reset()
+        for team in self._teams.values():
+            team.abandon_episodes()
+
+
+def is_heard(statistic: Statistic, worker: int) -> bool:
+    """A "most recent" value comes from the first game alone, or it would jump between games."""
+    return worker == 0 or statistic.aggregation is not Aggregation.MOST_RECENT

@@ -1,0 +1,35 @@
+"""From a run's settings to its games."""
+
+from pathlib import Path
+
+import attrs
+
+from envs_api.opening import open_pool
+from envs_api.pool import Pool
+from envs_api.unity.conversation import GameOptions
+from envs_api.unity.pool import LaunchOptions
+from envs_api.unity.side_channels import EngineConfiguration
+from trainers.settings.run import RunSettings
+
+
+def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:
+    env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
+    launch = LaunchOptions(
+        path=env.env_path,
+        arguments=env.env_args or (),
+        count=env.num_envs,
+        base_port=env.base_port if env.base_port_was_chosen else None,
+        editor_port=env.editor_port,
+        timeout=env.timeout_wait,
+        no_graphics=engine.pop("no_graphics"),
+        no_graphics_monitor=engine.pop("no_graphics_monitor"),
+        log_folder=log_folder,
+        show_output=settings.debug,
+        max_restarts=env.max_lifetime_restarts,
+        restarts_per_period=env.restarts_rate_limit_n,
+        restart_period=env.restarts_rate_limit_period_s,
+        use_grpcio=env.use_grpcio,
+    )
+    return open_pool(
+        launch, GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
+    )

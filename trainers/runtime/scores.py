@@ -1,0 +1,87 @@
+"""How well a behavior is doing, which of its models was best, and whether to stop early."""
+
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from envs_api.files import write_atomically
+from trainers.export.policy import export_policy
+from trainers.networks.actor import Actor
+from trainers.settings.behavior import StoppingSettings
+
+_SCORE_KEY = "tiltyard.score"
+
+
+class Score(NamedTuple):
+    """The mean episode reward, the group's included, since the last score. In self-play, ELO."""
+
+    behavior: str
+    step: int
+    seconds: float  # since the behavior first appeared in this process
+    value: float
+    reached_target: bool
+
+
+class Scorer:
+    def __init__(self, behavior: str, settings: StoppingSettings | None, step: int) -> None:
+        self._behavior, self._settings = behavior, settings or StoppingSettings()
+        self._started = time.monotonic()
+        self.latest: Score | None = None
+        self.in_last_lesson = True  # the target counts only there
+        self._verdict: str | None = None
+        self.start_over(step)
+
+    def start_over(self, step: int) -> None:
+        self.returns: list[float] = []
+        self.record = -math.inf, step  # the last score that counted as a gain, and its step
+
+    def take(self, step: int, elo: float | None, *, last_chance: bool = False) -> Score | None:
+        """A new score, if enough episodes have ended."""
+        fewest = 1 if last_chance and not self.latest else self._settings.min_episodes
+        if len(self.returns) < fewest:
+            return None
+        value, settings = fmean(self.returns) if elo is None else elo, self._settings
+        target = settings.target_reward
+        reached = self.in_last_lesson and target is not None and value >= target
+        self.latest = Score(self._behavior, step, time.monotonic() - self._started, value, reached)
+        self.returns = []
+        if value > self.record[0] + settings.min_improvement:
+            self.record = value, step
+        if reached:
+            self._verdict = f"its score of {value:.3f} has reached the target"
+        elif settings.patience and step - self.record[1] >= settings.patience:
+            self._verdict = f"its score has not improved since step {self.record[1]}"
+        return self.latest
+
+    def reason_to_stop(self) -> str | None:
+        minutes = self._settings.max_minutes
+        if minutes is not None and time.monotonic() - self._started > 60 * minutes:
+            return f"its {minutes:g} minutes are up"
+        return self._verdict
+
+
+class BestModel:
+    """The file holds its own score, so that a kill between checkpoints cannot part the two."""
+
+    def __init__(self, path: Path, *, resuming: bool) -> None:
+        self._path, self.score = path, -math.inf
+        if not resuming:
+            path.unlink(missing_ok=True)
+        with suppress(OSError, DecodeError, KeyError, ValueError):
+            model = onnx.load_model_from_string(path.read_bytes())
+            self.score = float({p.key: p.value for p in model.metadata_props}[_SCORE_KEY])
+
+    def offer(self, actor: Actor, score: Score) -> None:
+        """A tie goes to the later model, which has had more practice."""
+        if score.value >= self.score:
+            model = export_policy(actor)
+            facts = {_SCORE_KEY: repr(score.value), "tiltyard.step": str(score.step)}
+            onnx.helper.set_model_props(model, facts)
+            write_atomically(self._path, model.SerializeToString())
+            self.score = score.value
