@@ -17,10 +17,12 @@ def main() -> None:
     flags = [f"--set=behaviors.Hallway.{change}" for change in changes]
     flags += ["--seed", "1", *player("hallway", "--agents", "256", "--fresh-ids")]
     curve = Trainer("tiltyard", SCRIPTS / "learn").run(Path("config/ppo/hallway.yaml"), flags)
-    print("| Up to step | Steps a second | Trainer memory, MiB | Mean reward |\n|---|---|---|---|")
+    print("| Up to step | Steps/s | CPU µs/step | MiB | Mean reward |\n|---|---|---|---|---|")
     for before, point in zip(curve.points, curve.points[1:], strict=False):
         speed = curve.steps_per_second(before.step, point.step)
-        print(f"| {point.step:,} | {speed:,.0f} | {point.megabytes:.0f} | {point.reward} |")
+        cpu = 1e6 * (point.cpu_seconds - before.cpu_seconds) / _PERIOD
+        figures = f"{speed:,.0f} | {cpu:.0f} | {point.megabytes:.0f}"
+        print(f"| {point.step:,} | {figures} | {point.reward} |")
 
 
 if __name__ == "__main__":

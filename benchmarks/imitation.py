@@ -53,7 +53,7 @@ print(max(sizes) - sizes[0])
 """
 
 
-def _score(policy: Policy, scene: str, episodes: int) -> float:
+def score(policy: Policy, scene: str, episodes: int) -> float:
     records = playing.play(LocalPool([SCENES[scene](seed=999)]), lambda *_: policy)
     (played,) = evaluation.play_episodes(records, episodes).values()
     return fmean(episode.reward for episode in played)
@@ -67,12 +67,12 @@ def _random_play(steps: Steps) -> Actions:
 
 def _report(title: str, scene: str, results: Path, baseline: float) -> None:
     episodes = 1000 if scene == "grid" else 60
-    expert = _score(FunctionPolicy(SCENES[scene]().expert), scene, episodes)
+    expert = score(FunctionPolicy(SCENES[scene]().expert), scene, episodes)
     for deterministic in (False, True):
         model = OnnxPolicy(
             results / "ppo" / f"{SCENES[scene].behavior}.onnx", deterministic=deterministic
         )
-        reward = _score(model, scene, episodes)
+        reward = score(model, scene, episodes)
         manner = "deterministic" if deterministic else "sampled"
         share = (reward - baseline) / (expert - baseline)
         print(
@@ -98,7 +98,7 @@ def gail(_: argparse.Namespace) -> None:
         flags = ["--seed", "1", "--env", "scene:limbs"]
         _OURS.run(Path("config/imitation/limbs_gail.yaml"), flags, results=Path(results))
         _report(
-            "GAIL alone", "limbs", Path(results), _score(FunctionPolicy(_random_play), "limbs", 60)
+            "GAIL alone", "limbs", Path(results), score(FunctionPolicy(_random_play), "limbs", 60)
         )
 
 

@@ -3,12 +3,13 @@
 import argparse
 import math
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import SETTINGS, Point, add_trainer_arguments, player, recorded, trainers
 from envs_api.scenes import SCENES
 
-WORKLOADS = ("balance_ppo", "balance_sac", "coop_poca")
+WORKLOADS = ("balance_ppo", "balance_fast", "balance_sac", "coop_poca")
 
 
 def _reaches(reward: float, point: Point) -> bool:
@@ -26,7 +27,9 @@ def main() -> None:
     for workload in arguments.workloads:
         scene, config = workload.partition("_")[0], SETTINGS / f"{workload}.yaml"
         solved = SCENES[scene].solved
-        for trainer in trainers(arguments):
+        if tuned := workload.endswith("_fast"):  # ours alone, to set against the peer's row above
+            config = Path(f"config/fast/{scene}.yaml")
+        for trainer in trainers(arguments)[: 1 if tuned else None]:
             steps, seconds = [], []
             for seed in range(1, arguments.seeds + 1):
                 flags = ["--seed", str(seed), *player(scene)]

@@ -164,12 +164,13 @@ def small(trainer="ppo", **changes):
 
 
 def train(*sources, game=None, seed=1, sets=(), **sections):
-    """Train in this process, and return the `Run`. `game` is an `Environment` or an --env."""
+    """Train in this process, and return the `Run`. `game` is an --env, or `Environment`s."""
     environment = {"seed": seed, "env_path": game if isinstance(game, str) else None}
     flags = merge(
         {"env_settings": environment, "torch_settings": {"device": "cpu", "threads": 1}}, sections
     )
-    pool = LocalPool([game]) if isinstance(game, Environment) else None
+    games = [game] if isinstance(game, Environment) else game
+    pool = LocalPool(games) if isinstance(games, list) else None
     return run_session(load_settings(sources, sets, flags), pool)
 
 

@@ -3,7 +3,8 @@ behaviors:
   Balance:
     trainer_type: dreamer
     hyperparameters:
-      steps_per_update: 6
+      steps_per_update: 3
+      buffer_init_steps: 300
     network_settings:
       normalize: true
       hidden_units: 64
@@ -13,6 +14,6 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.97
-    max_steps: 12000
-    time_horizon: 32
+    max_steps: 4000
+    time_horizon: 16
     summary_freq: 1000

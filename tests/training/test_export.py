@@ -17,6 +17,7 @@ from tests.helpers import (
     random_steps,
     spec_of,
 )
+from tests.training.variety import collect, learn_from, make_learner
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
@@ -42,6 +43,9 @@ OPTIONS = {
         spec_of(ENTITIES, CAMERA, VECTOR, ObservationSpec((2, 4)), GOAL),
         MEMORY | {"normalize": True},
     ),
+    "autoregressive": (spec_of(actions=ActionSpec(1, (3, 2, 4))), {"autoregressive": True}),
+    "state-dependent": (spec_of(), {"action_std": "state_dependent"}),
+    "free": (spec_of(), {"action_std": "free"}),
     **{kind: (spec_of(CAMERA), {"vis_encode_type": kind}) for kind in VisualEncoder},
     **{kind: (spec_of(), {"activation": kind}) for kind in Activation},
 }
@@ -96,9 +100,27 @@ def test_onnxruntime_matches_the_policy_and_never_samples_a_masked_action(option
     )
 
 
+@pytest.mark.parametrize("case", ["dqn", "dreamer"])
+def test_a_greedy_actors_model_gives_its_best_guess_from_either_output(case):
+    learner, random = make_learner(case), np.random.default_rng(0)
+    learn_from(learner, collect(learner, 60))
+    steps = random_steps(learner.spec, range(64), random)
+    memory = random.normal(size=(64, learner.actor.memory_size)).astype(np.float32)
+    _, live = run_both(learner.actor, steps, memory, deterministic=True)
+    for deterministic in (True, False):
+        for name, values in run_both(learner.actor, steps, memory, deterministic=deterministic)[
+            0
+        ].items():
+            np.testing.assert_allclose(values, live[name], atol=2e-4, err_msg=name)
+    for branch, part in enumerate(learner.spec.actions.branch_slices):
+        explored = learner.policy(steps, memory)[keys.DISCRETE][:, branch]
+        assert steps.action_mask[np.arange(64), part.start + explored].all()
+
+
 @pytest.mark.parametrize("squashed", [False, True], ids=["ppo", "sac"])
-def test_samples_have_the_policys_distribution(squashed):
-    actor = make_actor(spec_of(), {}, squashed)
+@pytest.mark.parametrize("option", ["autoregressive", "state-dependent", "free"])
+def test_samples_have_the_policys_distribution(option, squashed):
+    actor = make_actor(*OPTIONS[option], squashed)
     steps = random_steps(actor.spec, [0], np.random.default_rng(1))[np.zeros(20_000, int)]
     exported, live = run_both(actor, steps, np.zeros((20_000, 0)), deterministic=False)
     for name, values in exported.items():

@@ -1,54 +1,37 @@
 """Each algorithm and option learns a task that random play fails, often beside a control."""
 
-from pathlib import Path
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
-import torch
 
 from envs_api import Actions, ActionSpec, ObservationSpec
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
-    CONTINUOUS,
     DEMOS,
     DISCRETE,
-    HYBRID,
     TILTYARD,
     Match,
     curve,
     only_learner,
     random_actions,
-    record_expert,
     score,
     small,
-    spec_of,
     train,
-    write_noise_demo,
 )
-from trainers.experiments.policies import OnnxPolicy
+from tests.training.tasks import (
+    ACTIONS,
+    LEARNED,
+    MEMORY,
+    exported,
+    final_reward,
+    lit_half,
+    ready,
+)
 from trainers.networks.attention import SelfAttention
 from trainers.settings.network import VisualEncoder
-
-ACTIONS = {"continuous": CONTINUOUS, "discrete": DISCRETE, "hybrid": HYBRID}
-MEMORY = {"memory": {"sequence_length": 4, "memory_size": 16}}
-LEARNED = 0.8  # on `Match`, where random play earns 0 or less
-
-
-def final_reward(behavior, game, **sections):
-    return only_learner(train({"default_settings": behavior}, game=game, **sections)).recent_reward
-
-
-def ready(name, scene, *more, **changes):
-    """Train a scene with its ready settings."""
-    overrides = {"behaviors": {SCENES[scene].behavior: changes}}
-    return train(
-        CONFIG / name, *more, overrides, game=f"scene:{scene}", checkpoint_settings={"force": True}
-    )
-
-
-def exported(behavior):
-    return OnnxPolicy(Path(f"results/ppo/{behavior}.onnx"), deterministic=False)
 
 
 def test_random_play_fails_the_matching_task():
@@ -56,40 +39,34 @@ def test_random_play_fails_the_matching_task():
     assert score(lambda steps: random_actions(steps, random), Match(), episodes=1000) < 0.1
 
 
-@pytest.mark.parametrize("actions", ACTIONS)
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])
+@pytest.mark.parametrize(
+    ("trainer", "actions"),
+    [*product(["ppo", "sac", "poca", "a2c", "appo", "impala"], ACTIONS), ("dqn", "discrete")],
+)
 def test_every_kind_of_action(trainer, actions):
-    assert final_reward(small(trainer, max_steps=5000), Match(ACTIONS[actions])) > LEARNED
+    steps = 12_000 if trainer in ("a2c", "impala") else 5000  # which use each step only once
+    assert final_reward(small(trainer, max_steps=steps), Match(ACTIONS[actions])) > LEARNED
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "poca", "a2c", "dqn"])
 def test_memory_and_its_absence(trainer):
     remembering = small(trainer, max_steps=15_000, network_settings=MEMORY)
     assert final_reward(remembering, Match(DISCRETE, delay=2)) > LEARNED
-    forgetful = small(trainer, max_steps=15_000)
-    assert (
-        final_reward(forgetful, Match(DISCRETE, delay=2), checkpoint_settings={"force": True}) < 0.3
-    )
-
-
-def lit_half(cues):
-    images = np.zeros((len(cues), 1, 36, 36), np.uint8)
-    images[cues > 0, :, :18], images[cues < 0, :, 18:] = 255, 255
-    return [images]
-
-
-EYE = (ObservationSpec((1, 36, 36), dtype="uint8"),)
+    assert final_reward(small(trainer, max_steps=15_000), Match(DISCRETE, delay=2)) < 0.3
 
 
 @pytest.mark.parametrize("encoder", VisualEncoder)
 def test_every_image_encoder(encoder):
     tuning = {"shared_critic": True, "learning_rate": 1e-3, "num_epoch": 2}
     behavior = small(
-        max_steps=1200 if encoder == "match3" else 3000,
-        network_settings={"vis_encode_type": encoder},
-        hyperparameters=tuning,
+        max_steps=3000, network_settings={"vis_encode_type": encoder}, hyperparameters=tuning
     )
-    assert final_reward(behavior, Match(ActionSpec(0, (2,)), EYE, lit_half)) > LEARNED
+    side = {"simple": 20, "nature_cnn": 36}.get(encoder, 16)
+    eye = (ObservationSpec((1, side, side), dtype="uint8"),)
+    assert (
+        final_reward(behavior, Match(ActionSpec(0, (2,)), eye, partial(lit_half, side=side)))
+        > LEARNED
+    )
 
 
 @pytest.mark.parametrize(("normalize", "learns"), [(True, True), (False, False)])
@@ -241,162 +218,3 @@ def test_self_play_beats_its_early_snapshots(trainer):
     assert abs(duel_result(first, first)) < 0.1
     assert duel_result(final, first) > 0.5 and duel_result(final, second) > 0.3
     assert curve("results/ppo/Duel", "Self-play/ELO")[-1] > 1250
-
-
-def test_offline_cloning_reaches_95_percent_of_the_expert():
-    changes = {"behavioral_cloning": {"demo_path": str(DEMOS / "balance.demo")}}
-    train(CONFIG / "imitation/balance_bc.yaml", {"behaviors": {"Balance": changes}})
-    expert = score(SCENES["balance"]().expert, "scene:balance", 36)
-    assert score(exported("Balance"), "scene:balance", 36) >= 0.95 * expert
-
-
-def test_offline_cloning_from_images():
-    record_expert(Match(HYBRID, EYE, lit_half), "shown", episodes=40)
-    train(
-        {"default_settings": small("bc", max_steps=4000, behavioral_cloning={"demo_path": "shown"})}
-    )
-    assert score(exported("Match"), Match(HYBRID, EYE, lit_half)) > LEARNED
-
-
-def test_offline_cloning_with_memory():
-    record_expert(SCENES["hallway"](), "shown", episodes=60)
-    network = {
-        "hidden_units": 32,
-        "num_layers": 1,
-        "memory": {"sequence_length": 8, "memory_size": 32},
-    }
-    train(
-        {
-            "default_settings": small(
-                "bc",
-                max_steps=60_000,
-                network_settings=network,
-                behavioral_cloning={"demo_path": "shown"},
-            )
-        }
-    )
-    assert score(exported("Hallway"), "scene:hallway") >= SCENES["hallway"].solved
-
-
-@pytest.mark.parametrize("trainer", ["bc", "ppo", "sac"])
-def test_cloned_hybrid_actions_have_the_demonstrated_size_even_from_less_than_a_batch(trainer):
-    record_expert(Match(), "shown", episodes=20)
-    silent = {"extrinsic": {"strength": 0}}
-    cloning = {"demo_path": "shown", "num_epoch": 1 if trainer == "sac" else 20, "strength": 3}
-    behavior = small(
-        trainer,
-        max_steps=8000 if trainer == "bc" else 2500,
-        behavioral_cloning=cloning,
-        reward_signals=silent,
-    )
-    if trainer == "sac":
-        # Slow, so that the silent critic's noise does not drown the demonstrations
-        behavior["hyperparameters"] |= {"init_entcoef": 1e-6, "learning_rate": 1e-4}
-        cloning["strength"], behavior["max_steps"] = 20, 8000
-    train({"default_settings": behavior}, game=None if trainer == "bc" else Match())
-    game = Match()
-    (steps,) = game.reset().values()
-    chosen = OnnxPolicy(Path("results/ppo/Match.onnx"), deterministic=True)(
-        steps, np.zeros((32, 0))
-    )
-    np.testing.assert_allclose(chosen["continuous"], game.expert(steps).continuous, atol=0.15)
-    assert (chosen["discrete"] == game.expert(steps).discrete).all()
-
-
-def test_a_clone_is_a_head_start_for_ppo(caplog):
-    record_expert(Match(), "shown", episodes=60)
-    train(
-        {
-            "default_settings": small(
-                "bc", max_steps=8000, behavioral_cloning={"demo_path": "shown"}
-            )
-        },
-        checkpoint_settings={"run_id": "clone"},
-    )
-    with caplog.at_level("INFO"):
-        assert (
-            final_reward(small(), Match(), checkpoint_settings={"initialize_from": "clone"})
-            > LEARNED
-        )
-    assert "actor. Starting fresh: critic" in caplog.text
-    assert final_reward(small(), Match(), checkpoint_settings={"run_id": "unaided"}) < 0.5
-
-
-def test_cloning_keeps_the_weights_that_did_best_on_held_out_episodes():
-    write_noise_demo("noise.demo", spec_of(), episodes=6)  # nothing in it generalises
-    learner = only_learner(
-        train(
-            {
-                "default_settings": small(
-                    "bc", max_steps=20_000, behavioral_cloning={"demo_path": "noise.demo"}
-                )
-            }
-        )
-    )
-    losses = curve("results/ppo/Noise", "Losses/Validation Loss")
-    assert (
-        learner.algorithm.best_loss.item() == pytest.approx(min(losses))
-        and min(losses) < 0.8 * losses[-1]
-    )
-    assert not torch.equal(
-        learner.algorithm.actor.logits.weight, learner.algorithm.student.logits.weight
-    )
-    assert 20_000 <= learner.step < 20_032
-
-
-@pytest.mark.parametrize(
-    ("trainer", "options"),
-    [
-        ("ppo", {}),
-        ("ppo", {"use_vail": True}),
-        ("ppo", {"reward_form": "unbiased"}),
-        ("sac", {"strength": 3}),
-    ],
-    ids=["plain", "vail", "unbiased", "sac"],
-)
-def test_gail_alone_gets_90_percent_of_the_way_to_the_expert(trainer, options):
-    record_expert(Match(), "shown", episodes=200)
-    gail = {
-        "demo_path": "shown",
-        "use_actions": True,
-        "learning_rate": 3e-3,
-        "network_settings": {"hidden_units": 32},
-    }
-    assert (
-        final_reward(
-            small(trainer, max_steps=12_000, reward_signals={"gail": gail | options}), Match()
-        )
-        > 0.9
-    )
-
-
-class Cliff(Match):
-    """Choice 1 ends the episode at once, as the demonstrator does. Lingering costs 1 a step."""
-
-    def step(self, actions):
-        report = self.reset()[self.name]
-        leaves = actions[self.name].discrete[:, 0] == 1
-        self.lingered = np.where(leaves, 0, getattr(self, "lingered", 0) + 1)
-        endings = report[leaves | (self.lingered % 20 == 0)]
-        endings.terminated[:], endings.reward[:] = True, 0
-        report.reward[:] = -1
-        return {self.name: type(report).concatenate([endings, report])}
-
-
-@pytest.mark.parametrize(("form", "leaves"), [("positive", False), ("unbiased", True)])
-def test_only_the_unbiased_reward_imitates_an_expert_who_ends_episodes(form, leaves):
-    shown = Cliff(ActionSpec(0, (2,)))
-    shown.expert = lambda steps: Actions(np.zeros((len(steps), 0)), np.ones((len(steps), 1), int))
-    record_expert(shown, "shown", episodes=64)
-    gail = {
-        "demo_path": "shown",
-        "use_actions": True,
-        "reward_form": form,
-        "network_settings": {"hidden_units": 16},
-    }
-    assert (
-        final_reward(
-            small(max_steps=6000, reward_signals={"gail": gail}), Cliff(ActionSpec(0, (2,)))
-        )
-        > -0.2
-    ) == leaves

@@ -1,5 +1,6 @@
 """What APPO and IMPALA share: learning from steps that an older policy collected."""
 
+import logging
 from collections.abc import Iterator
 
 import torch
@@ -14,11 +15,14 @@ from trainers.experience.trajectory import Trajectories
 from trainers.maths.returns import vtrace
 from trainers.settings.hyperparameters import AsynchronousHyperparameters
 
+log = logging.getLogger(__name__)
+
 BATCHES_WAITING = 2  # before the game is held
 
 
 class Asynchronous(A2C):
     tuning: AsynchronousHyperparameters
+    _warned = False
 
     def usable(self, trajectories: Trajectories) -> Array:
         lag = self.context.counters["updates"] - trajectories.rows[keys.POLICY_VERSION]
@@ -37,6 +41,9 @@ class Asynchronous(A2C):
         usable = self.usable(trajectories)
         self.buffer.set_column(keys.USABLE, self.on_device(usable))
         self.context.tally.add_values("Policy/Dropped For Lag", ~usable[trajectories.is_new])
+        if not (usable.any() or self._warned):
+            self._warned = True
+            log.warning("Every step of an update was too old to learn from. Raise max_lag.")
         if not self.tuning.vtrace:
             return super().estimate(trajectories, rewards)
         actor, batch = self.actor, Tensors(trajectories.rows, self.context.device)

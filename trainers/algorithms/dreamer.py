@@ -24,7 +24,7 @@ from trainers.maths.losses import binary_cross_entropy, masked_mean
 from trainers.maths.returns import generalized_advantages
 from trainers.networks.actor import Actor
 from trainers.networks.critics import flat_action
-from trainers.networks.rssm import CODE, DEFAULT_MEMORY, DreamerActor, latent_code
+from trainers.networks.rssm import DEFAULT_MEMORY, DreamerActor, latent_code
 from trainers.networks.world import BinnedHead, Predictions
 from trainers.settings.hyperparameters import DreamerHyperparameters
 from trainers.settings.network import NetworkSettings
@@ -68,7 +68,10 @@ class Dreamer(OffPolicy):
         self._length = max((network.memory or DEFAULT_MEMORY).sequence_length, 2)
         self._windows = max(tuning.batch_size // self._length, 1)
         self._gamma = next(iter(self.signals)).gamma
-        state, shape = actor.memory_size + CODE, (actor.body.size, len(network.widths))
+        state, shape = (
+            actor.memory_size + actor.dynamics.code_size,
+            (actor.body.size, len(network.widths)),
+        )
         self.world = Predictions(context.spec, actor.memory_size, *shape)
         self.critic = BinnedHead(state, *shape)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
@@ -156,7 +159,7 @@ class Dreamer(OffPolicy):
         """States and their flags for horizon + 1 steps, and the decisions between them."""
         actor, states, decisions = self.actor, [self.states], []
         flags = [self.world.flags(self.states)]
-        memory, code = self.states.split([actor.memory_size, CODE], dim=1)
+        memory, code = self.states.split([actor.memory_size, actor.dynamics.code_size], dim=1)
         for _ in range(self.tuning.imagination_horizon):
             decisions.append(actor.draw(self._policy(states[-1], flags[-1][:, 1:] > 0), False))
             memory = actor.dynamics.advance(memory, code, actor.flatten(decisions[-1]))

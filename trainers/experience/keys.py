@@ -4,10 +4,10 @@ from typing import NewType
 
 #: Those that plug-ins may rely on.
 __all__ = [
-    "CLOSING",
     "CONTINUOUS",
     "DISCRETE",
     "LOG_PROBS",
+    "LOSS_MASK",
     "RAW_CONTINUOUS",
     "REWARD",
     "TERMINATED",

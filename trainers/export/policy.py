@@ -44,12 +44,10 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
 
 def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
     body, encoder = actor.body, actor.body.encoder
-    encoded = {
-        i: emit(
-            encoder.encoders[i], graph, emit(actor.senses.normalizers[i], graph, observations[i])
-        )
-        for i in encoder.fixed
-    }
+    observations = [
+        emit(n, graph, o) for n, o in zip(actor.senses.normalizers, observations, strict=True)
+    ]
+    encoded = {i: emit(encoder.encoders[i], graph, observations[i]) for i in encoder.fixed}
     parts = [graph.concat(list(encoded.values()))] if encoded else []
     if encoder.entities is not None:
         sensors = [(observations[i], actor.spec.observations[i].shape) for i in encoder.variable]
@@ -84,7 +82,7 @@ def _step_dreamer(
     sizes = zip(branches, actor.spec.actions.branches, strict=True)
     action = [continuous.likeliest] if continuous else []
     action += (graph.one_hot(branch.likeliest, np.arange(size)[None]) for branch, size in sizes)
-    memory = emit_advance(actor.dynamics, graph, memory, [code, *action])
+    memory = emit_advance(actor.dynamics, graph, memory, code, graph.concat(action))
     return graph.reshape(memory, -1, 1, actor.memory_size)
 
 

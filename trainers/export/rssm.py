@@ -4,20 +4,24 @@ import numpy as np
 
 from trainers.export.graph import Graph, Value
 from trainers.export.layers import emit
-from trainers.networks.rssm import CLASSES, CODE, LATENTS, Dynamics
+from trainers.networks.rssm import CLASSES, Dynamics
 
 
 def emit_code(dynamics: Dynamics, graph: Graph, memory: Value, encoded: Value) -> Value:
     """The likeliest latents."""
+    size = dynamics.code_size
     logits = emit(dynamics.posterior, graph, graph.concat([memory, encoded]))
-    classes = graph.op("ArgMax", graph.reshape(logits, -1, CLASSES, LATENTS), axis=1, keepdims=1)
-    return graph.reshape(graph.one_hot(classes, np.arange(CLASSES)[None, :, None]), -1, CODE)
+    classes = graph.op(
+        "ArgMax", graph.reshape(logits, -1, CLASSES, size // CLASSES), axis=1, keepdims=1
+    )
+    return graph.reshape(graph.one_hot(classes, np.arange(CLASSES)[None, :, None]), -1, size)
 
 
-def emit_advance(dynamics: Dynamics, graph: Graph, memory: Value, inputs: list[Value]) -> Value:
-    """`inputs` are the latents, and then the parts of the action."""
-    drive, size = emit(dynamics.drive, graph, graph.concat(inputs)), dynamics.size
-    gates = emit(dynamics.gates, graph, graph.concat([drive, memory]))
+def emit_advance(
+    dynamics: Dynamics, graph: Graph, memory: Value, code: Value, action: Value
+) -> Value:
+    inputs = [emit(dynamics.of_code, graph, code), emit(dynamics.of_action, graph, action), memory]
+    gates, size = emit(dynamics.gates, graph, graph.concat(inputs)), dynamics.size
     reset, candidate, update = (graph.slice(gates, i * size, (i + 1) * size) for i in range(3))
     candidate = graph.op("Tanh", graph.op("Mul", graph.op("Sigmoid", reset), candidate))
     share = graph.op("Sigmoid", graph.op("Sub", update, 1.0))

@@ -16,11 +16,15 @@ from trainers.networks.layers import Standardize, dense
 from trainers.networks.senses import Senses, Symlog
 from trainers.settings.network import Deviation, MemorySettings, NetworkSettings
 
-CLASSES, LATENTS = 4, 32  # classes come first, since torch is slow along a short last axis
-CODE = CLASSES * LATENTS
+CLASSES = 4  # in each latent. Their axis comes first, since torch is slow along a short last one
 DEFAULT_MEMORY = MemorySettings(sequence_length=16)
 _UNIFORM_SHARE = 0.01
 _LEAST_STD = 0.1
+
+
+def code_size(width: int) -> int:
+    """32 latents at the usual width. A narrower network would lose its signal in their noise."""
+    return CLASSES * max(width // CLASSES, 4)
 
 
 def blocks(inputs: int, width: int, count: int = 1) -> nn.Sequential:
@@ -31,13 +35,13 @@ def blocks(inputs: int, width: int, count: int = 1) -> nn.Sequential:
 
 
 def latent_probabilities(logits: Tensor) -> Tensor:
-    """[rows, CODE] -> [rows, CLASSES, LATENTS]. None is ever quite 0, which bounds the KL."""
+    """[rows, code] -> [rows, CLASSES, latents]. None is ever quite 0, which bounds the KL."""
     sharp = torch.unflatten(logits, 1, (CLASSES, -1)).softmax(dim=1)
     return (1 - _UNIFORM_SHARE) * sharp + _UNIFORM_SHARE / CLASSES
 
 
 def latent_code(probabilities: Tensor, *, greedy: bool = False) -> Tensor:
-    """One-hot [rows, CODE], whose gradient passes straight through to the probabilities."""
+    """One-hot [rows, code], whose gradient passes straight through to the probabilities."""
     fixed = probabilities.detach()
     if greedy:
         chosen = fixed == fixed.amax(dim=1, keepdim=True)
@@ -53,17 +57,18 @@ class Dynamics(nn.Module):
 
     def __init__(self, encoding: int, actions: int, size: int, width: int) -> None:
         super().__init__()
-        self.size = size
-        self.posterior = blocks(size + encoding, width).append(dense(width, CODE))
-        self.drive = blocks(CODE + actions, width)
-        self.gates = nn.Sequential(dense(width + size, 3 * size), Standardize())
+        self.size, self.code_size = size, code_size(width)
+        self.posterior = blocks(size + encoding, width).append(dense(width, self.code_size))
+        # Apart, or the few inputs of the action would be lost among the latents' many.
+        self.of_code, self.of_action = blocks(self.code_size, width), blocks(actions, width)
+        self.gates = nn.Sequential(dense(2 * width + size, 3 * size), Standardize())
 
     def infer(self, memory: Tensor, encoded: Tensor) -> Tensor:
         return latent_probabilities(self.posterior(torch.cat([memory, encoded], dim=1)))
 
     def advance(self, memory: Tensor, code: Tensor, action: Tensor) -> Tensor:
-        drive = self.drive(torch.cat([code, action], dim=1))
-        reset, candidate, update = self.gates(torch.cat([drive, memory], dim=1)).chunk(3, dim=1)
+        inputs = torch.cat([self.of_code(code), self.of_action(action), memory], dim=1)
+        reset, candidate, update = self.gates(inputs).chunk(3, dim=1)
         change: Tensor = (reset.sigmoid() * candidate).tanh() - memory
         return memory + torch.sigmoid(update - 1) * change
 
@@ -82,7 +87,7 @@ class DreamerActor(Actor):
         self.memory_size, width = (settings.memory or DEFAULT_MEMORY).memory_size, self.body.size
         actions = spec.actions.continuous + spec.actions.choices
         self.dynamics = Dynamics(width, actions, self.memory_size, width)
-        self.trunk = blocks(self.memory_size + CODE, width, len(settings.widths))
+        self.trunk = blocks(self.memory_size + code_size(width), width, len(settings.widths))
 
     def gaussian(self, features: Tensor) -> Gaussian | None:
         if self.mean is None or not isinstance(self.log_std, nn.Linear):

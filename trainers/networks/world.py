@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from envs_api.specs import BehaviorSpec
 from trainers.maths.scales import expected_bin, symexp, two_hot
 from trainers.networks.layers import dense
-from trainers.networks.rssm import CODE, blocks, latent_probabilities
+from trainers.networks.rssm import blocks, code_size, latent_probabilities
 
 # Dreamer's 255 bins out to e^20 would be most of the arithmetic at this size.
 _BINS, _LOG_REACH = 65, 12.0
-_DECODER_CHANNELS = (32, 16, 8)
+_DEcode_size(width)R_CHANNELS = (32, 16, 8)
 
 
 class BinnedHead(nn.Module):
@@ -47,8 +47,8 @@ class ImageDecoder(nn.Module):
     def __init__(self, inputs: int, shape: Sequence[int]) -> None:
         super().__init__()
         channels, self._height, self._width = shape
-        depths = (*_DECODER_CHANNELS, channels)
-        seed = (depths[0], *(-(-side // 2 ** len(_DECODER_CHANNELS)) for side in shape[1:]))
+        depths = (*_DEcode_size(width)R_CHANNELS, channels)
+        seed = (depths[0], *(-(-side // 2 ** len(_DEcode_size(width)R_CHANNELS)) for side in shape[1:]))
         self.layers = nn.Sequential(dense(inputs, math.prod(seed)), nn.Unflatten(1, seed))
         for before, after in pairwise(depths):
             self.layers.extend([nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])
@@ -61,9 +61,9 @@ class ImageDecoder(nn.Module):
 class Predictions(nn.Module):
     def __init__(self, spec: BehaviorSpec, memory_size: int, width: int, depth: int) -> None:
         super().__init__()
-        state = memory_size + CODE
+        state = memory_size + code_size(width)
         self._shapes = [sensor.shape for sensor in spec.observations]
-        self.prior = blocks(memory_size, width).append(dense(width, CODE))
+        self.prior = blocks(memory_size, width).append(dense(width, code_size(width)))
         self.decoder = blocks(state, width, depth)
         self.sensors = nn.ModuleList(
             ImageDecoder(width, s.shape) if s.is_image else dense(width, math.prod(s.shape))

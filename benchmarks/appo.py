@@ -1,0 +1,39 @@
+"""APPO's steps a second on 40 copies of CartPole-v1, beside Sample Factory's."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import SCRIPTS, SETTINGS, Curve, Trainer, follow
+
+_FIRST_STEP, _LAST_STEP = 50_000, 250_000
+_PEER_MODES = ("--num_workers=2", "--num_workers=2 --serial_mode=True --async_rl=False")
+
+
+def _speed(curve: Curve) -> float:
+    first = next(point for point in curve.points if point.step >= _FIRST_STEP)
+    return curve.steps_per_second(first.step, curve.points[-1].step)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample-factory", type=Path, required=True, help="a Python that has it")
+    peer = [
+        str(parser.parse_args().sample_factory),
+        str(Path(__file__).with_name("peer_sample_factory.py")),
+    ]
+    flags = ["--env", "gym:CartPole-v1", "--num-envs", "40", "--seed", "1"]
+    ours = Trainer("tiltyard", SCRIPTS / "learn")
+    runs = {"Tiltyard": partial(ours.run, SETTINGS / "cartpole_appo.yaml", flags)}
+    runs |= {f"Sample Factory {m}": partial(follow, [*peer, *m.split()], 1) for m in _PEER_MODES}
+    speeds: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(3):
+        for name, run in runs.items():
+            speeds[name].append(_speed(run(lambda point: point.step >= _LAST_STEP)))
+    for name, each in speeds.items():
+        print(f"{name}: {median(each):,.0f} steps a second, of {[round(speed) for speed in each]}")
+
+
+if __name__ == "__main__":
+    main()

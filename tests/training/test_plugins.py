@@ -1,0 +1,68 @@
+"""The worked example, found through the entry points that its own pyproject.toml declares."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envs_api import ActionSpec, TiltyardError
+from tests.helpers import CONTINUOUS, ROOT, Match, only_learner, score, small, train
+from tests.training.tasks import EYE, LEARNED, exported, lit_half
+from trainers import load_policy
+from trainers.settings.loading import load_settings
+
+EXAMPLE = ROOT / "examples" / "plugin"
+
+
+@pytest.fixture(autouse=True)
+def _installed(tmp_path, monkeypatch):
+    groups = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
+    groups["tiltyard.algorithms"] |= {"broken": "no_such_module:Thing", "ppo": "os:getcwd"}
+    (folder := tmp_path / "site" / "tiltyard_example-1.0.dist-info").mkdir(parents=True)
+    (folder / "METADATA").write_text("Name: tiltyard-example\nVersion: 1.0\n")
+    (folder / "entry_points.txt").write_text(
+        "".join(
+            f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in entries.items())
+            for group, entries in groups.items()
+        )
+    )
+    monkeypatch.syspath_prepend(folder.parent)
+    monkeypatch.syspath_prepend(EXAMPLE)
+
+
+def test_an_algorithm_and_an_encoder_learn_export_and_resume():
+    def game():
+        return Match(ActionSpec(0, (2,)), EYE, lit_half)
+
+    behavior = small(
+        "elite", hyperparameters={"passes": 3}, network_settings={"vis_encode_type": "pooled"}
+    )
+    train({"default_settings": behavior | {"max_steps": 1500}}, game=game())
+    assert score(exported("Match"), game()) > LEARNED
+    resumed = train(
+        Path("results/ppo/configuration.yaml"), game=game(), checkpoint_settings={"resume": True}
+    )
+    assert only_learner(resumed).algorithm.tuning.passes == 3 and only_learner(resumed).step >= 1500
+
+
+def test_a_reward_signal_changes_what_is_learned():
+    signals = {"extrinsic": {}, "calm": {"strength": 5, "limit": 0.1}}
+    train(
+        {"default_settings": small(max_steps=5000, reward_signals=signals)}, game=Match(CONTINUOUS)
+    )
+    actions = load_policy("results/ppo").act([[[1.0]]]).continuous
+    assert np.abs(actions).max() < 0.25  # the game alone pays most for 0.5 and over
+
+
+@pytest.mark.parametrize(
+    ("behavior", "message"),
+    [
+        ({"trainer_type": "elit"}, "Did you mean 'elite'"),
+        ({"trainer_type": "elite", "hyperparameters": {"passes": 0}}, "must be at least 1"),
+        ({"trainer_type": "broken"}, "plug-in 'broken' .* could not be loaded"),
+    ],
+)
+def test_mistakes_are_explained(behavior, message):
+    with pytest.raises(TiltyardError, match=message):
+        load_settings([{"default_settings": behavior}])
