@@ -14,7 +14,7 @@ from trainers.networks.rssm import blocks, code_size, latent_probabilities
 
 # Dreamer's 255 bins out to e^20 would be most of the arithmetic at this size.
 _BINS, _LOG_REACH = 65, 12.0
-_DEcode_size(width)R_CHANNELS = (32, 16, 8)
+_DECODER_CHANNELS = (32, 16, 8)
 
 
 class BinnedHead(nn.Module):
@@ -47,8 +47,8 @@ class ImageDecoder(nn.Module):
     def __init__(self, inputs: int, shape: Sequence[int]) -> None:
         super().__init__()
         channels, self._height, self._width = shape
-        depths = (*_DEcode_size(width)R_CHANNELS, channels)
-        seed = (depths[0], *(-(-side // 2 ** len(_DEcode_size(width)R_CHANNELS)) for side in shape[1:]))
+        depths = (*_DECODER_CHANNELS, channels)
+        seed = (depths[0], *(-(-side // 2 ** len(_DECODER_CHANNELS)) for side in shape[1:]))
         self.layers = nn.Sequential(dense(inputs, math.prod(seed)), nn.Unflatten(1, seed))
         for before, after in pairwise(depths):
             self.layers.extend([nn.SiLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)])

@@ -53,6 +53,8 @@ class RunFolder:
                 f"{run} cannot be resumed: there is nothing in {self.path}. "
                 "Check --run-id and --results-dir, or leave out --resume."
             )
+        if (self.path / "sweep.json").exists():
+            raise TiltyardError(f"{self.path} holds a sweep. Choose another --run-id.")
         self._make(self.logs)
         try:
             self._lock.acquire(timeout=0)

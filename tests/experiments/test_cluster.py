@@ -1,0 +1,140 @@
+"""Real Ray nodes, which talk to loopback only."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from envs_api.scenes import SCENES
+from tests.helpers import CONFIG, TILTYARD, curve, free_port, read_until, small, start, write_config
+from trainers.cli.main import learn
+from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.runtime.cluster.joining import private_environment
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray supports clusters on Linux")
+
+
+class Nodes:
+    def __init__(self, scratch):
+        self.scratch, self.port, self.processes = scratch, free_port(), []
+        self.address = f"127.0.0.1:{self.port}"
+        self.environment = os.environ | private_environment(scratch) | {"PYTHONUNBUFFERED": "1"}
+
+    def add(self):
+        flags = ["--address", self.address]
+        if not self.processes:
+            flags = [
+                "--head",
+                f"--port={self.port}",
+                "--include-dashboard=false",
+                f"--temp-dir={self.scratch}",
+            ]
+        flags += [
+            "--block",
+            "--num-cpus=1",
+            "--object-store-memory=100000000",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+        ]
+        command = [str(Path(TILTYARD).with_name("ray")), "start", *flags]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        self.processes.append(process := psutil.Popen(command, env=self.environment, **options))
+        read_until(process, "Ray runtime started")
+
+    def family(self, node):
+        return [self.processes[node], *self.processes[node].children(recursive=True)]
+
+    def kill(self, node):
+        with suppress(psutil.NoSuchProcess):
+            for member in self.family(node):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+
+    def run(self, command, *arguments):
+        return start(command, "--cluster", self.address, *arguments, env=self.environment)
+
+
+@pytest.fixture
+def nodes():
+    with tempfile.TemporaryDirectory(
+        ignore_cleanup_errors=True
+    ) as scratch:  # a short path, for sockets
+        cluster = Nodes(Path(scratch))
+        try:
+            cluster.add()
+            cluster.add()
+            yield cluster
+        finally:
+            for node in range(len(cluster.processes)):
+                cluster.kill(node)
+
+
+def players(family):
+    return [member for member in family if "--mlagents-port" in member.cmdline()]
+
+
+def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
+    changes = "max_steps=400000", "summary_freq=3000", "early_stopping.target_reward=18"
+    flags = [f"--set=behaviors.Balance.{change}" for change in changes]
+    game = ["--num-envs", "2", "--env", TILTYARD, "--env-args", "scene", "balance"]
+    trainer = nodes.run("learn", CONFIG / "ppo/balance.yaml", *flags, *game)
+    read_until(trainer, "Step: 3000.")
+    assert [len(players(nodes.family(node))) for node in (0, 1)] == [1, 1]
+    sockets = [
+        s for node in (0, 1) for member in nodes.family(node) for s in member.net_connections()
+    ]
+    assert {
+        end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end
+    } <= {"127.0.0.1", "::1"}
+    nodes.kill(1)
+    output = trainer.communicate()[0]
+    assert trainer.returncode == 0 and "was lost with its open episodes" in output
+    rewards = curve("results/ppo/Balance")
+    assert (
+        rewards[0] < 3 and rewards[-1] >= SCENES["balance"].solved and not players(nodes.family(0))
+    )
+
+
+def test_a_population_places_its_members_on_nodes_and_outlives_one(nodes):
+    rate = {"behaviors.Balance.hyperparameters.learning_rate": {"log_uniform": [1e-4, 1e-2]}}
+    section = {"method": "pbt", "trials": 2, "rounds": 3, "parallel": 2, "parameters": rate}
+    write_config({"Balance": small(max_steps=3000, summary_freq=500)}, sweep=section)
+    sweep = nodes.run("sweep", "config.yaml", "--run-id", "s", "--env", "scene:balance")
+    read_until(sweep, "in round 1")
+    nodes.kill(1)
+    assert "was lost with its node" in sweep.communicate()[0] and sweep.returncode == 0
+    assert [t.state for t in Ledger.load(Path("results/s")).trials] == [State.COMPLETE] * 2
+    for member in Path("results/s").glob("trial_*"):
+        assert len(curve(member / "Balance")) == 6 and (member / "Balance.onnx").exists()
+
+
+def test_a_local_cluster_runs_self_play_and_lessons():
+    criteria = {"behavior": "Duel", "measure": "progress", "threshold": 0.3, "require_reset": True}
+    lessons = [
+        {"name": "A", "value": 0, "completion_criteria": criteria},
+        {"name": "B", "value": 1},
+    ]
+    self_play = {"save_steps": 500, "team_change": 2000, "swap_steps": 300}
+    behavior = small("poca", max_steps=6000, summary_freq=2000, self_play=self_play)
+    write_config({"Duel": behavior}, environment_parameters={"x": {"curriculum": lessons}})
+    trainer = start("learn", "config.yaml", "--cluster", "local", "--env", "scene:duel")
+    output = trainer.communicate()[0]
+    assert trainer.returncode == 0 and "Team 1 is learning" in output and "lesson 'B'" in output
+    assert curve("results/ppo/Duel", "Self-play/ELO")[-1] != 1200
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:{}", "no port"])
+def test_a_cluster_that_is_not_there(address, capsys):
+    assert learn(["--cluster", address.format(free_port()), "--env", "scene:balance"]) == 1
+    assert "Could not join a Ray cluster" in capsys.readouterr().err
+
+
+def test_without_ray_the_extra_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert learn(["--cluster", "local", "--env", "scene:balance"]) == 1
+    assert '".[ray]"' in capsys.readouterr().err

@@ -1,0 +1,215 @@
+import json
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from envs_api.scenes import SCENES
+from tests.helpers import (
+    CONFIG,
+    TILTYARD,
+    curve,
+    eventually,
+    free_port,
+    read_until,
+    small,
+    start,
+    write_config,
+)
+from trainers.cli.main import learn, tiltyard
+from trainers.experiments.sweeps import population
+from trainers.experiments.sweeps.importance import importances
+from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.settings.sweep import Range
+
+RATE = "behaviors.Balance.hyperparameters.learning_rate"
+POOR = [str(CONFIG / "sweeps/balance.yaml"), "--env", "scene:balance", "--run-id", "s"]
+SOLVED = SCENES["balance"].solved
+
+
+def ledger():
+    return Ledger.load(Path("results/s"))
+
+
+def sweep(section, *flags, game="scene:balance", **behavior):
+    write_config({"Balance": small(**{"max_steps": 600, **behavior})}, sweep=section)
+    return tiltyard(["sweep", "config.yaml", "--run-id", "s", "--env", game, *flags])
+
+
+def kill_once(text, *arguments, then=lambda: True):
+    process = start("sweep", *arguments)
+    read_until(process, text)
+    assert eventually(then)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    process.communicate()  # which ends only when its workers have gone too
+    assert workers
+
+
+def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_balance():
+    kill_once(
+        "Trial 3:", *POOR, then=lambda: ledger().trials[4:] and any(ledger().trials[4].curves)
+    )
+    before = ledger().trials
+    assert (
+        before[0].parameters[RATE] == 1e-5
+        and before[0].value < 3
+        and before[-1].state is State.RUNNING
+    )
+    assert tiltyard(["sweep", *POOR, "--resume"]) == 0
+    after = ledger().trials
+    assert after[:4] == before[:4] and after[4].parameters == before[4].parameters
+    assert len(after) == 8 and {t.state for t in after} == {State.COMPLETE, State.PRUNED}
+    assert "resumes at step" in Path("results/s/trial_004/run_logs/trial.log").read_text()
+    assert ledger().best.value >= SOLVED and sum(importances(ledger()).values()) == pytest.approx(1)
+    assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
+    assert max(curve("results/s-best/Balance")) >= SOLVED
+
+
+def test_a_population_does_the_same():
+    changes = "method=pbt", "trials=5", "rounds=4"
+    flags = [*POOR, *(f"--set=sweep.{change}" for change in changes)]
+    kill_once("in round 2", *flags)
+    assert tiltyard(["sweep", *flags, "--resume"]) == 0
+    members = ledger().trials
+    assert ledger().best.value >= SOLVED and all(m.curves[0][-1].step >= 18_000 for m in members)
+    heirs = [m for m in members if m.history[0] != m.parameters and m.value >= SOLVED]
+    assert heirs and all(len(m.history) == 3 for m in members)
+    assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
+    assert max(curve("results/s-best/Balance")) >= SOLVED
+
+
+def test_mutation_stays_in_range_and_leaves_the_networks_shape_alone():
+    ranges = {
+        "a.learning_rate": Range(log_uniform=(0.9, 1.1)),
+        "a.batch_size": Range(choice=("32", "64")),
+        "a.shared_critic": Range(choice=("true", "false")),
+        "a.network_settings.hidden_units": Range(int_uniform=(8, 99)),
+    }
+    random, parent = (
+        np.random.default_rng(0),
+        dict(zip(ranges, (1.0, "32", "true", 50), strict=True)),
+    )
+    mutants = [population.mutated(parent, ranges, random) for _ in range(400)]
+    rates, batches, shared, widths = ({m[key] for m in mutants} for key in ranges)
+    assert (min(rates), max(rates), batches, shared, widths) == (
+        0.9,
+        1.1,
+        {"32", "64"},
+        {"true"},
+        {50},
+    )
+
+
+def test_a_grid_of_players_in_parallel_with_seeds_and_a_failing_trial(capsys):
+    parameters = {
+        "behaviors.Balance.network_settings.hidden_units": {"choice": [8, [4, 4], 0]},
+        "environment_parameters.gravity": {"int_uniform": [9, 10]},
+    }
+    section = {"method": "grid", "seeds": 2, "parallel": 2, "parameters": parameters}
+    flags = ["--json", "--base-port", str(free_port()), "--env-args", "scene", "balance"]
+    assert sweep(section, *flags, game=TILTYARD, max_steps=300) == 0
+    trials, (out, err) = ledger().trials, capsys.readouterr()
+    assert [t.state for t in trials] == [State.COMPLETE] * 4 + [State.FAILED] * 2
+    assert "must be at least 1" in err and json.loads(out)["trial"] == ledger().best.number
+    assert trials[0].curves[0] != trials[0].curves[1]
+    assert trials[0].value == pytest.approx(np.mean([c[-1].score for c in trials[0].curves]))
+    assert "- 4\n" in Path("results/s/trial_002_seed_1/configuration.yaml").read_text()
+
+
+def test_a_trial_that_kills_its_process_costs_only_itself():
+    Path("crashing.py").write_text(
+        "import os, gymnasium\n"
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Crashing(CartPoleEnv):\n"
+        "    def step(self, action):\n"
+        "        return os._exit(9) if self.gravity == 1 else super().step(action)\n"
+        "gymnasium.register('Balance', Crashing)\n"
+    )
+    section = {
+        "method": "grid",
+        "parameters": {"environment_parameters.gravity": {"choice": [1, 9]}},
+    }
+    write_config({"Balance": small()}, sweep=section)
+    assert (
+        start("sweep", "config.yaml", "--run-id", "s", "--env", "gym:crashing:Balance").wait() == 0
+    )
+    crashed, whole = ledger().trials
+    assert "died, with code 9" in crashed.error and whole.state is State.COMPLETE
+
+
+def test_the_fewest_steps_to_a_target_win_and_laggards_are_pruned():
+    section = {
+        "method": "grid",
+        "objective": "steps",
+        "parameters": {RATE: {"choice": [0, 3e-3, 1e-6]}},
+    }
+    assert (
+        sweep(section, max_steps=12_000, summary_freq=500, early_stopping={"target_reward": 3}) == 0
+    )
+    missed, reached, pruned = map(ledger().outcome, ledger().trials)
+    assert (missed, pruned, ledger().best.number) == ("target missed", "pruned", 1)
+    assert reached == f"{ledger().trials[1].curves[0][-1].step:,} steps"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_saves_the_trial_in_hand():
+    process = start("sweep", *POOR, "--set", "behaviors.Balance.max_steps=1e9")
+    assert eventually(
+        lambda: (
+            Path("results/s/sweep.json").exists() and any(any(t.curves) for t in ledger().trials)
+        )
+    )
+    process.send_signal(signal.SIGINT)
+    assert "Add --resume" in process.communicate()[0] and process.returncode == 0
+    assert list(Path("results/s/trial_000/Balance").glob("*.safetensors"))
+
+
+SPAN = {"log_uniform": [1e-4, 1e-2]}
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        (None, "no `sweep` section"),
+        ({"parameters": {}}, "is empty"),
+        ({"parameters": {RATE + "s": SPAN}}, "Did you mean 'learning_rate'"),
+        ({"parameters": {"behaviors.Balance.network_settings.units": SPAN}}, "not a setting"),
+        ({"parameters": {"behaviors.Ball.max_steps": SPAN}}, "no behavior 'Ball'"),
+        ({"parameters": {RATE: {"uniform": [2, 1]}}}, "low below high"),
+        ({"parameters": {RATE: {"log_uniform": [0, 1]}}}, "must be at least"),
+        ({"parameters": {RATE: SPAN | {"choice": [1]}}}, "exactly one of"),
+        ({"parameters": {RATE: [1, 2]}}, "must be a section"),
+        ({"parameters": {RATE: SPAN}, "method": "grid"}, "must be a choice"),
+        ({"parameters": {RATE: SPAN}, "method": "pbt", "seeds": 2}, "ranks single runs"),
+        ({"parameters": {RATE: SPAN}, "objective": "seconds"}, "early_stopping.target_reward"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(section, message, capsys):
+    assert (
+        sweep(section) == 1 and message in capsys.readouterr().err and not Path("results").exists()
+    )
+
+
+def test_a_sweeps_folder_is_guarded(capsys):
+    def refused(message, section, *flags, **options):
+        return sweep(section, *flags, **options) == 1 and message in capsys.readouterr().err
+
+    section = {"parameters": {RATE: SPAN}}
+    assert refused("no sweep in", section, "--resume")
+    assert (
+        refused("There is no scene 'ball'", section, game="scene:ball")
+        and len(ledger().trials) == 5
+    )
+    assert refused("exists already", section)
+    assert refused("sweep.seeds has changed", section | {"seeds": 2}, "--resume")
+    assert learn(["config.yaml", "--run-id", "s", "--force", "--env", "scene:balance"]) == 1
+    assert "holds a sweep" in capsys.readouterr().err
+    for text, message in (('{"version": 2}', "newer Tiltyard"), ("[1", "is damaged")):
+        Path("results/s/sweep.json").write_text(text)
+        assert refused(message, section, "--resume")
+    Path("results/s/sweep.json").unlink()
+    assert refused("is no sweep", section, "--force")
