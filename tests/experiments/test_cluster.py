@@ -1,6 +1,7 @@
 """Real Ray nodes, which talk to loopback only."""
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -21,61 +22,38 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray supports cl
 
 class Nodes:
     def __init__(self, scratch):
-        self.scratch, self.port, self.processes = scratch, free_port(), []
-        self.address = f"127.0.0.1:{self.port}"
-        self.environment = os.environ | private_environment(scratch) | {"PYTHONUNBUFFERED": "1"}
-
-    def add(self):
-        flags = ["--address", self.address]
-        if not self.processes:
-            flags = [
-                "--head",
-                f"--port={self.port}",
-                "--include-dashboard=false",
-                f"--temp-dir={self.scratch}",
-            ]
-        flags += [
-            "--block",
-            "--num-cpus=1",
-            "--object-store-memory=100000000",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-        ]
-        command = [str(Path(TILTYARD).with_name("ray")), "start", *flags]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.processes.append(process := psutil.Popen(command, env=self.environment, **options))
-        read_until(process, "Ray runtime started")
-
-    def family(self, node):
-        return [self.processes[node], *self.processes[node].children(recursive=True)]
-
-    def kill(self, node):
-        with suppress(psutil.NoSuchProcess):
-            for member in self.family(node):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
+        self.environment = os.environ | private_environment(Path(scratch))
+        self.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        command = [sys.executable, Path(__file__).with_name("two_nodes.py"), scratch]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.host = psutil.Popen(command, env=self.environment, text=True, **pipes)
+        self.address, *raylets = read_until(self.host, "Ready:").split()[-3:]
+        self.raylets = [psutil.Process(int(pid)) for pid in raylets]
 
     def run(self, command, *arguments):
         return start(command, "--cluster", self.address, *arguments, env=self.environment)
 
 
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def kill(process):
+    for member in family(process):
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+
+
 @pytest.fixture
 def nodes():
-    with tempfile.TemporaryDirectory(
-        ignore_cleanup_errors=True
-    ) as scratch:  # a short path, for sockets
-        cluster = Nodes(Path(scratch))
-        try:
-            cluster.add()
-            cluster.add()
-            yield cluster
-        finally:
-            for node in range(len(cluster.processes)):
-                cluster.kill(node)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # short, for sockets
+        yield (cluster := Nodes(scratch))
+        kill(cluster.host)
+        cluster.host.communicate()
 
 
-def players(family):
-    return [member for member in family if "--mlagents-port" in member.cmdline()]
+def players(raylet):
+    return [member for member in family(raylet) if "--mlagents-port" in member.cmdline()]
 
 
 def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
@@ -84,19 +62,17 @@ def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
     game = ["--num-envs", "2", "--env", TILTYARD, "--env-args", "scene", "balance"]
     trainer = nodes.run("learn", CONFIG / "ppo/balance.yaml", *flags, *game)
     read_until(trainer, "Step: 3000.")
-    assert [len(players(nodes.family(node))) for node in (0, 1)] == [1, 1]
-    sockets = [
-        s for node in (0, 1) for member in nodes.family(node) for s in member.net_connections()
-    ]
+    assert [len(players(raylet)) for raylet in nodes.raylets] == [1, 1]
+    sockets = [s for member in family(nodes.host) for s in member.net_connections()]
     assert {
         end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end
     } <= {"127.0.0.1", "::1"}
-    nodes.kill(1)
+    kill(nodes.raylets[1])
     output = trainer.communicate()[0]
     assert trainer.returncode == 0 and "was lost with its open episodes" in output
     rewards = curve("results/ppo/Balance")
     assert (
-        rewards[0] < 3 and rewards[-1] >= SCENES["balance"].solved and not players(nodes.family(0))
+        rewards[0] < 3 and rewards[-1] >= SCENES["balance"].solved and not players(nodes.raylets[0])
     )
 
 
@@ -106,7 +82,7 @@ def test_a_population_places_its_members_on_nodes_and_outlives_one(nodes):
     write_config({"Balance": small(max_steps=3000, summary_freq=500)}, sweep=section)
     sweep = nodes.run("sweep", "config.yaml", "--run-id", "s", "--env", "scene:balance")
     read_until(sweep, "in round 1")
-    nodes.kill(1)
+    kill(nodes.raylets[1])
     assert "was lost with its node" in sweep.communicate()[0] and sweep.returncode == 0
     assert [t.state for t in Ledger.load(Path("results/s")).trials] == [State.COMPLETE] * 2
     for member in Path("results/s").glob("trial_*"):

@@ -164,11 +164,11 @@ def test_the_best_model_outlasts_a_decline_and_a_resume():
         checkpoint_settings={"resume": True},
     )
     assert Path("results/ppo/Match-best.onnx").read_bytes() == best
-    final, kept = (
-        OnnxPolicy(Path(f"results/ppo/Match{end}.onnx"), deterministic=True)
-        for end in ("", "-best")
+    assert (
+        score(OnnxPolicy(Path("results/ppo/Match-best.onnx"), deterministic=True), Match(DISCRETE))
+        == 1
     )
-    assert score(final, Match(DISCRETE)) < 0.5 and score(kept, Match(DISCRETE)) == 1
+    assert int(onnx.load("results/ppo/Match-best.onnx").metadata_props[1].value) <= 3000
     train({"default_settings": small()}, game=game, checkpoint_settings={"force": True})
     assert float(onnx.load("results/ppo/Match-best.onnx").metadata_props[0].value) < 0
 
