@@ -7,7 +7,7 @@ behaviors:
       learning_rate: 0.001
       learning_rate_schedule: linear
       n_step: 5
-    exploration_final: 0.1
+      exploration_final: 0.1
     network_settings:
       hidden_units: 64
       normalize: true

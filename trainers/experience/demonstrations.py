@@ -17,6 +17,7 @@ from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
 from trainers.experience.pictures import load_pictures, picture_paths
 from trainers.experience.trajectory import Trajectories
+from trainers.settings.bundled import here_or_bundled
 from trainers.settings.rewards import DemonstrationSource, DiscriminatorSettings
 from trainers.settings.run import RunSettings
 
@@ -81,7 +82,7 @@ class DemonstrationLibrary:
 
 
 def _path(source: DemonstrationSource) -> Path:
-    return Path(source.demo_path.replace("\\", "/"))  # as a Windows user's file has it
+    return here_or_bundled(Path(source.demo_path.replace("\\", "/")))  # as Windows spells it
 
 
 def _example_pictures(source: DiscriminatorSettings) -> list[Path]:

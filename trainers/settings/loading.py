@@ -10,6 +10,7 @@ import yaml
 
 from trainers.settings import legacy
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.bundled import here_or_bundled
 from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
 from trainers.settings.run import EnvSettings, RunSettings
@@ -30,7 +31,7 @@ def load_settings(
     tree = Section(None if sources else {"default_settings": {}})
     complete: set[str] = set()
     for source in sources:
-        layer = legacy.upgrade(read_file(source)) if isinstance(source, Path) else source
+        layer = legacy.upgrade(read_file(here_or_bundled(source))) if isinstance(source, Path) else source
         complete.update(n for n, b in _listed(layer).items() if type(b) is legacy.CompleteBehavior)
         tree = merge(tree, layer)
     overrides = Section()

@@ -1,5 +1,6 @@
 """One HTML page, with no script and nothing to fetch."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import takewhile
@@ -134,10 +135,15 @@ def _differences(groups: list[Group]) -> Iterator[str]:
         _title(g): {"trained by": g[0].trainer} | g[0].settings for g in groups if g[0].settings
     }
     keys = dict.fromkeys(key for settings in known.values() for key in settings)
-    rows = [[key, *(settings.get(key, "-") for settings in known.values())] for key in keys]
+    rows = [[key, *(_short(settings.get(key, "-")) for settings in known.values())] for key in keys]
     if differing := [row for row in rows if len(set(row[1:])) > 1]:
         yield "<h2>Settings that differ</h2><p>A dash is a setting left at its default.</p>"
         yield _table(["Setting", *known], differing)
+
+
+def _short(text: str) -> str:
+    """A sweep's draws have sixteen digits."""
+    return f"{float(text):.6g}" if re.fullmatch(r"\d\.\d{9,}(e-\d+)?", text) else text
 
 
 def _ranked(record: Ledger) -> list[ledger.Trial]:
