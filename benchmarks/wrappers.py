@@ -9,7 +9,7 @@ from envs_api.scenes import SCENES
 from envs_api.wrappers import UnityEnv
 
 if __name__ == "__main__":
-    env = Monitor(UnityEnv(SCRIPTS / "tiltyard", args=["scene", "balance", "--agents", "1"]))
+    env = Monitor(UnityEnv(SCRIPTS / "tiltyard", env_args=["scene", "balance", "--agents", "1"]))
     model = PPO("MlpPolicy", env, learning_rate=1e-3, n_steps=1024, seed=1).learn(30_000)
     mean, _ = evaluate_policy(model, env, n_eval_episodes=20)
     env.close()

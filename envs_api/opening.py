@@ -22,7 +22,7 @@ def open_pool(
 ) -> Pool:
     """Open the Editor, a player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`."""
     if is_unity(launch.path):
-        return UnityPool(launch, game, lambda worker: channels)
+        return UnityPool(launch, game, channels)
     if channels:
         raise TiltyardError(f"Side channels reach only Unity games, and {launch.path} is not one.")
     kind, _, name = (launch.path or "").partition(":")

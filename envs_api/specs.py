@@ -61,6 +61,11 @@ class ActionSpec:
         """The width of an action mask: all branches end to end."""
         return sum(self.branches)
 
+    @property
+    def flat_size(self) -> int:
+        """The width of an action with each branch one-hot."""
+        return self.continuous + self.choices
+
     @cached_property
     def branch_slices(self) -> tuple[slice, ...]:
         """Where each branch lies in an action mask."""

@@ -55,8 +55,8 @@ class Actions:
 class Steps:
     """One behavior's entries from one exchange, a row for each.
 
-    Rows that end an episode come first and take no action; the rest ask for a decision. An agent
-    has at most one row of each kind, so its old episode always closes before its new one opens.
+    In an exchange, rows that end an episode come first and take no action; the rest ask for a
+    decision. An agent has at most one of each, so its old episode closes before its new one opens.
     """
 
     spec: BehaviorSpec
@@ -139,15 +139,19 @@ class Steps:
         )
 
     @property
+    def ends(self) -> Array:
+        """Which rows end an episode, in either way."""
+        return np.asarray(self.terminated | self.truncated)
+
+    @property
     def endings(self) -> int:
-        """How many of the first rows end an episode."""
-        return int(np.count_nonzero(self.terminated | self.truncated))
+        """How many rows end an episode."""
+        return int(np.count_nonzero(self.ends))
 
     @property
     def deciding(self) -> "Steps":
         """The rows that ask for an action."""
-        endings = self.endings
-        return self[endings:] if endings else self
+        return self[~ends] if (ends := self.ends).any() else self
 
     def require_finite(self, source: str) -> None:
         """Refuse NaN and infinity, saying exactly where in `source` they are."""

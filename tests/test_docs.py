@@ -1,19 +1,35 @@
+import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import CONFIG, ROOT, curve
+from envs_api.scenes import SCENES
+from tests.helpers import CONFIG, ROOT, TILTYARD, curve, free_port, start
 from trainers.cli.main import tiltyard
+from trainers.settings.loading import load_settings
 
 
 def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
-def block(text, language):
-    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(text):
+    """As arguments of `tiltyard`."""
+    lines = (line for block in blocks(text, "sh") for line in block.splitlines())
+    words = (shlex.split(line, comments=True) for line in lines)
+    return [w[w[0] == "tiltyard" :] for w in words if w and w[0] in ("learn", "tiltyard")]
+
+
+@pytest.fixture(autouse=True)
+def _scripts_on_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(TILTYARD).parent), prepend=os.pathsep)
 
 
 def test_every_message_in_the_troubleshooting_page_is_in_the_source():
@@ -29,19 +45,62 @@ def test_every_message_in_the_troubleshooting_page_is_in_the_source():
 
 
 def test_the_path_from_a_recording_to_a_tuned_model():
-    shutil.copytree(CONFIG, "config")
-    for line in block(page("demonstrations.md"), "sh").splitlines():
-        words = shlex.split(line.removeprefix("tiltyard "))
-        shorter = (
-            ["--set", "behaviors.Balance.max_steps=16000"] if "--initialize-from" in words else []
-        )
+    for words in commands(page("demonstrations.md")):
+        shorter = ["--set=behaviors.Balance.max_steps=16000"] * ("--initialize-from" in words)
         assert tiltyard([*words, "--seed", "1", *shorter]) == 0
     assert min(curve("results/tuned/Balance")) > 18
 
 
-def test_the_python_example(tmp_path):
-    exec(block(page("demonstrations.md"), "python"), {})
-    assert (tmp_path / "copy.demo").exists()
+def test_the_experiments():
+    for words in commands(page("experiments.md")):
+        assert tiltyard([*words, *["--set=sweep.trials=2"] * (words[0] == "sweep")]) == 0
+    assert Path("Balance.onnx").exists() and Path("report.html").exists()
+
+
+def test_a_scene_as_the_editor_and_as_a_player():
+    (as_editor, as_player), port = commands(page("environments.md")), str(free_port())
+    shorter = ["--set=behaviors.Balance.max_steps=100"]
+    with start(*as_editor, "--mlagents-port", port):
+        assert tiltyard([*as_player[:2], *shorter, "--editor-port", port]) == 0
+    assert tiltyard([*as_player[:2], *shorter, *as_player[2:]]) == 0
+
+
+def test_the_readmes_commands():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    first = re.search(r"bin/(learn .*)", readme)[1].split()
+    assert tiltyard([*first, "--seed", "1"]) == 0 and curve("results/first/Balance")[-1] >= 18
+    shutil.copy(CONFIG / "ppo/balance.yaml", "config.yaml")
+    for words in commands(readme):
+        if words[:2] == ["learn", "config.yaml"]:  # these need Unity
+            words.append("--print-config")
+        elif words[0] == "learn":
+            words.append("--set=behaviors.CartPole-v1.max_steps=2000")
+        assert tiltyard(words) == 0
+
+
+@pytest.mark.parametrize(
+    "example", blocks(page("python.md"), "python"), ids=["train", "wrap", "demo"]
+)
+def test_the_python_examples(example):
+    assert "assert" in example
+    exec(example, {})
+
+
+def test_every_settings_file_and_example_loads():
+    examples = [
+        block for path in (ROOT / "docs").glob("*.md") for block in blocks(page(path.name), "yaml")
+    ]
+    for number, text in enumerate(examples):
+        Path(f"{number}.yaml").write_text(text)
+    for path in (*Path().glob("*.yaml"), *CONFIG.rglob("*.yaml")):
+        load_settings([path])
+    assert examples and {path.stem for path in (CONFIG / "fast").iterdir()} == SCENES.keys()
+
+
+def test_a_users_own_file_comes_before_the_bundled_one():
+    Path("config/ppo").mkdir(parents=True)
+    Path("config/ppo/balance.yaml").write_text("behaviors: {Mine: {}}")
+    assert list(load_settings([Path("config/ppo/balance.yaml")]).behaviors) == ["Mine"]
 
 
 @pytest.mark.parametrize(

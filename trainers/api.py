@@ -55,6 +55,8 @@ def train(
     flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
     sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
     run = run_session(load_settings(sources, flags=flags))
+    if run.interrupted:  # it is saved, and a loop over runs should not go on to the next
+        raise KeyboardInterrupt
     folder, learners = run.settings.checkpoint_settings.folder, run.learners
     return TrainingResult(
         folder,
@@ -65,7 +67,7 @@ def train(
 
 
 class Policy:
-    """A trained policy, which keeps the memory of each row from one call to the next."""
+    """Made by `load_policy`. It keeps the memory of each row from one call to the next."""
 
     def __init__(self, policy: runtime_policy.Policy, spec: BehaviorSpec) -> None:
         self.spec, self._policy, self._agents = spec, policy, Agents("The policy")
@@ -98,9 +100,9 @@ class Policy:
         for row in [None] if rows is None else rows:
             self._agents.roster.dismiss(row)
 
-    def for_env(self, env: Any) -> Callable[..., Any]:
+    def for_env(self, env: Any, *, image_layout: str = "auto") -> Callable[..., Any]:
         """`action = function(observation, info)` in the spaces of a Gymnasium environment."""
-        adapter = SpaceAdapter(env.observation_space, env.action_space, ImageLayout.AUTO)
+        adapter = SpaceAdapter(env.observation_space, env.action_space, ImageLayout(image_layout))
         if difference := adapter.spec.difference_from(self.spec):
             raise TiltyardError(f"The environment has {difference} as the policy has.")
 
@@ -111,6 +113,8 @@ class Policy:
         return act
 
     def _decide(self, steps: Steps) -> Actions:
+        if not len(steps):
+            return Actions.zeros(self.spec.actions, 0)
         # Each row counts as a game of its own, so that it can be reset alone.
         return self._agents.decide(self._policy, steps.agent_id, steps).actions
 

@@ -30,3 +30,16 @@ jobs:
         run: pip install -c constraints.txt torch --extra-index-url https://download.pytorch.org/whl/cpu
       - run: pip install -c constraints.txt -e ".[dev]"
       - run: .ci/check
+
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv
+      - run: uv pip install --system --resolution lowest-direct -e ".[all]"
+      - run: pip install hypothesis pytest-timeout pytest-xdist selenium
+      - run: pytest -n 2 tests/demos tests/settings tests/training/test_fast_path.py tests/training/test_export.py

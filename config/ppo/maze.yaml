@@ -1,4 +1,4 @@
-# On its own this never finds the goal. Lay one of these over it:
+# On its own this seldom finds the goal. Lay one of these over it:
 #   config/ppo/maze_curiosity.yaml, config/ppo/maze_rnd.yaml, config/imitation/maze.yaml
 behaviors:
   Maze:

@@ -30,6 +30,8 @@ def make_pettingzoo(name: str, keywords: Mapping[str, Any]) -> Any:
             m.name for m in pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", []))
         ]
         remedy = "Name an installed module that has parallel_env(), or a registered id."
+        if "/" in name and not hasattr(pettingzoo, "make"):
+            remedy = "This PettingZoo has no registry. Upgrade it, or name the module."
         if siblings and module not in siblings:
             remedy = did_you_mean(module, siblings)
         raise TiltyardError(f"PettingZoo could not make '{name}': {error}. {remedy}") from error

@@ -11,8 +11,9 @@ import numpy as np
 from envs_api.demos import tables
 from envs_api.demos.reader import DemoFile
 from envs_api.demos.recording import Recording, episode_rows, join_episodes
-from envs_api.demos.writer import refuse_to_overwrite, write_demo
+from envs_api.demos.writer import write_demo
 from envs_api.errors import TiltyardError
+from envs_api.files import refuse_to_overwrite
 from envs_api.steps import Array, Steps, as_values
 
 _WRITERS = {".demo": write_demo, ".npz": tables.write_npz, ".csv": tables.write_csv}
@@ -21,7 +22,7 @@ TABLE_READERS = {".npz": tables.read_npz, ".csv": tables.read_csv}
 
 def describe(file: DemoFile) -> dict[str, Any]:
     """Reads the file a chunk at a time, so any size will do."""
-    chunks = [(steps.reward, steps.terminated | steps.truncated) for steps, _ in file.chunks()]
+    chunks = [(steps.reward, steps.ends) for steps, _ in file.chunks()]
     rewards, ends = (np.concatenate(column) for column in zip(*chunks, strict=True))
     episodes = episode_rows(ends)
     return {

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from envs_api.demos.layout import API_VERSION, BODY_OFFSET, SIGNATURE, TRAILER_START, read_length
 from envs_api.demos.recording import Recording
-from envs_api.errors import ProtocolError, TiltyardError
+from envs_api.errors import ProtocolError, TiltyardError, did_you_mean
 from envs_api.specs import ActionSpec, ImageLayout, Pairing
 from envs_api.steps import Actions, Steps
 from envs_api.unity import codec, protocol
@@ -27,7 +27,7 @@ class EmptyDemoError(TiltyardError):
 
 
 class DemoFile:
-    """An indexed file. Opening it reads only its framing and its first record."""
+    """An indexed file. Opening it reads only its framing and a few records."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class DemoFile:
                 messages = [pair.action_info for pair in pairs[ahead:]]
                 messages += [packed.AgentActionProto()] * (len(steps) - len(messages))
                 actions = codec.decode_actions(messages, self.spec.actions)
-                ends = steps.terminated | steps.truncated
+                ends = steps.ends
                 actions.continuous[ends], actions.discrete[ends] = 0, 0
                 yield steps, actions
 
@@ -233,7 +233,10 @@ def open_demos(
 
 
 def read_demo(
-    path: str | PathLike[str], pairing: str = "auto", image_layout: str = "auto"
+    path: str | PathLike[str], *, pairing: str = "auto", image_layout: str = "auto"
 ) -> Recording:
     """One file, whole. `pairing` is auto, next or same; `image_layout` auto, hwc, mixed or chw."""
+    for word, choices in ((pairing, list(Pairing)), (image_layout, list(ImageLayout))):
+        if word not in choices:
+            raise TiltyardError(f"'{word}' is not a choice. {did_you_mean(word, choices)}")
     return DemoFile(Path(path), Pairing(pairing), ImageLayout(image_layout)).read()

@@ -30,7 +30,7 @@ class Recording:
 
     @property
     def ends(self) -> Array:
-        return np.asarray(self.records.terminated | self.records.truncated)
+        return self.records.ends
 
     def episodes(self) -> list["Recording"]:
         """Those with at least one step. The last may be unfinished."""

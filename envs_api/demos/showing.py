@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from envs_api.demos.recording import Recording
-from envs_api.demos.writer import refuse_to_overwrite
 from envs_api.errors import TiltyardError, import_extra
+from envs_api.files import refuse_to_overwrite
 from envs_api.steps import Array, as_values
 
 _SMALLEST_GIF_SIDE = 256

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from envs_api.demos.layout import API_VERSION, BODY_OFFSET, SIGNATURE, delimited
 from envs_api.demos.recording import Recording
 from envs_api.errors import TiltyardError
+from envs_api.files import refuse_to_overwrite
 from envs_api.specs import BehaviorSpec, ImageLayout, full_name
 from envs_api.steps import Actions, Steps
 from envs_api.unity import codec
@@ -19,11 +20,6 @@ from envs_api.unity.protocol import packed
 
 _FLUSH_BYTES = 2**20
 _CHUNK_RECORDS = 256
-
-
-def refuse_to_overwrite(path: Path) -> None:
-    if path.exists():
-        raise TiltyardError(f"{path} exists already, and is not overwritten. Choose another name.")
 
 
 class DemoWriter:
@@ -84,7 +80,7 @@ class DemoWriter:
     def write(self, records: Steps, actions: Actions) -> None:
         """Records in the order they happened, each with the action taken on seeing it."""
         self._check(records, actions)
-        ends = records.terminated | records.truncated
+        ends = records.ends
         # Unity's recorder stores an action with the record after the one it answered.
         shifted = Actions.concatenate([self._last_action, actions])
         shifted.continuous[1:][ends], shifted.discrete[1:][ends] = 0, 0

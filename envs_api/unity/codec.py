@@ -22,7 +22,7 @@ def decode_action_spec(brain: Message) -> ActionSpec:
         spec = ActionSpec(continuous=old_sizes[0] if old_sizes else 0)
     else:
         spec = ActionSpec(branches=old_sizes)
-    too_many = spec.continuous + spec.choices > MAX_ACTION_VALUES
+    too_many = spec.flat_size > MAX_ACTION_VALUES
     if too_many or spec.continuous < 0 or min(spec.branches, default=1) < 1:
         raise ProtocolError(
             f"'{brain.brain_name}' declares {spec}; every branch needs a choice, and the limit is "
@@ -116,7 +116,7 @@ class StepsEncoder:
             destination.add(id=agent, reward=reward)
             for agent, reward in zip(steps.agent_id.tolist(), steps.reward.tolist(), strict=True)
         ]
-        for row in np.flatnonzero(steps.terminated | steps.truncated):
+        for row in np.flatnonzero(steps.ends):
             entries[row].done, entries[row].max_step_reached = True, bool(steps.truncated[row])
         for row in np.flatnonzero(steps.group_id):
             entries[row].group_id = int(steps.group_id[row])

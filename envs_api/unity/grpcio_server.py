@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 
-import grpc
-
 from envs_api.unity import protocol
+from envs_api.unity.quiet_grpc import grpc
 from envs_api.unity.server import Call, Event, PortInUseError, Server, bind_loopback
 
 

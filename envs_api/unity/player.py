@@ -4,14 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import grpc
-
 from envs_api.environment import Environment
 from envs_api.errors import ProtocolError, TiltyardError
 from envs_api.steps import Actions, Steps
 from envs_api.unity import codec, protocol, side_channels
 from envs_api.unity.observations import package_layout
 from envs_api.unity.protocol import Message, packed
+from envs_api.unity.quiet_grpc import grpc
 
 PACKAGE_VERSION = "4.0.1"  # the first whose images need no reordering
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -59,13 +59,13 @@ class _Worker:
 
 
 class UnityPool(Pool):
-    """Requests and process exits all arrive as the server's events, so nothing is polled."""
+    """Requests and process exits all arrive as the server's events, which wake it at once."""
 
     def __init__(
         self,
         launch: LaunchOptions,
         game: GameOptions,
-        channels: Callable[[int], Sequence[SideChannel]] = lambda worker: (),
+        channels: Sequence[SideChannel] = (),
     ) -> None:
         self._launch, self._game, self._channels = launch, game, channels
         self._executable = launcher.find_executable(launch.path) if launch.path else None
@@ -173,7 +173,7 @@ class UnityPool(Pool):
 
     def _begin_conversation(self, worker: _Worker) -> None:
         options = replace(self._game, seed=(self._game.seed + self._stream(worker)) % 2**31)
-        worker.conversation = Conversation(worker.index, options, self._channels(worker.index))
+        worker.conversation = Conversation(worker.index, options, self._channels)
         worker.dismissed = [*worker.dismissed[-8:], worker.caller]
         worker.open_call = worker.caller = None
         self._send_parameters(worker, self._parameters)

@@ -136,6 +136,10 @@ class SideChannel:
         """Queue a message, which leaves with the next reply."""
         self._outgoing += frame(self.channel_id, payload)
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._outgoing)
+
     def take_frames(self) -> bytes:
         frames, self._outgoing = bytes(self._outgoing), bytearray()
         return frames

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
+from typing import TypedDict
 
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.opening import open_pool
@@ -17,33 +18,38 @@ from envs_api.unity.side_channels import EngineConfiguration, SideChannel
 _PATIENCE = 1000  # exchanges to wait for a behavior that may never come
 
 
+class Options(TypedDict, total=False):
+    env_args: Sequence[str]
+    behavior: str  # agents of the others stay idle, and are not reported
+    seed: int
+    side_channels: Sequence[SideChannel]
+    parameters: Mapping[str, float]
+    no_graphics: bool
+    time_scale: float
+    port: int
+    timeout_wait: float
+
+
 class Game:
-    def __init__(
-        self,
-        path: str | PathLike[str] | None = None,
-        *,
-        args: Sequence[str] = (),
-        behavior: str | None = None,
-        seed: int = 0,
-        side_channels: Sequence[SideChannel] = (),
-        parameters: Mapping[str, float] | None = None,
-        no_graphics: bool = False,
-        time_scale: float = 20.0,
-        port: int | None = None,
-        timeout: float = 60.0,
-    ) -> None:
-        """With a `behavior`, agents of the others stay idle and are not reported."""
+    def __init__(self, path: str | PathLike[str] | None, options: Options) -> None:
+        for name in options.keys() - Options.__optional_keys__:
+            raise TypeError(
+                f"There is no option '{name}'. {did_you_mean(name, Options.__annotations__)}"
+            )
         self._launch = LaunchOptions(
             None if path is None else fspath(path),
-            args,
-            base_port=port,
-            editor_port=port or EDITOR_PORT,
-            timeout=timeout,
-            no_graphics=no_graphics,
+            options.get("env_args", ()),
+            base_port=options.get("port"),
+            editor_port=options.get("port", EDITOR_PORT),
+            timeout=options.get("timeout_wait", LaunchOptions.timeout),
+            no_graphics=options.get("no_graphics", False),
             max_restarts=0,
         )
-        self._engine, self._channels = EngineConfiguration(time_scale=time_scale), side_channels
-        self._behavior, self._parameters = behavior, dict(parameters or {})
+        self._engine = EngineConfiguration(
+            time_scale=options.get("time_scale", EngineConfiguration.time_scale)
+        )
+        self._channels, self._behavior = options.get("side_channels", ()), options.get("behavior")
+        self._parameters, seed = dict(options.get("parameters", {})), options.get("seed", 0)
         self._pool: Pool | None = None
         self._seed, self._untouched = seed, True
         self._open(seed)
@@ -52,6 +58,7 @@ class Game:
         """Unity takes a seed only as it connects, so a player is launched again to get one."""
         self._parameters |= parameters or {}
         as_launched = self._untouched and seed in (None, self._seed) and not parameters
+        as_launched &= not self.has_mail
         if seed is not None and self._launch.path and not as_launched:
             self._open(seed)
         elif not as_launched:
@@ -62,6 +69,11 @@ class Game:
             self._receive(may_be_fresh=True)
         self._untouched = False
         return self.report
+
+    @property
+    def has_mail(self) -> bool:
+        """Whether a side channel has a message that the next episode should begin with."""
+        return any(channel.is_waiting for channel in self._channels)
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         """Teams left out of `actions` stay idle."""
@@ -97,7 +109,7 @@ class Game:
         self._require_pool().send(0, {**idle, **actions})
 
     def _receive(self, *, may_be_fresh: bool) -> None:
-        """Wait for an exchange that has something to report."""
+        """Wait for an exchange that has something to report. At a start, that is a decision."""
         passed_over: list[str] = []
         while True:
             for exchange in self._require_pool().receive():
@@ -110,7 +122,7 @@ class Game:
                     for name, steps in exchange.steps.items()
                     if self._behavior in (None, name, split_name(name)[0])
                 }
-                if self.report:
+                if any(len(s.deciding) or not may_be_fresh for s in self.report.values()):
                     return
                 self._send({})
                 passed_over += exchange.steps if may_be_fresh else ()

@@ -28,11 +28,17 @@ class Lockstep:
 
     def reset(self, seed: int | None, parameters: Mapping[str, float] | None) -> Steps:
         self._ids = [None] * self.size
-        return self._seat(self._game.reset(seed, parameters)[self._name].deciding)
+        steps = self._game.reset(seed, parameters).get(self._name)
+        while not (steps and len(steps.deciding)):
+            steps = self._game.step({}).get(self._name)
+        return self._seat(steps.deciding)
 
-    def step(self, action: Any) -> tuple[Steps, dict[int, Steps]]:
-        """The next decisions in slot order, and the endings since the last ones by slot."""
-        if not self._ids:
+    def step(self, action: Any, *, patient: bool = True) -> tuple[Steps | None, dict[int, Steps]]:
+        """The next decisions in slot order, and the endings since the last ones by slot.
+
+        Unless `patient`, an ending is returned at once, since no decision may ever follow it.
+        """
+        if not self._ids or None in self._ids:
             raise TiltyardError("Call reset() before step().")
         actions: Mapping[str, Actions] = {
             self._name: spaces.as_actions(action, self.spec.actions, self.size)[self._slots]
@@ -47,6 +53,8 @@ class Lockstep:
                     self._ids[slot] = None
             if steps and len(steps.deciding):
                 return self._seat(steps.deciding, endings), endings
+            if endings and not patient:
+                return None, endings
 
     def _seat(self, steps: Steps, endings: Mapping[int, Steps] | None = None) -> Steps:
         agents = steps.agent_id.tolist()

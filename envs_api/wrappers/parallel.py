@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from envs_api.errors import TiltyardError, import_extra
 from envs_api.steps import Actions, Steps
 from envs_api.wrappers import spaces
-from envs_api.wrappers.game import Game
+from envs_api.wrappers.game import Game, Options
 
 try:
     from pettingzoo import ParallelEnv
@@ -25,9 +25,9 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
     observation, earns 0, and has its action ignored.
     """
 
-    def __init__(self, path: str | PathLike[str] | None = None, **options: Any) -> None:
+    def __init__(self, path: str | PathLike[str] | None = None, **options: Unpack[Options]) -> None:
         import_extra("pettingzoo", "pettingzoo")
-        self._game = Game(path, **options)
+        self._game = Game(path, options)
         self.metadata, self.render_mode = {"name": "unity", "render_modes": []}, None
         self.agents: list[str] = []
         self.possible_agents: list[str] = []

@@ -1,7 +1,7 @@
 """A game's agents as the slots of a Gymnasium vector environment."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -9,15 +9,15 @@ from gymnasium.vector.utils import batch_space
 
 from envs_api.steps import Array, Steps
 from envs_api.wrappers import spaces
-from envs_api.wrappers.game import Game
+from envs_api.wrappers.game import Game, Options
 from envs_api.wrappers.lockstep import Lockstep
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Array]):
     """An episode's last step returns the next one's first observation, and `final_obs` in info."""
 
-    def __init__(self, path: str | PathLike[str] | None = None, **options: Any) -> None:
-        self._game = Game(path, **options)
+    def __init__(self, path: str | PathLike[str] | None = None, **options: Unpack[Options]) -> None:
+        self._game = Game(path, options)
         self._team = team = Lockstep(self._game)
         self.metadata, self.num_envs = {"autoreset_mode": AutoresetMode.SAME_STEP}, team.size
         self.single_observation_space = spaces.observation_space(team.spec)
@@ -33,6 +33,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         steps, endings = self._team.step(actions)
+        assert steps
         rewards = steps.reward.astype(np.float64)
         terminated, truncated = np.zeros((2, self.num_envs), bool)
         for slot, ending in endings.items():

@@ -1,5 +1,7 @@
 """An algorithm, an image encoder and a reward signal, added from outside Tiltyard."""
 
+from __future__ import annotations
+
 from attrs import frozen
 from torch import nn
 
@@ -61,8 +63,7 @@ class Elite(Algorithm):
         self.buffer.clear()
 
     def descend(self, batch):
-        features = self.actor.features(batch, self.actor.senses.read(batch))
-        log_probs = self.actor.distribution(batch, features).log_probs(None, batch[keys.DISCRETE])
+        log_probs = self.actor.policy(batch).log_probs(None, batch[keys.DISCRETE])
         elite = batch[keys.REWARD] > batch[keys.REWARD].mean()
         loss = -(log_probs.sum(dim=1) * elite * batch[keys.LOSS_MASK]).mean()
         self.optimizer.minimise(loss)

@@ -288,7 +288,7 @@ def test_the_detected_pairing_is_the_one_in_which_actions_explain_what_happens_n
     corpus, name, pairing, other
 ):
     def correlation(choice):
-        recording = read_demo(corpus / f"demos/{name}.demo", choice)
+        recording = read_demo(corpus / f"demos/{name}.demo", pairing=choice)
         rows = np.flatnonzero(~recording.ends[:-1] & ~recording.ends[1:])
         turn = np.diff(recording.records.observations[0][:, 0])
         return np.corrcoef(recording.actions.continuous[rows, 0], turn[rows])[0, 1]

@@ -4,7 +4,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
-import grpc
 import psutil
 import pytest
 from hypothesis import given
@@ -14,6 +13,7 @@ from envs_api import TiltyardError
 from envs_api.unity import http2, protocol
 from envs_api.unity.grpcio_server import GrpcioServer
 from envs_api.unity.http2 import DATA, HEADERS, PING, SETTINGS, WINDOW_UPDATE, frame
+from envs_api.unity.quiet_grpc import grpc
 from envs_api.unity.server import PortInUseError, SocketServer
 from tests.helpers import eventually, free_port
 

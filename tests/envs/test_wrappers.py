@@ -10,7 +10,7 @@ from pettingzoo.test import parallel_api_test
 
 from envs_api import Steps, TiltyardError
 from envs_api.scenes import SCENES
-from envs_api.unity import side_channels
+from envs_api.unity import protocol, side_channels
 from envs_api.wrappers import SideChannel, UnityEnv, UnityParallelEnv, UnityVectorEnv, spaces
 from tests.envs.unity_messages import Game, brain, entry, request
 from tests.helpers import HYBRID, TILTYARD, free_port
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # unbounded Boxe
 
 
 def player(wrapper, *arguments, **options):
-    return wrapper(TILTYARD, args=["scene", *arguments], **options)
+    return wrapper(TILTYARD, env_args=["scene", *arguments], **options)
 
 
 def expert(scene, observations):
@@ -34,7 +34,7 @@ def test_gymnasiums_checker_accepts_a_player():
 
 @pytest.mark.parametrize("scene", ["grid", "canvas", "hallway"])
 def test_and_scenes_with_cameras_masks_and_several_sensors(scene):
-    with UnityEnv(f"scene:{scene}", args=["--agents", "1"]) as env:
+    with UnityEnv(f"scene:{scene}", env_args=["--agents", "1"]) as env:
         check_env(env)
 
 
@@ -112,6 +112,25 @@ def test_a_custom_side_channel_carries_bytes_both_ways():
         env.step(env.action_space.sample())
     thread.join()
     assert channel.received == [b"hello"] and (channel.channel_id, b"\7\0\0\0") in heard
+
+
+def test_endings_that_come_alone_and_mail_before_a_reset():
+    channel, port, replies = SideChannel(uuid.uuid4()), free_port(), []
+    ending = entry(0, done=True, reward=5)
+
+    def play():
+        with Game(port) as game:
+            game.shake_hands()
+            for entries in ([ending], [entry(0)], [ending], [entry(0)], [ending]):
+                replies.append(game.send(request(entries, [brain()])).result().unity_input.rl_input)
+
+    (thread := threading.Thread(target=play)).start()
+    with UnityEnv(port=port, side_channels=[channel]) as env:
+        channel.send(b"level 2")
+        env.reset()
+        assert env.step(env.action_space.sample())[1:3] == (5, True)
+    thread.join()
+    assert replies[1].command == protocol.RESET and b"level 2" in replies[1].side_channel
 
 
 def test_hybrid_actions_and_wrong_ones():

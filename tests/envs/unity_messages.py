@@ -3,13 +3,13 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import numpy as np
 from PIL import Image
 
 from envs_api.unity import protocol
 from envs_api.unity.conversation import Conversation, GameOptions
 from envs_api.unity.protocol import plain
+from envs_api.unity.quiet_grpc import grpc
 
 NAME = "A?team=0"
 

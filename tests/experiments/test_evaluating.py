@@ -1,6 +1,7 @@
 """`tiltyard eval` and `export`, the best model, stopping early, and the Python API."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -113,7 +114,7 @@ def test_a_gif_of_a_camera_or_of_a_scenes_own_picture(scene, capsys):
 
 
 def test_a_group_reward_is_reported(capsys):
-    assert evaluate(capsys, "expert", "--env", "scene:coop")["Coop"]["group_mean"] > 0.6
+    assert evaluate(capsys, "expert", "--env", "scene:coop")["Coop"]["group_mean"] > 0.9
 
 
 def test_mlagents_own_model_runs(corpus, capsys):
@@ -237,3 +238,32 @@ def test_a_loaded_policy_plays_in_gymnasiums_own_spaces():
     np.testing.assert_allclose(action, 2 * policy.act([observation[None]]).continuous[0], atol=1e-6)
     with pytest.raises(TiltyardError, match="The environment has"):
         policy.for_env(gymnasium.make("CartPole-v1"))
+
+
+def test_a_run_is_scored_under_its_own_parameters(capsys):
+    train(
+        {"default_settings": small(), "environment_parameters": {"gravity": 0}},
+        game="scene:balance",
+    )
+    flags = ["--env", "scene:balance", "--episodes", 24]
+    weightless = evaluate(capsys, "results/ppo/Balance.onnx", *flags)["Balance"]["mean"]
+    assert (
+        weightless
+        > 2 * evaluate(capsys, "ppo", "--parameter", "gravity=9", *flags)["Balance"]["mean"]
+    )
+
+
+def test_a_brief_resume_is_not_scored_on_a_few_lucky_episodes():
+    behavior = small(early_stopping={"min_episodes": 200})
+    train({"default_settings": behavior}, game=Match())
+    best = Path("results/ppo/Match-best.onnx").read_bytes()
+    generous = Match()
+    generous.step = lambda actions, step=generous.step: {
+        n: replace(s, reward=s.reward + 9) for n, s in step(actions).items()
+    }
+    train(
+        {"default_settings": behavior | {"max_steps": 450}},
+        game=generous,
+        checkpoint_settings={"resume": True},
+    )
+    assert Path("results/ppo/Match-best.onnx").read_bytes() == best

@@ -205,6 +205,8 @@ def test_a_sweeps_folder_is_guarded(capsys):
         and len(ledger().trials) == 5
     )
     assert refused("exists already", section)
+    assert refused("env_path has changed", section, "--resume")
+    assert refused("holds the weights", section, "--force", "--initialize-from", "s/trial_000")
     assert refused("sweep.seeds has changed", section | {"seeds": 2}, "--resume")
     assert learn(["config.yaml", "--run-id", "s", "--force", "--env", "scene:balance"]) == 1
     assert "holds a sweep" in capsys.readouterr().err
@@ -213,3 +215,29 @@ def test_a_sweeps_folder_is_guarded(capsys):
         assert refused(message, section, "--resume")
     Path("results/s/sweep.json").unlink()
     assert refused("is no sweep", section, "--force")
+
+
+def test_a_later_lesson_beats_a_higher_score_and_edits_in_mid_sweep_change_nothing():
+    criteria = {"behavior": "Balance", "threshold": 3, "min_lesson_length": 5}
+    lessons = [
+        {"name": "A", "value": 9, "completion_criteria": criteria},
+        {"name": "B", "value": 9000},
+    ]
+    section = {"method": "grid", "parameters": {RATE: {"choice": [0, 0.005]}}}
+    write_config(
+        {"Balance": small(max_steps=6000)},
+        sweep=section,
+        environment_parameters={"gravity": {"curriculum": lessons}},
+    )
+    process = start("sweep", "config.yaml", "--run-id", "s", "--env", "scene:balance")
+    assert eventually(Path("results/s/sweep.json").exists)
+    Path("config.yaml").write_text("ruined")
+    assert "1 lessons short" in process.communicate()[0]
+    stuck, advanced = (trial.curves[0][-1].score for trial in ledger().trials)
+    assert stuck > advanced and ledger().best.number == 1
+
+
+def test_a_population_that_could_never_update_is_refused(capsys):
+    section = {"method": "pbt", "trials": 2, "parameters": {RATE: SPAN}}
+    assert sweep(section) == 1 and "holds two buffers" in capsys.readouterr().err
+    assert [member.runs_done for member in ledger().trials] == [0, 0]

@@ -22,6 +22,8 @@ from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
 from trainers.export.contract import SAFE_OPERATORS, contract_problems
+from trainers.export.graph import Graph
+from trainers.export.layers import emit
 from trainers.export.policy import export_policy
 from trainers.networks.actor import Actor
 from trainers.runtime.policy import ActorPolicy
@@ -200,3 +202,16 @@ def test_unitys_own_model_passes_the_checker_and_has_our_form(corpus):
 def test_an_agent_that_cannot_be_built_is_refused(spec, cause):
     with pytest.raises(TiltyardError, match=cause):
         make_actor(spec, {})
+
+
+class Doubled(torch.nn.Linear):
+    def forward(self, values):
+        return 2 * super().forward(values)
+
+
+@pytest.mark.parametrize(
+    "layer", [Doubled(2, 2), torch.nn.MaxPool2d(2, ceil_mode=True), torch.nn.GELU()]
+)
+def test_a_layer_that_would_come_out_wrong_is_refused(layer):
+    with pytest.raises(TiltyardError, match="cannot be exported"):
+        emit(layer, Graph(), "x")

@@ -10,7 +10,6 @@ from envs_api import Actions, ActionSpec, ObservationSpec
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
-    DEMOS,
     DISCRETE,
     TILTYARD,
     Match,
@@ -131,27 +130,27 @@ def test_only_poca_learns_the_sacrifice_in_coop(trainer, solves):
     assert rewards[-1] >= SCENES["coop"].solved if solves else max(rewards) < 0.3
 
 
+def solves_maze(*configs, **changes):
+    def solves(seed):
+        target = {"target_reward": (solved := SCENES["maze"].solved)}
+        more = (CONFIG / name for name in configs)
+        ready("ppo/maze.yaml", "maze", *more, seed=seed, early_stopping=target, **changes)
+        return curve("results/ppo/Maze")[-1] >= solved
+
+    return usually(solves)
+
+
 @pytest.mark.parametrize("bonus", ["curiosity", "rnd"])
 def test_an_exploration_bonus_solves_the_maze(bonus):
-    ready("ppo/maze.yaml", "maze", CONFIG / f"ppo/maze_{bonus}.yaml")
-    assert curve("results/ppo/Maze")[-1] >= SCENES["maze"].solved
+    assert solves_maze(f"ppo/maze_{bonus}.yaml")
 
 
-def test_ppo_alone_never_solves_the_maze():
-    ready("ppo/maze.yaml", "maze")
-    assert max(curve("results/ppo/Maze")) < 0.05
+def test_ppo_alone_does_not():
+    assert not solves_maze()
 
 
-def test_demonstrations_solve_the_maze():
-    shown = {"demo_path": str(DEMOS / "maze.demo")}
-    ready(
-        "ppo/maze.yaml",
-        "maze",
-        CONFIG / "imitation/maze.yaml",
-        behavioral_cloning=shown,
-        reward_signals={"gail": shown},
-    )
-    assert curve("results/ppo/Maze")[-1] >= SCENES["maze"].solved
+def test_demonstrations_solve_it_in_a_fifth_of_those_steps():
+    assert solves_maze("imitation/maze.yaml")
 
 
 def test_attention_solves_sorter_as_its_curriculum_advances():

@@ -2,9 +2,11 @@
 
 import io
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from envs_api import ActionSpec, ObservationSpec, Steps, TiltyardError
@@ -23,6 +25,7 @@ from tests.helpers import (
     train,
 )
 from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half, ready, usually
+from trainers.experiments.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 from trainers.settings.source import merge
 
@@ -310,6 +313,14 @@ def test_one_word_changes_the_trainer_on_every_kind_of_game(trainer, caplog):
         (small(hyperparameters={"cpc_weight": 0.1}), "predicts from memory"),
         (small("sac", hyperparameters={"n_step": 20}), "cuts every return short"),
         (small("impala", hyperparameters={"burn_in": 2}), "warms up the one memory"),
+        (small("dreamer", time_horizon=8), "what dreamer can learn to remember"),
+        (
+            small(
+                hyperparameters={"end_of_episode_bootstrap": "all"},
+                reward_signals={"discriminator": {"examples_path": "x"}},
+            ),
+            "discards the final",
+        ),
         (small("dreamer", behavioral_cloning={"demo_path": "x"}), "only in imagination"),
         (
             small("dreamer", reward_signals={"extrinsic": {}, "rnd": {"gamma": 0.5}}),
@@ -321,3 +332,36 @@ def test_one_word_changes_the_trainer_on_every_kind_of_game(trainer, caplog):
 def test_what_cannot_work_is_refused_with_the_reason(behavior, message):
     with pytest.raises(TiltyardError, match=message):
         load_settings([{"default_settings": behavior}])
+
+
+@pytest.mark.parametrize(("first", "second"), [("ppo", "dqn"), ("dqn", "a2c"), ("appo", "appo")])
+def test_an_actor_moves_between_algorithms_and_onto_a_shared_critic(first, second):
+    final_reward(small(first, max_steps=3000), Match(DISCRETE))
+    sharing = {"hyperparameters": {"shared_critic": True}} if second != "dqn" else {}
+    start = {"initialize_from": "ppo", "run_id": "next"}
+    train(
+        {"default_settings": small(second, max_steps=0, **sharing)},
+        game=Match(DISCRETE),
+        checkpoint_settings=start,
+    )
+    assert (
+        score(OnnxPolicy(Path("results/next/Match.onnx"), deterministic=True), Match(DISCRETE)) == 1
+    )
+
+
+@pytest.mark.parametrize("trainer", ["appo", "dqn"])
+def test_a_signal_can_be_added_on_resuming(trainer):
+    def heads(**signals):
+        behavior = small(trainer, reward_signals={"extrinsic": {}, **signals})
+        run = train(
+            {"default_settings": behavior},
+            game=Match(DISCRETE),
+            checkpoint_settings={"resume": bool(signals)},
+        )
+        return {
+            k: v
+            for k, v in only_learner(run).algorithm.state_dict().items()
+            if "heads.extrinsic" in k
+        }
+
+    torch.testing.assert_close(heads(), heads(rnd={}))

@@ -200,7 +200,7 @@ def test_vtrace(case, targets, advantages):
     continues = tensor([1, case in ("unbroken", "on-policy"), 0])
     following = tensor([3.0, 6 if case == "truncated" else 4, 8])
     lost = tensor([False, case == "lost", False])
-    rewards, discounts = returns.bootstrap_in_place(rewards, discounts, values, lost)
+    rewards, discounts = returns.bootstrap_from_own_value(rewards, discounts, values, lost)
     rho = tensor([1.0, 1, 1] if case == "on-policy" else [0.5, 2, 0.5]).clamp(max=1)
     results = returns.vtrace(rewards, discounts, continues, values, following, rho, rho, 3)
     near(torch.stack(results), [targets, advantages])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.algorithms.on_policy import OnPolicy
-from trainers.engine.step import Results, Tensors, evaluate
+from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import masked_mean
@@ -23,7 +23,9 @@ class A2C(OnPolicy):
         body = self.actor.body if self.tuning.shared_critic else Body(spec, network)
         self.critic = Critic(body, self.signals.names)
         self._carry = Carry(body.memory) if body.memory else None
-        self.returns = Moments(len(self.signals.names)) if self.tuning.normalize_returns else None
+        self._returns = [Moments(1) for _ in self.signals.names if self.tuning.normalize_returns]
+        for head, moments in zip(self.critic.heads.values(), self._returns, strict=False):
+            head.add_module("returns", moments)  # so that the two are restored together
         return self.critic
 
     @torch.no_grad()
@@ -31,30 +33,39 @@ class A2C(OnPolicy):
         values = self.values(self.critic_features(trajectories))
         terminated = trajectories.rows[keys.TERMINATED]
         returns = self.lambda_returns(trajectories, rewards, values, terminated)
-        self.store_returns(trajectories, returns)
+        self.store_returns(trajectories, returns, values)
         return returns - values
 
-    def encode_buffer(self, body: Body) -> Tensor:
-        return evaluate(
-            lambda batch: body.encode(self.actor.senses.read(batch)),
-            self.buffer.in_order(self.context.evaluation_rows),
-            self.context.compute,
-        )
-
     def critic_features(self, trajectories: Trajectories) -> Tensor:
-        encoded = self.encode_buffer(self.critic.body)
+        encoded = self.encode_all(self.critic.body, self.buffer)
         return self.remember(self._carry, keys.CRITIC_MEMORY, encoded, trajectories)
 
     def values(self, features: Tensor) -> Tensor:
         """In the rewards' own units."""
         values = self.critic.heads.forward(features)
-        return values * self.returns.std + self.returns.mean.float() if self.returns else values
+        if not self._returns:
+            return values
+        mean, std = self._scale()
+        return values * std + mean
 
-    def store_returns(self, trajectories: Trajectories, returns: Tensor) -> None:
-        if self.returns:
-            self.returns.update(returns, self.on_device(trajectories.is_new).unsqueeze(1))
-            returns = (returns - self.returns.mean.float()) / self.returns.std
+    def store_returns(self, trajectories: Trajectories, returns: Tensor, values: Tensor) -> None:
+        """In the critic's units."""
+        if self._returns:
+            counted = self.on_device(trajectories.is_new).unsqueeze(1)
+            for moments, column in zip(self._returns, returns.split(1, dim=1), strict=True):
+                moments.update(column, counted)
+            mean, std = self._scale()
+            returns, values = (returns - mean) / std, (values - mean) / std
         self.buffer.set_column(keys.RETURNS, returns)
+        self.buffer.set_column(keys.VALUES, values)
+
+    def _scale(self) -> tuple[Tensor, Tensor]:
+        means, stds = zip(*((m.mean.float(), m.std) for m in self._returns), strict=True)
+        return torch.cat(means), torch.cat(stds)
+
+    def value_errors(self, batch: Tensors, values: Tensor) -> Tensor:
+        # Unclipped: ML-Agents' value clipping never acts, and users' settings are tuned to that.
+        return (values - batch[keys.RETURNS]).square()
 
     def critic_loss(
         self, batch: Tensors, observations: list[Tensor], actor_features: Tensor
@@ -64,6 +75,5 @@ class A2C(OnPolicy):
         else:
             memory = batch[keys.at_start(keys.CRITIC_MEMORY)] if self._carry else None
             values = self.critic(observations, memory)
-        # Unclipped: ML-Agents' value clipping never acts, and users' settings are tuned to that.
-        loss = masked_mean((values - batch[keys.RETURNS]).square(), self.loss_mask(batch))
+        loss = masked_mean(self.value_errors(batch, values), self.loss_mask(batch))
         return loss, {"Losses/Value Loss": loss}

@@ -4,18 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
+from trainers.engine.step import evaluate
 from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.schedules import LEARNING_RATE_FLOOR, scheduled
 from trainers.networks.actor import Actor
+from trainers.networks.body import Body
 from trainers.settings.hyperparameters import Hyperparameters
 from trainers.settings.network import NetworkSettings
 
@@ -69,6 +71,14 @@ class Algorithm(nn.Module, ABC):
     def tolerable_backlog(self) -> int:
         """How many steps may wait to be observed while an update runs beside the game."""
         return 0
+
+    def encode_all(self, body: Body, buffer: UpdateBuffer) -> Tensor:
+        """Every row's features before the LSTM, without gradients."""
+        return evaluate(
+            lambda batch: body.encode(self.actor.senses.read(batch)),
+            buffer.in_order(self.context.evaluation_rows),
+            self.context.compute,
+        )
 
     def report_lag(self, trajectories: Trajectories) -> None:
         """How many updates behind the policy was that collected these steps."""

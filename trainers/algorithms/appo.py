@@ -9,7 +9,7 @@ from trainers.algorithms.ppo import Proximal
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.batch import Batch
-from trainers.maths.losses import evenly_clipped_surrogate
+from trainers.maths.losses import clipped_squared_error, evenly_clipped_surrogate
 from trainers.settings.hyperparameters import APPOHyperparameters
 
 
@@ -19,6 +19,11 @@ class APPO(Proximal, Asynchronous):
     def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
         log_ratio = (log_probs - batch[keys.LOG_PROBS]).sum(dim=1, keepdim=True)
         return evenly_clipped_surrogate(log_ratio, batch[keys.ADVANTAGE], self.epsilon)
+
+    def value_errors(self, batch: Tensors, values: Tensor) -> Tensor:
+        return clipped_squared_error(
+            values, batch[keys.VALUES], batch[keys.RETURNS], self.tuning.value_clip
+        )
 
     def batches(self) -> Iterator[Batch]:
         for _ in range(self.tuning.num_epoch):

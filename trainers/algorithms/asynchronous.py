@@ -47,7 +47,7 @@ class Asynchronous(A2C):
         if not self.tuning.vtrace:
             return super().estimate(trajectories, rewards)
         actor, batch = self.actor, Tensors(trajectories.rows, self.context.device)
-        features = self.encode_buffer(actor.body)
+        features = self.encode_all(actor.body, self.buffer)
         if actor.body.memory is not None:
             features = actor.body.memory.along(features, trajectories)
         log_ratios = (
@@ -58,9 +58,10 @@ class Asynchronous(A2C):
         values = self.values(features if shared else self.critic_features(trajectories))
         returns, advantages = vtrace(
             *self.transitions(trajectories, rewards, values, trajectories.rows[keys.TERMINATED]),
-            ratios.clamp(max=self.tuning.vtrace_rho),
+            rho := ratios.clamp(max=self.tuning.vtrace_rho),
             self.tuning.lambd * ratios.clamp(max=self.tuning.vtrace_c),
             longest=int(trajectories.lengths.max()),
         )
-        self.store_returns(trajectories, returns)
+        self.store_returns(trajectories, returns, values)
+        self.buffer.set_column(keys.RHO, rho)
         return advantages

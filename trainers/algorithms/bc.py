@@ -19,7 +19,6 @@ from trainers.experience import keys
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.distributions import ActionDistribution
 from trainers.maths.losses import masked_mean
 from trainers.networks.actor import RAW_RANGE
 from trainers.networks.memory import Carry
@@ -89,23 +88,15 @@ class BC(Algorithm):
         training = np.flatnonzero(~held_out)
         return training, np.flatnonzero(held_out) if held_out.any() else training
 
-    def _policy(self, batch: Tensors) -> ActionDistribution:
-        student = self.student
-        return student.distribution(batch, student.features(batch, student.senses.read(batch)))
-
     def _descend(self, batch: Tensors) -> Results:
-        errors = imitation_error(self.student, self._policy(batch), batch, sampled=False)
+        errors = imitation_error(self.student, self.student.policy(batch), batch, sampled=False)
         loss = masked_mean(errors, batch.loss_mask())
         return {LOSS_TAG: loss, "Policy/Gradient Norm": self.optimizer.minimise(loss)}
 
     def _refresh_memory(self) -> None:
         """Give each sequence the memory that the student would have on reaching it."""
         if (memory := self.student.body.memory) is not None:
-            features = evaluate(
-                lambda batch: self.student.body.encode(self.student.senses.read(batch)),
-                self._buffer.in_order(self.context.evaluation_rows),
-                self.context.compute,
-            )
+            features = self.encode_all(self.student.body, self._buffer)
             _, states = Carry(memory).unroll(features, self._buffer.trajectories())
             self._buffer.set_column(keys.MEMORY, states)
 
@@ -116,7 +107,7 @@ class BC(Algorithm):
 
     def _errors(self, batch: Tensors) -> Tensor:
         """Summed over real rows: 1, the loss, and the squared error of each continuous action."""
-        policy = self._policy(batch)
+        policy = self.student.policy(batch)
         losses = imitation_error(self.student, policy, batch, sampled=False).unsqueeze(1)
         columns = [torch.ones_like(losses), losses]
         if policy.gaussian:

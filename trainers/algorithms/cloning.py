@@ -78,8 +78,7 @@ class Cloning(nn.Module):
         return int(self._context.counters["cloned_at"])
 
     def _descend(self, actor: Actor, batch: Tensors) -> Results:
-        policy = actor.distribution(batch, actor.features(batch, actor.senses.read(batch)))
-        errors = imitation_error(actor, policy, batch, sampled=True)
+        errors = imitation_error(actor, actor.policy(batch), batch, sampled=True)
         loss = masked_mean(errors, batch.loss_mask())
         self.optimizer.minimise(loss)
         return {LOSS_TAG: loss}

@@ -5,6 +5,7 @@ went on, are predicted from the state that they arrive with.
 """
 
 import copy
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,21 +14,23 @@ from torch import Tensor
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
+from trainers.algorithms.film import film_strips
 from trainers.algorithms.off_policy import OffPolicy
 from trainers.engine.adam import Adam
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution, join
-from trainers.maths.film import film_strips
 from trainers.maths.losses import binary_cross_entropy, masked_mean
 from trainers.maths.returns import generalized_advantages
 from trainers.networks.actor import Actor
 from trainers.networks.critics import flat_action
-from trainers.networks.rssm import DEFAULT_MEMORY, DreamerActor, latent_code
+from trainers.networks.rssm import DreamerActor, latent_code
 from trainers.networks.world import BinnedHead, Predictions
 from trainers.settings.hyperparameters import DreamerHyperparameters
-from trainers.settings.network import NetworkSettings
+from trainers.settings.network import DREAMER_MEMORY, NetworkSettings
+
+log = logging.getLogger(__name__)
 
 _REPRESENTATION_WEIGHT, _REPLAYED_CRITIC_WEIGHT = 0.1, 0.3
 _SPREAD_RATE = 0.01
@@ -65,8 +68,12 @@ class Dreamer(OffPolicy):
     def build(self) -> list[Adam]:
         context, actor, tuning = self.context, self.actor, self.tuning
         network = context.settings.network_settings
-        self._length = max((network.memory or DEFAULT_MEMORY).sequence_length, 2)
+        self._length = max((network.memory or DREAMER_MEMORY).sequence_length, 2)
         self._windows = max(tuning.batch_size // self._length, 1)
+        if not all(signal.episodic for signal in self.signals):
+            log.warning(
+                "Dreamer ends the value of curiosity and rnd with the episode, like any other."
+            )
         self._gamma = next(iter(self.signals)).gamma
         state, shape = (
             actor.memory_size + actor.dynamics.code_size,
@@ -178,13 +185,15 @@ class Dreamer(OffPolicy):
         acting, reached = slice(-starts), slice(starts, None)
         estimates = critic(states)
         with torch.no_grad():
-            replayed = self._outcomes(batch)
+            *_, is_step = replayed = self._outcomes(batch)
             values = critic.mean(estimates).view(-1, starts)
             rewards = self.world.reward.mean(self.world.reward(states[reached])).view(-1, starts)
             discounts = flags[reached, 0].sigmoid().view(-1, starts)
             returns = lambda_returns(rewards, discounts, torch.ones_like(discounts), values, lambd)
             # A start counts unless it is terminal, and later steps by their chance of coming.
-            alive = 1 - batch[keys.TERMINATED].roll(self._windows).float() * (1 - replayed[2])
+            ended = batch[keys.TERMINATED].roll(self._windows)
+            ended[: self._windows] = True  # what came before a window is not known
+            alive = 1 - ended.float() * (1 - is_step)
             weights = torch.cat([alive.unsqueeze(0), discounts[:-1]]).cumprod(dim=0).flatten()
             advantages = ((returns - values[:-1]) / self._spread(returns)).flatten()
             slow = self.target.mean(self.target(states[acting]))
@@ -217,6 +226,7 @@ class Dreamer(OffPolicy):
 
     def _spread(self, returns: Tensor) -> Tensor:
         """The running gap between the 5th and 95th percentiles, or 1 if that is more."""
+        # torch.quantile checks its arguments' values, which a tape cannot hold.
         ordered, margin = returns.flatten().sort().values, returns.numel() // 20
         self.percentiles.lerp_(torch.stack([ordered[margin], ordered[-1 - margin]]), _SPREAD_RATE)
         return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)

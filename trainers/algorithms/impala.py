@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from trainers.algorithms.asynchronous import BATCHES_WAITING, Asynchronous
 from trainers.engine.context import Context
+from trainers.engine.step import Tensors
+from trainers.experience import keys
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.unrolls import Overlap
@@ -29,6 +33,14 @@ class IMPALA(Asynchronous):
 
     def store(self, trajectories: Trajectories) -> None:
         super().store(self._overlap(trajectories) if self._overlap else trajectories)
+
+    def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
+        objective = super().objective(batch, log_probs)
+        if not self.tuning.vtrace:
+            return objective
+        # The policy has moved since the estimate, if this is not the update's first batch.
+        ratio = (log_probs.detach() - batch[keys.LOG_PROBS]).sum(dim=1, keepdim=True).exp()
+        return objective * ratio.clamp(max=self.tuning.vtrace_rho) / batch[keys.RHO].clamp(min=1e-8)
 
     def batches(self) -> Iterator[Batch]:
         return self.one_pass()

@@ -14,7 +14,7 @@ from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.rewards import RewardSignals
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import OffPolicyHyperparameters
 
 _REFILL_BATCHES = 100

@@ -21,18 +21,18 @@ from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution, join
 from trainers.maths.losses import masked_mean
-from trainers.maths.returns import bootstrap_in_place, generalized_advantages
+from trainers.maths.returns import bootstrap_from_own_value, generalized_advantages
 from trainers.maths.schedules import BETA_FLOOR, scheduled
 from trainers.networks.cpc import ActionConditionalCPC
 from trainers.networks.critics import flat_action
 from trainers.networks.memory import Carry
-from trainers.rewards import RewardSignals
 from trainers.rewards.extrinsic import Extrinsic
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import EpisodeEnds, OnPolicyHyperparameters
 
 
 class OnPolicy(Algorithm):
-    """As it stands, this takes one step up the plain policy gradient of each `batch_size` steps."""
+    """Unless overridden, it takes one plain policy-gradient step for each `batch_size` steps."""
 
     extrinsic: ClassVar[type[Extrinsic]] = Extrinsic
     critic_weight: ClassVar[float] = 0.5
@@ -46,7 +46,7 @@ class OnPolicy(Algorithm):
         self.cpc = None
         if self.tuning.cpc_weight:
             actions, encoding = context.spec.actions, context.settings.network_settings.widths[-1]
-            sizes = encoding, self.actor.body.size, actions.continuous + actions.choices
+            sizes = encoding, self.actor.body.size, actions.flat_size
             self.cpc = ActionConditionalCPC(*sizes, self.tuning.cpc_horizon)
             trained += self.cpc.parameters()
         self.optimizer = Adam(trained, self.tuning.learning_rate, self.tuning.max_grad_norm)
@@ -131,7 +131,7 @@ class OnPolicy(Algorithm):
         discounts = self.signals.discounts(upload(terminated, device))
         if (ends := self.tuning.end_of_episode_bootstrap) is not EpisodeEnds.NONE:
             lost = rows[keys.TRUNCATED] | (rows[keys.TERMINATED] & (ends is EpisodeEnds.ALL))
-            rewards, discounts = bootstrap_in_place(
+            rewards, discounts = bootstrap_from_own_value(
                 rewards, discounts, values, upload(lost[:, None], device)
             )
         continues = (mask * mask.roll(-1)).unsqueeze(1)

@@ -15,8 +15,8 @@ from envs_api.demos import editing, showing
 from envs_api.demos.reader import DemoFile, open_demos
 from envs_api.demos.recording import Recording
 from envs_api.demos.replay import replay
-from envs_api.demos.writer import refuse_to_overwrite
 from envs_api.errors import TiltyardError
+from envs_api.files import refuse_to_overwrite
 from envs_api.pool import LocalPool
 from envs_api.specs import ImageLayout, Pairing
 from trainers.cli.playing import (

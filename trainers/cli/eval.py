@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envs_api.demos.showing import write_gif
-from envs_api.demos.writer import refuse_to_overwrite
+from envs_api.files import refuse_to_overwrite
 from envs_api.parameters import Distribution, Sampler
 from envs_api.steps import Array
 from trainers.cli.playing import (
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="set an environment parameter",
+        help="set an environment parameter, in place of the run's own",
     )
     add("--gif", type=Path, metavar="FILE", help="film the first episode")
     add("--json", action="store_true")
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    from trainers.experiments import evaluation, filming, playing, policies
+    from trainers.experiments import evaluation, filming, playing, policies, stored
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
@@ -69,13 +69,16 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if rivals:
         make_policy = evaluation.opposed(make_policy, rivals[0], arguments.team)
+    found = stored.find_run(arguments.source, arguments.results_dir)
+    parameters = stored.parameters_of(found) if found else {}
     frames: list[Array] = []
     if arguments.gif:
         refuse_to_overwrite(arguments.gif)
+        arguments.gif.parent.mkdir(parents=True, exist_ok=True)
         if (arguments.env or "").startswith("gym:"):
             arguments.env_args = ["render_mode=rgb_array", *arguments.env_args]
     with open_game(arguments) as pool:
-        pool.set_parameters(dict(arguments.parameter))
+        pool.set_parameters(parameters | dict(arguments.parameter))
         records = playing.play(pool, make_policy, arguments.behavior)
         if arguments.gif:
             records = filming.filmed(records, pool, frames)

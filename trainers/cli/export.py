@@ -4,9 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from envs_api.demos.writer import refuse_to_overwrite
 from envs_api.errors import TiltyardError
-from envs_api.files import write_atomically
+from envs_api.files import refuse_to_overwrite, write_atomically
 from envs_api.steps import Actions
 from trainers.cli.playing import (
     add_game_arguments,

@@ -13,7 +13,7 @@ from typing import NoReturn
 from envs_api.errors import TiltyardError
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments)`.
-_COMMANDS = {
+COMMANDS = {
     "learn": "train agents from a YAML file",
     "demo": "record, inspect, replay and edit demonstrations",
     "eval": "score a model, or play two against each other",
@@ -31,7 +31,7 @@ def tiltyard(argv: Sequence[str] | None = None) -> int:
     words = _command_first(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="tiltyard", description="Train game agents.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in _COMMANDS.items():
+    for name, purpose in COMMANDS.items():
         commands.add_parser(name, help=purpose, add_help=False)
     command = parser.parse_args(words[:1]).command
     return _run(command, words[1:], f"tiltyard {command}")

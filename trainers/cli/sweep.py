@@ -14,6 +14,7 @@ from trainers.experiments.sweeps import space
 from trainers.experiments.sweeps.population import Population
 from trainers.experiments.sweeps.search import Search
 from trainers.experiments.sweeps.sweep import BEST, InterruptedSweepError, Sweep
+from trainers.settings.loading import read_layer
 from trainers.settings.sweep import Method
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    arguments.configs = list(map(read_layer, arguments.configs))  # once, in case they are edited
     sweep, finished = Sweep(lambda overrides: resolve_settings(arguments, overrides)), False
     space.load_optuna()  # before anything is written
     with suppress(KeyboardInterrupt, InterruptedSweepError), sweep.opened():

@@ -9,7 +9,8 @@ import torch
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Compute
 from trainers.engine.tally import Tally
-from trainers.experience.demonstrations import DemonstrationLibrary, add_previous
+from trainers.experience.demonstrations import add_previous
+from trainers.experience.library import DemonstrationLibrary
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource

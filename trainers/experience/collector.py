@@ -45,7 +45,7 @@ class Collector:
             workers, steps, slots, first = workers[known], steps[known], slots[known], first[known]
             if not len(slots):
                 return None
-        ending = steps.terminated | steps.truncated
+        ending = steps.ends
         rows = self._allocate(len(slots))
         columns = {keys.observation(i): values for i, values in enumerate(steps.observations)}
         columns[keys.REWARD], columns[keys.GROUP_REWARD] = steps.reward, steps.group_reward

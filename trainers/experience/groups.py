@@ -45,7 +45,7 @@ class Groups:
             marked[slots] = flags
             return marked
 
-        ending = steps.terminated | steps.truncated
+        ending = steps.ends
         related = (group[:, None] == self._group) & (group[:, None] != 0)  # [entry, slot]
         related[np.arange(len(slots)), slots] = False
         # One exchange can end a group's episode and begin its next. Those two must not mix.

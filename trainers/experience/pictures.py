@@ -10,7 +10,7 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_CHANNELS = (1, 3, 4)
 
 
 def picture_paths(folder: Path) -> list[Path]:
@@ -23,7 +23,7 @@ def load_pictures(paths: list[Path], spec: BehaviorSpec, sensor: int | None) -> 
     cameras = {
         index: camera.shape
         for index, camera in enumerate(spec.observations)
-        if camera.is_image and camera.shape[0] in _MODES and sensor in (None, index)
+        if camera.is_image and camera.shape[0] in _CHANNELS and sensor in (None, index)
     }
     pictures = []
     for path in paths:
@@ -31,10 +31,19 @@ def load_pictures(paths: list[Path], spec: BehaviorSpec, sensor: int | None) -> 
             with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
                 cameras = _fitting(cameras, path, image)
                 ((channels, *_),) = cameras.values()
-                pictures.append(np.atleast_3d(np.asarray(image.convert(_MODES[channels]))))
+                pictures.append(_pixels(image, channels))
         except (OSError, Image.DecompressionBombError) as error:
             raise TiltyardError(f"{path} is not a readable image ({error}). Remove it.") from error
     return dict.fromkeys(cameras, np.stack(pictures).transpose(0, 3, 1, 2).copy())
+
+
+def _pixels(image: Image.Image, channels: int) -> Array:
+    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    colours = np.asarray(image.convert("RGBA"))
+    if channels == 1:  # Unity's grey is the plain mean
+        return np.asarray(colours[..., :3].mean(axis=2, keepdims=True).round(), np.uint8)
+    return colours[..., :channels]
 
 
 def _fitting(

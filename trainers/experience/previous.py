@@ -10,7 +10,7 @@ from trainers.experience.agent_buffer import AgentBuffer
 
 def width(spec: ActionSpec) -> int:
     """Continuous values, one-hot choices, and the reward. All are 0 as an episode begins."""
-    return spec.continuous + spec.choices + 1
+    return spec.flat_size + 1
 
 
 def encode(

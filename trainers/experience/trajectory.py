@@ -50,10 +50,14 @@ class Trajectories:
         """A column at each trajectory's last step."""
         return np.asarray(self.rows[key][self.closings - 1])
 
+    @property
+    def ends_episode(self) -> Array:
+        """For each trajectory."""
+        return np.asarray(self.at_end(keys.TERMINATED) | self.at_end(keys.TRUNCATED))
+
     def outline(self) -> list[Outline]:
         agents, firsts = self.rows[keys.AGENT][self.starts], self.rows[keys.FIRST][self.starts]
-        ends = self.at_end(keys.TERMINATED) | self.at_end(keys.TRUNCATED)
-        return list(zip(agents.tolist(), firsts.tolist(), ends.tolist(), strict=True))
+        return list(zip(agents.tolist(), firsts.tolist(), self.ends_episode.tolist(), strict=True))
 
     def sums(self, values: Array) -> Array:
         """[rows, k] -> [trajectories, k], over steps only."""

@@ -30,8 +30,11 @@ _CORE = (
     "gymnasium",
     "safetensors",
     "tensorboard",
+    "PIL",
+    "psutil",
+    "filelock",
 )
-_EXTRAS = ("onnxruntime", "pettingzoo", "matplotlib")
+_EXTRAS = ("onnxruntime", "pettingzoo", "matplotlib", "optuna", "ray")
 _EXCHANGES = 100
 _LEAST_FREE_BYTES = 2**27
 
@@ -130,7 +133,7 @@ def _results(settings: RunSettings) -> str:
 
 
 def _files(settings: RunSettings) -> str:
-    from trainers.experience.demonstrations import DemonstrationLibrary
+    from trainers.experience.library import DemonstrationLibrary
     from trainers.runtime.starting import StartingPoints
 
     StartingPoints(settings)

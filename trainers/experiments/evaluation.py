@@ -1,5 +1,7 @@
 """Scoring a policy over whole episodes."""
 
+import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,17 +11,23 @@ from typing import Any
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experiments.intervals import half_width
-from trainers.experiments.playing import AgentKey, Record
+from trainers.experiments.playing import AgentKey, Record, whole_episodes
 from trainers.experiments.policies import PolicyMaker
 from trainers.runtime.policy import Policy
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_NEWS = 30
 
 
 @dataclass
 class Episode:
+    group: int
     reward: float = 0.0
     group_reward: float = 0.0
     length: int = 0
     outcome: float = 0.0  # the last step's reward, whose sign says who won, as in self-play
+    speaks_for_group: bool = True  # as the last of it to leave, or as an agent on its own
 
 
 def behavior_of(name: str) -> str:
@@ -29,22 +37,41 @@ def behavior_of(name: str) -> str:
 def play_episodes(
     records: Iterator[Record], count: int, side: Callable[[str], str] = behavior_of
 ) -> dict[str, list[Episode]]:
-    """The first `count` episodes of each side to begin. The first to end would be short ones."""
+    """`count` whole episodes of each side, or at Ctrl+C those that have ended."""
     episodes: dict[str, list[Episode]] = defaultdict(list)
     playing: dict[AgentKey, Episode] = {}
-    for agent, steps, _, first in records:
-        if first and len(begun := episodes[side(agent.name)]) < count:
-            begun.append(playing.setdefault(agent, Episode()))
-        elif not first and (episode := playing.get(agent)):
+    try:
+        chosen = whole_episodes(_with_news(records, episodes, side), count, lambda a: side(a.name))
+        for agent, steps, _, first in chosen:
+            if first:
+                playing[agent] = Episode(int(steps.group_id[0]))
+                continue
+            episode = playing[agent]
             episode.length += 1
             episode.reward += (reward := float(steps.reward[0]))
             episode.group_reward += (group_reward := float(steps.group_reward[0]))
             if steps.endings:
                 episode.outcome = (reward + group_reward) * bool(steps.terminated[0])
-                del playing[agent]
-                if not playing and all(len(begun) == count for begun in episodes.values()):
-                    break
-    return episodes
+                episodes[side(agent.name)].append(playing.pop(agent))
+                mates = (e.group for a, e in playing.items() if a[:2] == agent[:2])
+                episode.speaks_for_group = not episode.group or episode.group not in mates
+    except KeyboardInterrupt:
+        log.warning("Stopped early. Only episodes that had ended count, which favours short ones.")
+    return {name: played for name, played in episodes.items() if played}
+
+
+def _with_news(
+    records: Iterator[Record], episodes: dict[str, list[Episode]], side: Callable[[str], str]
+) -> Iterator[Record]:
+    """Say what is being waited for, since some behaviors never end an episode."""
+    due, names = time.monotonic() + _SECONDS_BETWEEN_NEWS, set()
+    for record in records:
+        names.add(record.agent.name)
+        if time.monotonic() > due:
+            due += _SECONDS_BETWEEN_NEWS
+            counts = ", ".join(f"{s} {len(episodes[s])}" for s in sorted(set(map(side, names))))
+            log.info("Episodes so far: %s. Ctrl+C reports them; --behavior picks one.", counts)
+        yield record
 
 
 def summarise(episodes: list[Episode], *, contest: bool = False) -> dict[str, Any]:
@@ -56,11 +83,12 @@ def summarise(episodes: list[Episode], *, contest: bool = False) -> dict[str, An
 
     summary = mean_of([e.reward for e in episodes])
     summary |= {"episodes": len(episodes), "length": fmean(e.length for e in episodes)}
-    if any(e.group_reward for e in episodes):
-        summary |= mean_of([e.group_reward for e in episodes], "group_")
+    matches = [episode for episode in episodes if episode.speaks_for_group]
+    if any(e.group_reward for e in matches):
+        summary |= mean_of([e.group_reward for e in matches], "group_")
     if contest:
-        wins, losses = (sum(sign * e.outcome > 0 for e in episodes) for sign in (1, -1))
-        summary |= {"wins": wins, "draws": len(episodes) - wins - losses, "losses": losses}
+        wins, losses = (sum(sign * e.outcome > 0 for e in matches) for sign in (1, -1))
+        summary |= {"wins": wins, "draws": len(matches) - wins - losses, "losses": losses}
     return summary
 
 

@@ -1,4 +1,4 @@
-"""The first episode of a game as an animated GIF."""
+"""Frames of a game's first episode."""
 
 from collections.abc import Iterator
 

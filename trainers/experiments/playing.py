@@ -1,6 +1,7 @@
 """Playing a game without learning: recording it, or scoring it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -48,9 +49,7 @@ def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> I
     while True:
         for exchange in pool.receive():
             if exchange.fresh and teams:
-                raise TiltyardError(
-                    "The game stopped or restarted. What was played until then is kept."
-                )
+                raise TiltyardError("The game stopped or restarted. Whatever was recorded is kept.")
             reply, records = {}, []
             for name, steps in exchange.steps.items():
                 if behavior not in (None, split_name(name)[0]):
@@ -80,19 +79,23 @@ def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> I
 def whole_episodes(
     records: Iterator[Record],
     episodes: int,
-    wanted: Callable[[AgentKey], bool] = lambda agent: True,
+    side: Callable[[AgentKey], str | None] = lambda agent: "",
 ) -> Iterator[Record]:
-    """The records of the first `episodes` to begin. The first to end would favour short ones."""
+    """The records of each side's first `episodes` to begin. The first to end would be short ones.
+
+    An agent of no side is passed over.
+    """
     playing: set[AgentKey] = set()
+    begun: Counter[str] = Counter()
     for record in records:
-        if record.first and episodes and wanted(record.agent):
-            episodes -= 1
+        if record.first and (name := side(record.agent)) is not None and begun[name] < episodes:
+            begun[name] += 1
             playing.add(record.agent)
         if record.agent in playing:
             yield record
             if record.steps.endings:
                 playing.remove(record.agent)
-                if not (episodes or playing):
+                if not playing and min(begun.values()) == episodes:
                     return
 
 
@@ -105,14 +108,14 @@ def record_demos(records: Iterator[Record], episodes: int, destination: Path) ->
     writers: dict[AgentKey, DemoWriter] = {}
     passed_over = count()
 
-    def wanted(agent: AgentKey) -> bool:
+    def wanted(agent: AgentKey) -> str | None:
         if not (single and writers) or agent in writers:
-            return True
+            return ""
         if next(passed_over) > _PATIENCE * episodes:
             raise TiltyardError(
                 "The recorded agent has not come back. Give --out a folder instead."
             )
-        return False
+        return None
 
     def new_path(agent: AgentKey) -> Path:
         check_behavior_name(name := split_name(agent.name)[0])

@@ -61,7 +61,10 @@ class OnnxPolicy:
             k: prefix + name for k, name in kinds.items() if name in present
         }
         if missing := set(self._outputs.values()) - present:
-            raise TiltyardError(f"{path} has no {missing.pop()} output. Leave out --deterministic.")
+            raise TiltyardError(
+                f"{path} has no {missing.pop()} output, and can only sample. Leave out "
+                "--deterministic, or from Python pass deterministic=False."
+            )
         if self.memory_size:
             self._outputs[NEXT_MEMORY] = "recurrent_out"
         options = runtime.SessionOptions()

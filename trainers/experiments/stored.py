@@ -7,10 +7,16 @@ from google.protobuf.message import DecodeError
 from torch import nn
 
 from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.parameters import Sampler
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms import ALGORITHMS
 from trainers.export.contract import implied_spec
 from trainers.networks.actor import Actor
+from trainers.runtime.curriculum import Curriculum
+from trainers.runtime.layout import (
+    CONFIGURATION,
+)
+from trainers.runtime.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.runtime.restoring import restore_weights
 from trainers.runtime.starting import load_checkpoint, stored_behaviors
 from trainers.settings.loading import load_settings
@@ -21,6 +27,18 @@ from trainers.settings.structure import Structurer
 def find_run(source: str | Path, results: Path) -> Path | None:
     """A run by its id, or any path that exists."""
     return next((path for path in (results / source, Path(source)) if path.exists()), None)
+
+
+def parameters_of(source: Path) -> dict[str, Sampler]:
+    """The environment parameters that the run around a file had reached, if it is in a run."""
+    places = (source.resolve(), *source.resolve().parents[:2])
+    if not (run := next((place for place in places if (place / CONFIGURATION).is_file()), None)):
+        return {}
+    curriculum = Curriculum(load_settings([run / CONFIGURATION]).environment_parameters or {}, 0)
+    curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})
+    for name in curriculum.lesson_numbers:
+        curriculum.announce(name)
+    return curriculum.samplers()
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -55,7 +73,7 @@ def stored_actor(source: Path, behavior: str | None, spec: BehaviorSpec | None =
         spec, network = stored, Structurer().structure(state["network_settings"], NetworkSettings)
     else:
         name, run = path.resolve().parent.name, path.resolve().parent.parent
-        network = load_settings([run / "configuration.yaml"]).for_behavior(name).network_settings
+        network = load_settings([run / CONFIGURATION]).for_behavior(name).network_settings
         models = [*path.parent.glob("*.onnx"), *filter(Path.exists, [run / f"{name}.onnx"])]
         if not (spec or models):
             raise TiltyardError(f"{path} does not say what the agent observes. Add --env.")

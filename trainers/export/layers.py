@@ -24,60 +24,64 @@ from trainers.networks.memory import Memory
 from trainers.networks.senses import Normalizer, Symlog
 
 
-@singledispatch
 def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     """Add a layer of one input to the graph, and return its output."""
-    raise TiltyardError(f"A {type(layer).__name__} layer cannot be exported for Unity.")
+    # A subclass with a forward pass of its own would come out as its parent.
+    author = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+    return _emit.dispatch(author if author in _emit.registry else object)(layer, graph, value)
 
 
-@emit.register
+@singledispatch
+def _emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
+    raise TiltyardError(f"This layer cannot be exported for Unity: {layer!r}")
+
+
+@_emit.register
 def _identity(layer: nn.Identity, graph: Graph, value: Value) -> Value:
     return value
 
 
-@emit.register
+@_emit.register
 def _sequence(layers: nn.Sequential, graph: Graph, value: Value) -> Value:
-    if type(layers).forward is not nn.Sequential.forward:
-        return emit.dispatch(object)(layers, graph, value)
     for layer in layers:
         value = emit(layer, graph, value)
     return value
 
 
-@emit.register
+@_emit.register
 def _dense(layer: nn.Linear, graph: Graph, value: Value) -> Value:
     bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
     return graph.op("Gemm", value, layer.weight, bias, alpha=1.0, beta=1.0, transB=1)
 
 
-@emit.register
+@_emit.register
 def _swish(layer: nn.SiLU, graph: Graph, value: Value) -> Value:
     return graph.op("Mul", value, graph.op("Sigmoid", value))
 
 
-@emit.register
+@_emit.register
 def _relu(layer: nn.ReLU, graph: Graph, value: Value) -> Value:
     return graph.op("Relu", value)
 
 
-@emit.register
+@_emit.register
 def _leaky_relu(layer: nn.LeakyReLU, graph: Graph, value: Value) -> Value:
     return graph.op("LeakyRelu", value, alpha=layer.negative_slope)
 
 
-@emit.register
+@_emit.register
 def _tanh(layer: nn.Tanh, graph: Graph, value: Value) -> Value:
     return graph.op("Tanh", value)
 
 
-@emit.register
+@_emit.register
 def _elu(layer: nn.ELU, graph: Graph, value: Value) -> Value:
     positive = graph.op("Relu", value)
     negative = graph.op("Sub", graph.op("Exp", graph.op("Sub", value, positive)), 1.0)
     return graph.op("Add", positive, negative)
 
 
-@emit.register
+@_emit.register
 def _convolution(layer: nn.Conv2d, graph: Graph, value: Value) -> Value:
     if layer.bias is None or isinstance(layer.padding, str) or layer.padding_mode != "zeros":
         raise TiltyardError("To be exported, a Conv2d needs a bias and a stated padding of zeros.")
@@ -90,8 +94,10 @@ def _convolution(layer: nn.Conv2d, graph: Graph, value: Value) -> Value:
     return graph.op("Conv", value, layer.weight, layer.bias, group=layer.groups, **geometry)
 
 
-@emit.register
+@_emit.register
 def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: Value) -> Value:
+    if layer.ceil_mode or layer.dilation != 1:
+        return _emit.dispatch(object)(layer, graph, value)
     kernel, stride, padding = (
         list(size) if isinstance(size, tuple) else [size] * 2
         for size in (layer.kernel_size, layer.stride, layer.padding)
@@ -99,22 +105,22 @@ def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: Value) -> Value:
     return graph.op("MaxPool", value, kernel_shape=kernel, strides=stride, pads=padding * 2)
 
 
-@emit.register
+@_emit.register
 def _residual(layer: Residual, graph: Graph, value: Value) -> Value:
     return graph.op("Add", value, emit(layer.layers, graph, value))
 
 
-@emit.register
+@_emit.register
 def _flatten(layer: Flatten, graph: Graph, value: Value) -> Value:
     return graph.reshape(value, -1, layer.size)
 
 
-@emit.register
+@_emit.register
 def _flatten_any(layer: nn.Flatten, graph: Graph, value: Value) -> Value:
     return graph.reshape(value, 0, -1)
 
 
-@emit.register
+@_emit.register
 def _symlog(layer: Symlog, graph: Graph, value: Value) -> Value:
     above, below = (
         graph.op("Log", graph.op("Add", graph.op("Relu", side), 1.0))
@@ -123,13 +129,13 @@ def _symlog(layer: Symlog, graph: Graph, value: Value) -> Value:
     return graph.op("Sub", above, below)
 
 
-@emit.register
+@_emit.register
 def _normalizer(layer: Normalizer, graph: Graph, value: Value) -> Value:
     standard = graph.op("Mul", graph.op("Sub", value, layer.shift), layer.scale)
     return graph.op("Clip", standard, min=-layer.limit, max=layer.limit)
 
 
-@emit.register
+@_emit.register
 def _standardize(layer: Standardize, graph: Graph, value: Value) -> Value:
     centred = graph.op("Sub", value, graph.op("ReduceMean", value, axes=[1]))
     variance = graph.op("ReduceMean", graph.op("Mul", centred, centred), axes=[1])

@@ -36,11 +36,13 @@ def evenly_clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tens
 
 
 def binary_cross_entropy(logits: Tensor, target: Tensor | float) -> Tensor:
-    """For each element."""
+    """For each element. torch's own takes no plain number as the target."""
     return functional.softplus(logits) - target * logits
 
 
-def clipped_squared_error(value: Tensor, old: Tensor, target: Tensor, epsilon: Tensor) -> Tensor:
+def clipped_squared_error(
+    value: Tensor, old: Tensor, target: Tensor, epsilon: Tensor | float
+) -> Tensor:
     """The larger of the squared errors of `value`, and of `value` held within ε of `old`."""
-    held = old + (value - old).clamp(-epsilon, epsilon)
+    held = old + (value - old).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
     return torch.maximum((target - value).square(), (target - held).square())

@@ -9,8 +9,8 @@ from torch import Tensor
 def discounted_sum(term_t: Tensor, decay_t: Tensor, longest: int) -> Tensor:
     """x[t] = term[t] + decay[t] * x[t + 1], with nothing after the last row.
 
-    A zero in `decay_t` ends a trajectory, and none is above `longest`. Each pass doubles the rows
-    summed, so a thousand steps take ten passes.
+    A zero in `decay_t` ends a trajectory, which is at most `longest` rows. Each pass doubles the
+    rows summed, so a thousand steps take ten passes.
     """
     total, decay = (
         term_t.to(torch.float64, copy=True),
@@ -62,7 +62,7 @@ def vtrace(
     return v_t + correction, rho_t * (delta_t + discount_t * continues_t * later)
 
 
-def bootstrap_in_place(
+def bootstrap_from_own_value(
     r_t: Tensor, discount_t: Tensor, v_t: Tensor, lost_t: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Rewards and discounts under which each `lost_t` step has its own value as its target."""

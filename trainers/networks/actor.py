@@ -64,6 +64,14 @@ class Actor(nn.Module):
         """The body's output over stored sequences, each from the memory it was collected with."""
         return self.recall(batch, self.body.encode(observations))
 
+    def policy(self, batch: Tensors) -> ActionDistribution:
+        """Over stored sequences, each from the memory that it was collected with."""
+        return self.distribution(batch, self.features(batch, self.senses.read(batch)))
+
+    def published(self, *, weights: bool) -> dict[str, Tensor]:
+        """What a copy needs to catch up: the normalisers, and perhaps the rest."""
+        return self.state_dict() if weights else self.senses.state_dict(prefix="senses.")
+
     def recall(self, batch: Tensors, encoded: Tensor) -> Tensor:
         if self.body.memory is None:
             return encoded

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import ActionSpec, BehaviorSpec
-from trainers.engine.step import Tensors
+from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.maths.distributions import join, one_hot
@@ -21,7 +21,10 @@ from trainers.settings.network import NetworkSettings
 
 
 def flat_action(
-    batch: Tensors, spec: ActionSpec, continuous: Key = keys.RAW_CONTINUOUS, view: View = Key
+    batch: Tensors | Results,
+    spec: ActionSpec,
+    continuous: Key = keys.RAW_CONTINUOUS,
+    view: View = Key,
 ) -> list[Tensor]:
     """The continuous values, then a one-hot vector for each branch."""
     parts = [batch[view(continuous)]] if spec.continuous else []
@@ -73,7 +76,7 @@ class GroupCritic(nn.Module):
             )
         self._actions = spec.actions
         self.encoder = ObservationEncoder(spec, settings)
-        action_size = spec.actions.continuous + spec.actions.choices
+        action_size = spec.actions.flat_size
         self.observed = embedding(self.encoder.size, width)
         self.acted = embedding(self.encoder.size + action_size, width)
         self.attention = SelfAttention(width, fused=True)

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.maths.distributions import Gaussian, join, one_hot
+from trainers.maths.distributions import Gaussian, join
 from trainers.networks.actor import NEXT_MEMORY, Actor
+from trainers.networks.critics import flat_action
 from trainers.networks.layers import Standardize, dense
 from trainers.networks.senses import Senses, Symlog
-from trainers.settings.network import Deviation, MemorySettings, NetworkSettings
+from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
 
 CLASSES = 4  # in each latent. Their axis comes first, since torch is slow along a short last one
-DEFAULT_MEMORY = MemorySettings(sequence_length=16)
 _UNIFORM_SHARE = 0.01
 _LEAST_STD = 0.1
 
@@ -84,8 +84,8 @@ class DreamerActor(Actor):
         plain = evolve(settings, memory=None, action_std=Deviation.STATE_DEPENDENT)
         super().__init__(spec, plain)
         self.senses = Senses(spec, normalize=settings.normalize, otherwise=Symlog)
-        self.memory_size, width = (settings.memory or DEFAULT_MEMORY).memory_size, self.body.size
-        actions = spec.actions.continuous + spec.actions.choices
+        self.memory_size, width = (settings.memory or DREAMER_MEMORY).memory_size, self.body.size
+        actions = spec.actions.flat_size
         self.dynamics = Dynamics(width, actions, self.memory_size, width)
         self.trunk = blocks(self.memory_size + code_size(width), width, len(settings.widths))
 
@@ -100,10 +100,7 @@ class DreamerActor(Actor):
 
     def flatten(self, decision: Results) -> Tensor:
         """A decision as the dynamics read it."""
-        actions = self.spec.actions
-        parts = [decision[keys.CONTINUOUS]] if actions.continuous else []
-        choices = one_hot(decision[keys.DISCRETE], actions.branches) if actions.branches else []
-        return join(parts + choices)
+        return join(flat_action(decision, self.spec.actions, keys.CONTINUOUS))
 
     @torch.no_grad()
     def act(self, batch: Tensors, *, deterministic: bool) -> Results:

@@ -25,9 +25,7 @@ class Curiosity(LearnedSignal):
         self._actions = actions = context.spec.actions
         self.body = Body(context.spec, settings.network_settings, recurrent=False)
         size = self.body.size
-        self.forward_model = dense_stack(
-            size + actions.continuous + actions.choices, [_MODEL_WIDTH]
-        )
+        self.forward_model = dense_stack(size + actions.flat_size, [_MODEL_WIDTH])
         self.forward_model.append(xavier_dense(_MODEL_WIDTH, size))
         self.inverse_model = dense_stack(2 * size, [_MODEL_WIDTH])
         self.continuous = (

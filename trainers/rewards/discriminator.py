@@ -24,7 +24,8 @@ from trainers.networks.senses import Normalizer, Senses, View, as_floats
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.rewards import DiscriminatorSettings, Payment
 
-_KEPT, _BATCH = 128, 16  # of the agent's latest endings, and as many of all that it has made
+_KEPT = 128  # of the agent's latest endings, and as many drawn from all of them
+_BATCH = 16  # from each of those two
 
 
 class Outcomes(nn.Module):
@@ -100,8 +101,7 @@ class Discriminator(RewardSignal):
         return after * (batch[keys.TERMINATED] | batch[keys.TRUNCATED])
 
     def observe(self, trajectories: Trajectories) -> None:
-        ended = trajectories.at_end(keys.TERMINATED) | trajectories.at_end(keys.TRUNCATED)
-        if len(finals := trajectories.closings[ended][-_KEPT:]):
+        if len(finals := trajectories.closings[trajectories.ends_episode][-_KEPT:]):
             columns = [
                 upload(trajectories.rows[k][finals], self.context.device) for k in self._keys
             ]

@@ -48,7 +48,7 @@ class GAIL(LearnedSignal):
     def __init__(self, context: Context, settings: GAILSettings) -> None:
         super().__init__(context, settings)
         self._settings, actions = settings, context.spec.actions
-        extra = actions.continuous + actions.choices + 1 if settings.use_actions else 0
+        extra = actions.flat_size + 1 if settings.use_actions else 0
         self.body = Body(
             context.spec, settings.network_settings, extra_inputs=extra, recurrent=False
         )

@@ -13,11 +13,13 @@ import safetensors.torch
 from torch import Tensor
 
 from envs_api.errors import TiltyardError
+from trainers.runtime.layout import (
+    CHECKPOINT_SUFFIX,
+)
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-SUFFIX = ".safetensors"
 
 
 class DamagedCheckpointError(TiltyardError):
@@ -68,8 +70,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def list_checkpoints(folder: Path) -> list[tuple[int, Path]]:
     """The step and path of each checkpoint in a behavior's folder, oldest first."""
-    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(SUFFIX)}")
-    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob(f"*{SUFFIX}"))
+    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
+    matches = (
+        (pattern.fullmatch(path.name), path) for path in folder.glob(f"*{CHECKPOINT_SUFFIX}")
+    )
     return sorted((int(match[1]), path) for match, path in matches if match)
 
 

@@ -48,8 +48,8 @@ class Curriculum:
         return set(self._returns)
 
     @property
-    def is_finished(self) -> bool:
-        return not any(map(self._criteria, self._lessons))
+    def lessons_left(self) -> int:
+        return sum(len(self._lessons[name]) - 1 - n for name, n in self.lesson_numbers.items())
 
     def samplers(self) -> dict[str, Sampler]:
         return {name: self._samplers[name][number] for name, number in self.lesson_numbers.items()}

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import shutil
 import time
 import zipfile
 from pathlib import Path
@@ -16,19 +15,28 @@ from envs_api.errors import TiltyardError
 from envs_api.files import PARTIAL_SUFFIX, replacing, write_atomically
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.runtime import checkpoints
-from trainers.runtime.mlagents_checkpoints import LATEST
-from trainers.runtime.tensorboard import EVENT_FILES
+from trainers.runtime.layout import (
+    BACKUP,
+    CHECKPOINT_SUFFIX,
+    CONFIGURATION,
+    EVENT_FILES,
+    LOCK,
+    LOGS,
+    REPLAY,
+    SWEEP,
+    make_folder,
+)
+from trainers.runtime.mlagents_backup import back_up_mlagents_files
 from trainers.settings.run import CheckpointSettings, is_inside_path
 
 log = logging.getLogger(__name__)
 
 STATUS_VERSION, REPLAY_VERSION = "0.3.0", 1
-_LOGS, _BACKUP, _REPLAY = "run_logs", "mlagents_backup", "replay.npz"
 
 
 def check_behavior_name(name: str) -> None:
     """The name comes from the game, and becomes a folder's."""
-    if not is_inside_path(name) or re.search(r"[/\\]", name) or name in (_LOGS, _BACKUP):
+    if not is_inside_path(name) or re.search(r"[/\\]", name) or name in (LOGS, BACKUP):
         raise TiltyardError(f"The behavior name {name!r} cannot be a folder's name. Rename it.")
 
 
@@ -38,13 +46,13 @@ class RunFolder:
     def __init__(self, settings: CheckpointSettings) -> None:
         self._settings = settings
         self.path = settings.folder
-        self.logs = self.path / _LOGS
-        self._lock = FileLock(self.logs / "lock")
+        self.logs = self.path / LOGS
+        self._lock = FileLock(self.logs / LOCK)
         self._replaced = False
 
     def holds_a_run(self) -> bool:
         """False too for what a launch that never reached an agent leaves behind."""
-        return self.path.is_dir() and any(entry.name != _LOGS for entry in self.path.iterdir())
+        return self.path.is_dir() and any(entry.name != LOGS for entry in self.path.iterdir())
 
     def claim(self) -> None:
         settings, run = self._settings, f"The run '{self._settings.run_id}'"
@@ -53,9 +61,9 @@ class RunFolder:
                 f"{run} cannot be resumed: there is nothing in {self.path}. "
                 "Check --run-id and --results-dir, or leave out --resume."
             )
-        if (self.path / "sweep.json").exists():
+        if (self.path / SWEEP).exists():
             raise TiltyardError(f"{self.path} holds a sweep. Choose another --run-id.")
-        self._make(self.logs)
+        make_folder(self.logs)
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
@@ -68,7 +76,7 @@ class RunFolder:
                 f"{run} exists already, in {self.path}. Add --resume to continue it or --force to "
                 "replace it, or choose another --run-id."
             )
-        self._back_up_mlagents_files()
+        back_up_mlagents_files(self.path)
 
     def release(self) -> None:
         self._lock.release()
@@ -80,7 +88,7 @@ class RunFolder:
             for folder in self.path.iterdir():
                 if folder.is_dir() and not folder.is_symlink():
                     self._clear_behavior(folder)
-        folder = self._make(self.path / name)
+        folder = make_folder(self.path / name)
         for leftover in folder.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         for later_step, path in checkpoints.list_checkpoints(folder):
@@ -94,7 +102,7 @@ class RunFolder:
     ) -> Path:
         """Write a checkpoint and its model, and only then let old ones go."""
         folder = self.path / name
-        path = folder / f"{name}-{step}{checkpoints.SUFFIX}"
+        path = folder / f"{name}-{step}{CHECKPOINT_SUFFIX}"
         write_atomically(path, checkpoint)
         if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
             write_atomically(path.with_suffix(".onnx"), model)
@@ -110,11 +118,11 @@ class RunFolder:
 
     def save_replay(self, name: str, replay: UpdateBuffer) -> None:
         arrays: dict[str, Any] = {"version": np.array(REPLAY_VERSION), **replay.arrays()}
-        with replacing(self.path / name / _REPLAY) as file:
+        with replacing(self.path / name / REPLAY) as file:
             np.savez(file, **arrays)
 
     def load_replay(self, name: str, replay: UpdateBuffer) -> None:
-        path = self.path / name / _REPLAY
+        path = self.path / name / REPLAY
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 if arrays["version"] > REPLAY_VERSION:
@@ -126,7 +134,7 @@ class RunFolder:
             log.warning("The replay buffer is refilled, since %s is unreadable: %s", path, error)
 
     def write_configuration(self, text: str) -> None:
-        write_atomically(self.path / "configuration.yaml", text.encode())
+        write_atomically(self.path / CONFIGURATION, text.encode())
 
     def write_log(self, name: str, content: dict[str, Any]) -> None:
         write_atomically(self.logs / name, json.dumps(content, indent=4).encode())
@@ -149,34 +157,11 @@ class RunFolder:
             "final_checkpoint": entries[-1] | final if entries else None,
         }
 
-    def _make(self, folder: Path) -> Path:
-        if folder.is_symlink():
-            raise TiltyardError(f"{folder} is a link, and may lead outside the run. Remove it.")
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-
     def _clear_behavior(self, folder: Path) -> None:
         for _, path in checkpoints.list_checkpoints(folder):
             _remove_checkpoint(path)
-        for path in (*folder.glob(EVENT_FILES), folder / _REPLAY):
+        for path in (*folder.glob(EVENT_FILES), folder / REPLAY):
             path.unlink(missing_ok=True)
-
-    def _back_up_mlagents_files(self) -> None:
-        """Copy whatever ML-Agents wrote here under a name that we are going to write."""
-        theirs = list(self.path.glob(f"*/{LATEST}"))
-        backups = [path for path in self.path.glob(f"{_BACKUP}*") if path.suffix != PARTIAL_SUFFIX]
-        backed_up_at = max((path.stat().st_mtime for path in backups), default=0)
-        if not any(path.stat().st_mtime > backed_up_at for path in theirs):
-            return
-        backup = self.path / (f"{_BACKUP}_{len(backups) + 1}" if backups else _BACKUP)
-        patterns = ("*.onnx", "configuration.yaml", f"{_LOGS}/*.json", f"{_LOGS}/*.log")
-        partial = self._make(backup.with_suffix(PARTIAL_SUFFIX))
-        for path in (path for pattern in patterns for path in self.path.glob(pattern)):
-            copy = partial / path.relative_to(self.path)
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copy2(path, copy)
-        partial.rename(backup)
-        log.info("ML-Agents' models, configuration and logs are backed up in %s.", backup)
 
 
 def _prune(folder: Path, keep: int) -> int:

@@ -1,7 +1,6 @@
-"""Choosing the device and threads, and checking that memory suffices."""
+"""Choosing the device and threads."""
 
 import ctypes
-import logging
 import math
 import os
 import platform
@@ -9,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
 import psutil
 import torch
 
@@ -20,8 +18,6 @@ from trainers.experience.device import CPU
 from trainers.networks.actor import Actor
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import TorchSettings
-
-log = logging.getLogger(__name__)
 
 _WORK_PER_THREAD = 2**23  # multiplications in a forward pass that repay waking one more thread
 _IMAGE_WORK_PER_VALUE = 80  # about what the `simple` encoder's convolutions cost
@@ -103,30 +99,3 @@ def using_threads(count: int) -> Iterator[None]:
     finally:
         if count != before:
             torch.set_num_threads(before)
-
-
-def check_replay_fits(behavior: str, spec: BehaviorSpec, memory_size: int, rows: int) -> int:
-    """Say and return how many bytes a full replay buffer takes, and refuse one that cannot fit."""
-    actions = spec.actions
-    observations = sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for s in spec.observations)
-    decisions = (
-        12 * (actions.continuous + len(actions.branches)) + actions.choices + 4 * memory_size
-    )
-    need = rows * (observations + decisions + 64)  # flags, rewards and the sequence table
-    memory = psutil.virtual_memory()
-    message = f"{behavior}: the replay buffer needs {need / 2**20:,.0f} MiB when full"
-    if need > memory.total:
-        raise TiltyardError(
-            f"{message}, and this machine has {memory.total / 2**20:,.0f}. Lower buffer_size "
-            f"to under {rows * memory.available // need:,}, or use smaller images."
-        )
-    if need > memory.available:
-        log.warning("%s, and only %s are free.", message, f"{memory.available // 2**20:,}")
-    else:
-        log.info("%s.", message)
-    return need
-
-
-def fits_on(device: torch.device, size: int) -> bool:
-    """With half of a GPU's free memory left for the networks."""
-    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2

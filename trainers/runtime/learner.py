@@ -14,6 +14,7 @@ from envs_api.errors import TiltyardError
 from envs_api.pool import Aggregation
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.bc import BC
 from trainers.engine.adam import Adam, pack
 from trainers.engine.context import Context
 from trainers.experience import keys
@@ -25,7 +26,7 @@ from trainers.runtime import statistics
 from trainers.runtime.checkpoints import Checkpoint
 from trainers.runtime.hardware import Plan
 from trainers.runtime.policy import ActorPolicy
-from trainers.runtime.restoring import restore_weights
+from trainers.runtime.restoring import restore_networks
 from trainers.runtime.scores import BestModel, Score, Scorer
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.starting import Start
@@ -67,7 +68,7 @@ class Learner:
         self.rewards_by_checkpoint: dict[str, float | None] = {}
         if start:
             self._restore(start)
-        threaded = self.settings.threaded and training and self.settings.trainer_type != "bc"
+        threaded = self.settings.threaded and training and kind is not BC
         separate = threaded or plan.acting.device != context.device
         self._publisher = Publisher(actor, plan.acting.device, separate=separate)
         self.policy = self.make_policy(self._publisher.actor)
@@ -110,10 +111,10 @@ class Learner:
             log.info("%s stops training at step %d: %s.", self.name, self.step, reason)
             self._stopped_early = True
 
-    def begin_lesson(self, *, last: bool) -> None:
+    def begin_lesson(self, lessons_left: int) -> None:
         """Scores from an earlier lesson do not compare."""
         self.scorer.start_over(self.step)
-        self.scorer.in_last_lesson = last
+        self.scorer.lessons_left = lessons_left
         if self.best:
             self.best.score = -math.inf
 
@@ -155,7 +156,8 @@ class Learner:
         ]
         sums = trajectories.sums(np.array(columns).T)
         self._has_groups = self._has_groups or bool(self.groupmate_columns or columns[1].any())
-        self._entropy_and_steps += sums[:, :1:-1].sum(axis=0)
+        *_, all_steps, entropy = sums.sum(axis=0)
+        self._entropy_and_steps += entropy, all_steps
         episodes = self._totals.add(trajectories.outline(), sums)
         for length, totals in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
@@ -219,34 +221,8 @@ class Learner:
 
     def _restore(self, start: Start) -> None:
         checkpoint, resuming = start
-        state, source, weights = (
-            checkpoint.state,
-            str(checkpoint.path),
-            checkpoint.part("algorithm"),
-        )
-        same_algorithm = state["trainer_type"] == self.settings.trainer_type
-        if resuming and not same_algorithm:
-            raise TiltyardError(
-                f"{source} was trained with {state['trainer_type']}, and cannot be resumed with "
-                f"{self.settings.trainer_type}. Use --initialize-from and a new --run-id."
-            )
-        activation = state.get("network_settings", {}).get("activation", "swish")
-        if activation != self.settings.network_settings.activation:
-            raise TiltyardError(
-                f"{source} was trained with `activation: {activation}`. Set that again."
-            )
-        if not (self.algorithm and same_algorithm) or (
-            state["trainer_type"] == "bc" and not resuming
-        ):
-            shared = ("actor.", "signals.") if self.algorithm else ("actor.",)
-            weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
-            if self.algorithm:
-                log.info(
-                    "%s is a %s run, whose critics and optimisers stay behind.",
-                    source,
-                    state["trainer_type"],
-                )
-        restore_weights(self._networks, weights, source, resuming=resuming)
+        state = checkpoint.state
+        restore_networks(self._networks, start, self.settings, training=bool(self.algorithm))
         if not resuming:
             return
         self.step = state["step"]

@@ -121,7 +121,7 @@ class Loop:
             field.set_parameters(advance.samplers)
             reset |= advance.reset
             for each in run.learners.values():
-                each.begin_lesson(last=run.curriculum.is_finished)
+                each.begin_lesson(run.curriculum.lessons_left)
         return reset
 
     def _do_chores(self, *, progressed: bool) -> None:

@@ -13,6 +13,9 @@ from torch import Tensor
 
 from envs_api.errors import TiltyardError
 from trainers.runtime.checkpoints import Checkpoint
+from trainers.runtime.layout import (
+    LOGS,
+)
 
 LATEST = "checkpoint.pt"
 
@@ -110,10 +113,14 @@ def fingerprint(behavior_folder: Path) -> int | None:
 def read_mlagents_status(run_folder: Path) -> dict[str, Any]:
     """Its `training_status.json`, which has lessons and ratings. Empty if it is not readable."""
     try:
-        status = json.loads((run_folder / "run_logs" / "training_status.json").read_bytes())
+        status = json.loads((run_folder / LOGS / "training_status.json").read_bytes())
         return {name: entry for name, entry in status.items() if isinstance(entry, dict)}
     except (OSError, ValueError, AttributeError):
         return {}
+
+
+def lessons_in(status: Mapping[str, Any]) -> dict[str, int]:
+    return {name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry}
 
 
 def _translate(flat: Mapping[str, Tensor], is_poca: bool) -> dict[str, Tensor]:

@@ -70,7 +70,7 @@ class Agents:
     def decide(self, policy: Policy, workers: Array, steps: Steps) -> Decision:
         """One policy call for all the rows that ask for a decision."""
         steps.require_finite(self.name)
-        ending = steps.terminated | steps.truncated
+        ending = steps.ends
         seating = slots, first = self.roster.seat(workers, steps.agent_id, ending)
         if steps.spec.actions.branches:
             self._reopen_closed_branches(steps, ending)

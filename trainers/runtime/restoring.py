@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
+from trainers.runtime.starting import Start
+from trainers.settings.behavior import BehaviorSettings
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +15,9 @@ log = logging.getLogger(__name__)
 def _part_of(name: str) -> str:
     """The unit in which a tensor is restored: a network, a value head, an optimiser or a signal."""
     path = name.split(".")
-    if path[1:2] == ["heads"]:
+    if name == "actor.exploration":  # DQN's, which must not stop its actor's going elsewhere
+        return name
+    if path[1:2] in (["heads"], ["shares"]):
         return ".".join(path[:3])
     if path[0] == "signals":
         return ".".join(path[:3] if path[2] == "optimizer" else path[:2])
@@ -59,14 +63,43 @@ def restore_weights(
         if misfit and part in offered:
             log.warning("%s: its %s does not fit and is not loaded: %s.", source, part, misfit)
         (fresh if misfit else restored).append(part)
-    network.load_state_dict(
-        {k: v for part in restored for k, v in offered[part].items()}, strict=False
-    )
+    # The actor goes last, since a critic that now shares its body may have had another.
+    for part in sorted(restored, key="actor".__eq__):
+        network.load_state_dict(offered[part], strict=False)
     log.info("Restored from %s: %s. Starting fresh: %s.", source, _listed(restored), _listed(fresh))
     if unused := offered.keys() - wanted.keys():
         log.warning(
             "%s also holds %s, which this run has no use for.", source, _listed(sorted(unused))
         )
+
+
+def restore_networks(
+    networks: nn.Module, start: Start, settings: BehaviorSettings, *, training: bool
+) -> None:
+    """All of an algorithm from the same algorithm, and otherwise only what all of them share."""
+    checkpoint, resuming = start
+    source, trainer, weights = (
+        str(checkpoint.path),
+        checkpoint.state["trainer_type"],
+        checkpoint.part("algorithm"),
+    )
+    same_algorithm = trainer == settings.trainer_type
+    if resuming and not same_algorithm:
+        raise TiltyardError(
+            f"{source} was trained with {trainer}, and cannot be resumed with "
+            f"{settings.trainer_type}. Use --initialize-from and a new --run-id."
+        )
+    activation = checkpoint.state.get("network_settings", {}).get("activation", "swish")
+    if activation != settings.network_settings.activation:
+        raise TiltyardError(
+            f"{source} was trained with `activation: {activation}`. Set that again."
+        )
+    if not (training and same_algorithm) or (trainer == "bc" and not resuming):
+        shared = ("actor.", "signals.") if training else ("actor.",)
+        weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
+        if training:
+            log.info("%s is a %s run, whose critics and optimisers stay behind.", source, trainer)
+    restore_weights(networks, weights, source, resuming=resuming)
 
 
 def _listed(parts: Iterable[str]) -> str:

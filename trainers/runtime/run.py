@@ -16,9 +16,9 @@ import torch
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
-from trainers.experience.demonstrations import DemonstrationLibrary
+from trainers.experience.library import DemonstrationLibrary
 from trainers.export.policy import export_policy
-from trainers.runtime import hardware
+from trainers.runtime import budget, hardware
 from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.folder import STATUS_VERSION, RunFolder, check_behavior_name
 from trainers.runtime.learner import Learner
@@ -47,6 +47,7 @@ class Run:
         self.demonstrations = DemonstrationLibrary()
         self.stopwatch = Stopwatch()
         self.on_score: Callable[[Score], None] = lambda score: None
+        self.interrupted = False
         self.pause_at = 1.0  # the share of `max_steps` to stop at, with schedules running as usual
         self._starts = StartingPoints(settings)
         state = self._starts.run_state
@@ -104,17 +105,15 @@ class Run:
         name, settings, actor = learner.name, learner.settings, learner.actor
         export_policy(actor)  # now, rather than failing after hours
         if (replay := learner.algorithm.replay) is not None:
-            need = hardware.check_replay_fits(
-                name, learner.spec, actor.memory_size, replay.capacity
-            )
-            if not hardware.fits_on(learner.plan.learning.device, need):
+            need = budget.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
+            if not budget.fits_on(learner.plan.learning.device, need):
                 log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
                 replay.stay_on_host()
             if learner.origin == "resumed" and _saves_replay(learner):
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name, learner.step), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
-        learner.scorer.in_last_lesson = self.curriculum.is_finished
+        learner.scorer.lessons_left = self.curriculum.lessons_left
         learner.last_step = round(self.pause_at * settings.max_steps)
         learner.run_statistics, learner.on_score = self._statistics, self.on_score
         learner.best = BestModel(

@@ -26,14 +26,14 @@ class Score(NamedTuple):
     seconds: float  # since the behavior first appeared in this process
     value: float
     reached_target: bool
+    lessons_left: int
 
 
 class Scorer:
     def __init__(self, behavior: str, settings: StoppingSettings | None, step: int) -> None:
         self._behavior, self._settings = behavior, settings or StoppingSettings()
         self._started = time.monotonic()
-        self.latest: Score | None = None
-        self.in_last_lesson = True  # the target counts only there
+        self.lessons_left = 0  # the target counts only in the last
         self._verdict: str | None = None
         self.start_over(step)
 
@@ -43,13 +43,20 @@ class Scorer:
 
     def take(self, step: int, elo: float | None, *, last_chance: bool = False) -> Score | None:
         """A new score, if enough episodes have ended."""
-        fewest = 1 if last_chance and not self.latest else self._settings.min_episodes
+        fewest = 1 if last_chance and self.record[0] == -math.inf else self._settings.min_episodes
         if len(self.returns) < fewest:
             return None
         value, settings = fmean(self.returns) if elo is None else elo, self._settings
         target = settings.target_reward
-        reached = self.in_last_lesson and target is not None and value >= target
-        self.latest = Score(self._behavior, step, time.monotonic() - self._started, value, reached)
+        reached = not self.lessons_left and target is not None and value >= target
+        score = Score(
+            self._behavior,
+            step,
+            time.monotonic() - self._started,
+            value,
+            reached,
+            self.lessons_left,
+        )
         self.returns = []
         if value > self.record[0] + settings.min_improvement:
             self.record = value, step
@@ -57,7 +64,7 @@ class Scorer:
             self._verdict = f"its score of {value:.3f} has reached the target"
         elif settings.patience and step - self.record[1] >= settings.patience:
             self._verdict = f"its score has not improved since step {self.record[1]}"
-        return self.latest
+        return score
 
     def reason_to_stop(self) -> str | None:
         minutes = self._settings.max_minutes

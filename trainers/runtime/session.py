@@ -53,6 +53,7 @@ def run_session(
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()
+            run.interrupted = not completed
             try:
                 loop.finish(abandon=not completed)
             finally:

@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 from envs_api.errors import TiltyardError
 from trainers.runtime import checkpoints
 from trainers.runtime.checkpoints import Checkpoint, DamagedCheckpointError
+from trainers.runtime.layout import (
+    CHECKPOINT_SUFFIX,
+)
 from trainers.runtime.mlagents_checkpoints import (
     LATEST,
     fingerprint,
+    lessons_in,
     read_mlagents_checkpoint,
     read_mlagents_status,
 )
@@ -42,8 +46,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     # Settings written for ML-Agents name its files, which a run of ours has under other names.
     if not path.is_file() and path.name == LATEST and checkpoints.list_checkpoints(path.parent):
         return load_checkpoint(path.parent)
-    if not path.is_file() and path.with_suffix(checkpoints.SUFFIX).is_file():
-        path = path.with_suffix(checkpoints.SUFFIX)
+    if not path.is_file() and path.with_suffix(CHECKPOINT_SUFFIX).is_file():
+        path = path.with_suffix(CHECKPOINT_SUFFIX)
     if not path.is_file():
         raise TiltyardError(f"There is no checkpoint at {path}. Check init_path or the run's name.")
     try:
@@ -126,7 +130,4 @@ class StartingPoints:
         status = read_mlagents_status(self._settings.checkpoint_settings.folder)
         for name, checkpoint in self._own.items():
             checkpoint.state["elo"] = status.get(name, {}).get("elo")
-        lessons = {
-            name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry
-        }
-        return {"curriculum": {"lessons": lessons}}
+        return {"curriculum": {"lessons": lessons_in(status)}}

@@ -56,7 +56,8 @@ class Team(Generic[C]):
             if self._checked_specs.get(worker) is not steps.spec:
                 self._check(worker, steps.spec)
         steps = Steps.concatenate([steps for _, steps in reports])
-        workers = np.repeat([worker for worker, _ in reports], [len(part) for _, part in reports])
+        workers = np.array([worker for worker, _ in reports], np.int64)  # not Windows' int32
+        workers = workers.repeat([len(part) for _, part in reports])
         decision = self._agents.decide(self.policy, workers, steps)
         self._unrecorded = workers, steps, decision
         if len(reports) == 1:

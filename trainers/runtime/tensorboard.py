@@ -15,7 +15,6 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from envs_api.steps import Array
 
-EVENT_FILES = "events.out.tfevents.*"
 _BUCKETS = 30
 
 

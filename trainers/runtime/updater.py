@@ -32,11 +32,7 @@ class Publisher:
         """From the learning side: offer the normalisers, and with them perhaps the weights."""
         tensors = {}
         if self.actor is not self._learning:
-            source = (
-                self._learning.state_dict()
-                if weights
-                else self._learning.senses.state_dict(prefix="senses.")
-            )
+            source = self._learning.published(weights=weights)
             tensors = {name: tensor.to(self._device, copy=True) for name, tensor in source.items()}
         self._published.append((tensors, version))
 

@@ -43,7 +43,7 @@ class BehaviorSettings:
         "If given, the whole set. `extrinsic` is the game's.",
     )
     init_path: str | None = setting(None, "A checkpoint to start from, unless resuming.")
-    keep_checkpoints: int = setting(5, "Numbered checkpoints kept; 0 keeps all.")
+    keep_checkpoints: int = setting(5, "Numbered checkpoints kept, never under 2; 0 keeps all.")
     even_checkpoints: bool = setting(False, "Space `keep_checkpoints` evenly over `max_steps`.")
     max_steps: int = setting(500000, "Steps to train for, summed over agents.", minimum=0)
     time_horizon: int = setting(64, "The longest trajectory, in steps.", minimum=1)

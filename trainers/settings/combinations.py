@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from trainers.settings.fields import InvalidError
 from trainers.settings.hyperparameters import (
     DreamerHyperparameters,
+    EpisodeEnds,
     Hyperparameters,
     IMPALAHyperparameters,
     OffPolicyHyperparameters,
     OnPolicyHyperparameters,
     QLearningHyperparameters,
 )
-from trainers.settings.network import Deviation, NetworkSettings
+from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
 from trainers.settings.rewards import SignalSettings
 
 
@@ -36,11 +37,15 @@ def conflicts(
             "is autoregressive, which only ppo, poca, a2c, appo, impala and bc can learn: the "
             "others treat the branches as independent. Remove it, or change the trainer_type.",
         )
-    if isinstance(tuning, OnPolicyHyperparameters) and tuning.cpc_weight and length < 2:
+    if (
+        isinstance(tuning, OnPolicyHyperparameters)
+        and tuning.cpc_weight
+        and min(length, time_horizon) < 2
+    ):
         yield InvalidError(
             "hyperparameters",
             "has a cpc_weight, but that loss predicts from memory. Add network_settings.memory, "
-            "with a sequence_length of 2 or more.",
+            "with a sequence_length and a time_horizon of 2 or more.",
         )
     if isinstance(tuning, QLearningHyperparameters) and tuning.n_step > time_horizon:
         yield InvalidError(
@@ -48,14 +53,33 @@ def conflicts(
             f"is {time_horizon}, and cuts every return short of n_step, {tuning.n_step}. "
             "Raise the one or lower the other.",
         )
-    burns_in = isinstance(tuning, IMPALAHyperparameters) and tuning.burn_in
-    if burns_in and not (network.memory and getattr(tuning, "shared_critic", False)):
+    if (
+        isinstance(tuning, IMPALAHyperparameters)
+        and tuning.burn_in
+        and not (network.memory and tuning.shared_critic and tuning.vtrace)
+    ):
         yield InvalidError(
             "hyperparameters",
-            "has a burn_in, which warms up the one memory that actor and critic share. Add "
-            "network_settings.memory and shared_critic, or remove it.",
+            "has a burn_in, which warms up the one memory that actor and critic share. It needs "
+            "network_settings.memory, shared_critic and vtrace.",
+        )
+    if (
+        isinstance(tuning, OnPolicyHyperparameters)
+        and tuning.end_of_episode_bootstrap is not EpisodeEnds.NONE
+        and "discriminator" in signals
+    ):
+        yield InvalidError(
+            "hyperparameters",
+            "has end_of_episode_bootstrap, which discards the final observations that the "
+            "discriminator judges. Remove one of the two.",
         )
     if isinstance(tuning, DreamerHyperparameters):
+        if (window := (network.memory or DREAMER_MEMORY).sequence_length) > time_horizon:
+            yield InvalidError(
+                "time_horizon",
+                f"is {time_horizon}, and would cut short what dreamer can learn to remember. "
+                f"Raise it to the sequence_length of {window}.",
+            )
         yield from _dreamers_conflicts(network, signals, cloning=cloning)
 
 

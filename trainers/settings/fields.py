@@ -45,7 +45,11 @@ def inherited(cls: type, name: str, default: Any) -> Any:
 
 def settings_of(cls: type) -> dict[str, "attrs.Attribute[Any]"]:
     """The attributes of a settings class that a user may set."""
-    return {field.name: field for field in attrs.fields(cls) if About in field.metadata}
+    return {
+        field.name: field
+        for field in attrs.fields(attrs.resolve_types(cls))
+        if About in field.metadata
+    }
 
 
 class InvalidError(ValueError):

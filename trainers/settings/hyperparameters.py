@@ -95,6 +95,7 @@ class APPOHyperparameters(ProximalHyperparameters, AsynchronousHyperparameters):
     num_epoch: int = inherited(ProximalHyperparameters, "num_epoch", 1)
     beta: float = inherited(OnPolicyHyperparameters, "beta", 3e-3)
     max_grad_norm: float | None = inherited(Hyperparameters, "max_grad_norm", 4.0)
+    value_clip: float = setting(1.0, "How far an update may move a value.", minimum=0)
 
 
 @frozen

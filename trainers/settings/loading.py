@@ -31,7 +31,7 @@ def load_settings(
     tree = Section(None if sources else {"default_settings": {}})
     complete: set[str] = set()
     for source in sources:
-        layer = legacy.upgrade(read_file(here_or_bundled(source))) if isinstance(source, Path) else source
+        layer = read_layer(source) if isinstance(source, Path) else source
         complete.update(n for n, b in _listed(layer).items() if type(b) is legacy.CompleteBehavior)
         tree = merge(tree, layer)
     overrides = Section()
@@ -55,7 +55,11 @@ def load_settings(
     chosen |= "base_port" in (overrides.get("env_settings") or ())
     environment = attrs.evolve(environment, base_port_was_chosen=chosen)
     settings = attrs.evolve(settings, env_settings=environment)
-    return _made_deterministic(settings) if deterministic else settings
+    return settings.with_behaviors(_made_deterministic) if deterministic else settings
+
+
+def read_layer(path: Path) -> Mapping[str, Any]:
+    return legacy.upgrade(read_file(here_or_bundled(path)))
 
 
 def to_yaml(settings: Any) -> str:
@@ -109,13 +113,6 @@ def _settle_start(settings: RunSettings, overrides: Section) -> RunSettings:
     return attrs.evolve(settings, checkpoint_settings=start)
 
 
-def _made_deterministic(settings: RunSettings) -> RunSettings:
-    def change(behavior: BehaviorSettings) -> BehaviorSettings:
-        network = attrs.evolve(behavior.network_settings, deterministic=True)
-        return attrs.evolve(behavior, network_settings=network)
-
-    return attrs.evolve(
-        settings,
-        default_settings=settings.default_settings and change(settings.default_settings),
-        behaviors={name: change(behavior) for name, behavior in settings.behaviors.items()},
-    )
+def _made_deterministic(behavior: BehaviorSettings) -> BehaviorSettings:
+    network = attrs.evolve(behavior.network_settings, deterministic=True)
+    return attrs.evolve(behavior, network_settings=network)

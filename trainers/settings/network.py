@@ -54,6 +54,9 @@ class MemorySettings(Lenient):
             raise InvalidError("memory_size", "must be even: it is split between two states.")
 
 
+DREAMER_MEMORY = MemorySettings(sequence_length=16)  # since it always has one
+
+
 @frozen
 class NetworkSettings(Lenient):
     normalize: bool = setting(False, "Standardise vector observations by running statistics.")

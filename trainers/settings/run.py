@@ -1,6 +1,8 @@
 """The top level of a configuration, and the sections that flags also set."""
 
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -74,10 +76,13 @@ class EngineSettings:
     no_graphics_monitor: bool = setting(False, "Run all players but the first headless.")
 
 
-def is_inside_path(text: str) -> bool:
-    """Whether `text`, joined to a folder, names something strictly inside it on every system."""
+def is_inside_path(text: str, system: str = os.name) -> bool:
+    """Whether `text`, joined to a folder, names something strictly inside it."""
+    forbidden = r"[\x00-\x1f]|^\w:"
+    if system == "nt":
+        forbidden += r'|[<>:"|?*]|[. ]$|^(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)'
     parts = re.split(r"[/\\]", text.rstrip("/\\"))
-    return all(part.strip(". ") and not re.search(r"[\x00-\x1f]|^\w:", part) for part in parts)
+    return all(part.strip(". ") and not re.search(forbidden, part, re.IGNORECASE) for part in parts)
 
 
 @frozen
@@ -146,6 +151,15 @@ class RunSettings:
 
     def every_behavior(self) -> list[BehaviorSettings]:
         return [*self.behaviors.values(), *filter(None, [self.default_settings])]
+
+    def with_behaviors(
+        self, change: Callable[[BehaviorSettings], BehaviorSettings]
+    ) -> "RunSettings":
+        return attrs.evolve(
+            self,
+            default_settings=self.default_settings and change(self.default_settings),
+            behaviors={name: change(behavior) for name, behavior in self.behaviors.items()},
+        )
 
     def with_seed(self, seed: int) -> "RunSettings":
         return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, seed=seed))

@@ -12,6 +12,9 @@ from trainers.experiments.reports.reading import StoredRun, is_run, read_run
 from trainers.experiments.sweeps import ledger, space
 from trainers.experiments.sweeps.importance import importances
 from trainers.experiments.sweeps.ledger import Ledger
+from trainers.runtime.layout import (
+    SWEEP,
+)
 
 Group = list[StoredRun]  # runs that differ only in their seeds
 
@@ -41,7 +44,7 @@ def render(folders: Sequence[Path]) -> str:
     runs: list[StoredRun] = []
     sweeps: list[str] = []
     for folder, name in _named(folders):
-        if (folder / ledger.FILE).is_file():
+        if (folder / SWEEP).is_file():
             sweeps += _sweep(name, record := Ledger.load(folder))
             for trial in _ranked(record)[:_TRIALS_DRAWN]:
                 names = (trial.run_name(seed) for seed in range(len(trial.curves)))
@@ -53,11 +56,14 @@ def render(folders: Sequence[Path]) -> str:
                 f"{folder} holds no statistics. Name a run or a sweep that has trained."
             )
     groups = _grouped(runs)
+    titles = _titles(groups)
     hiding = "".join(
         f"body:has(#show-{n}:not(:checked)) .group-{n} {{ display: none }}\n"
         for n in range(len(groups))
     )
-    body = "\n".join([*_legend(groups), *_curves(groups), *_differences(groups), *sweeps])
+    body = "\n".join(
+        [*_legend(groups, titles), *_curves(groups), *_differences(groups, titles), *sweeps]
+    )
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -85,6 +91,12 @@ def _grouped(runs: Iterable[StoredRun]) -> list[Group]:
     return list(groups.values())
 
 
+def _titles(groups: list[Group]) -> list[str]:
+    short = list(map(_title, groups))
+    pairs = zip(short, groups, strict=True)
+    return [t if short.count(t) == 1 else ", ".join(run.name for run in g) for t, g in pairs]
+
+
 def _title(group: Group) -> str:
     if len(group) == 1:
         return group[0].name
@@ -95,13 +107,13 @@ def _title(group: Group) -> str:
     return f"{shared if len(shared) > 2 else group[0].name} ({len(group)} seeds)"
 
 
-def _legend(groups: list[Group]) -> Iterator[str]:
+def _legend(groups: list[Group], titles: list[str]) -> Iterator[str]:
     yield "<nav>"
     for number, group in enumerate(groups):
         colour = charts.COLOURS[number % len(charts.COLOURS)]
         members = escape(", ".join(run.name for run in group))
         box = f'<input type="checkbox" id="show-{number}" checked>'
-        title = escape(_title(group))
+        title = escape(titles[number])
         yield f'<label style="color: {colour}" title="{members}">{box} {title}</label>'
     yield "</nav>"
 
@@ -130,9 +142,10 @@ def _table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return f'<div class="table"><table><tr>{head}</tr>{body}</table></div>'
 
 
-def _differences(groups: list[Group]) -> Iterator[str]:
+def _differences(groups: list[Group], titles: list[str]) -> Iterator[str]:
+    pairs = zip(titles, (group[0] for group in groups), strict=True)
     known = {
-        _title(g): {"trained by": g[0].trainer} | g[0].settings for g in groups if g[0].settings
+        title: {"trained by": run.trainer} | run.settings for title, run in pairs if run.settings
     }
     keys = dict.fromkeys(key for settings in known.values() for key in settings)
     rows = [[key, *(_short(settings.get(key, "-")) for settings in known.values())] for key in keys]

@@ -12,12 +12,16 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from envs_api.errors import TiltyardError
 from envs_api.steps import Array
+from trainers.runtime.layout import (
+    CONFIGURATION,
+    EVENT_FILES,
+    has_checkpoint,
+)
 from trainers.settings.loading import load_settings
 from trainers.settings.structure import unstructure
 
 log = logging.getLogger(__name__)
 
-_EVENTS = "events.out.tfevents.*"
 #: These tell runs apart without making them different experiments.
 _INCIDENTAL = (
     "checkpoint_settings.",
@@ -38,15 +42,15 @@ class StoredRun:
 
 
 def is_run(folder: Path) -> bool:
-    return any(folder.glob(f"*/{_EVENTS}"))
+    return any(folder.glob(f"*/{EVENT_FILES}"))
 
 
 def read_run(folder: Path, name: str) -> StoredRun:
-    behaviors = sorted({path.parent for path in folder.glob(f"*/{_EVENTS}")})
+    behaviors = sorted({path.parent for path in folder.glob(f"*/{EVENT_FILES}")})
     curves = {(b.name, tag): curve for b in behaviors for tag, curve in _read_curves(b).items()}
     trainer = "ML-Agents" if _is_mlagents(folder) else "Tiltyard"
     try:
-        resolved = unstructure(load_settings([folder / "configuration.yaml"]))
+        resolved = unstructure(load_settings([folder / CONFIGURATION]))
     except TiltyardError as error:
         log.warning("The settings of %s are left out. %s", name, error)
         return StoredRun(name, trainer, None, curves)
@@ -59,13 +63,13 @@ def read_run(folder: Path, name: str) -> StoredRun:
 
 
 def _is_mlagents(folder: Path) -> bool:
-    return any(folder.glob("*/*.pt")) and not any(folder.glob("*/*.safetensors"))
+    return any(folder.glob("*/*.pt")) and not has_checkpoint(folder)
 
 
 def _read_curves(folder: Path) -> dict[str, Array]:
     """Each resume has a file. Time between them is left out, as is what a later one did again."""
     points: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
-    for path in sorted(folder.glob(_EVENTS), key=lambda path: (_begun(path), path.name)):
+    for path in sorted(folder.glob(EVENT_FILES), key=lambda path: (_begun(path), path.name)):
         events = list(LegacyEventFileLoader(str(path)).Load())
         scalars = [
             (value.tag, event.step, event.wall_time - events[0].wall_time, value.simple_value)

@@ -4,6 +4,7 @@ import json
 import math
 from enum import StrEnum
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import cattrs
@@ -11,12 +12,15 @@ from attrs import define, field
 
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
+from trainers.runtime.layout import (
+    SWEEP,
+)
 from trainers.settings.sweep import Objective
 
 FORMAT_VERSION = 1
-FILE = "sweep.json"
 #: Added to a last score, this ranks runs that missed the target below all that reached it.
 MISSED = -1e12
+_LESSON = 1e9
 
 
 class State(StrEnum):
@@ -31,6 +35,12 @@ class Point(NamedTuple):
     seconds: float
     score: float
     reached_target: bool
+    lessons_left: int
+
+    @property
+    def merit(self) -> float:
+        """Any score in a later lesson beats any in an earlier one."""
+        return self.score - _LESSON * self.lessons_left
 
 
 @define
@@ -59,6 +69,8 @@ class Trial:
 class Ledger:
     sweep: dict[str, Any]  # the section that it was begun with
     objective: Objective
+    base: dict[str, Any]  # and the other settings that its trials share
+    initialize_from: str | None = None
     trials: list[Trial] = field(factory=list)
     rounds_done: int = 0
 
@@ -71,18 +83,20 @@ class Ledger:
         if trial.state is not State.COMPLETE or trial.value is None:
             return trial.state.value
         if self.objective is Objective.REWARD:
-            return f"score {trial.value:.4g}"
+            left = max(curve[-1].lessons_left for curve in trial.curves)
+            score = fmean(curve[-1].score for curve in trial.curves)
+            return f"score {score:.4g}" + f", {left} lessons short" * bool(left)
         missed = trial.value < MISSED / (2 * len(trial.curves))
         return "target missed" if missed else f"{-trial.value:,.6g} {self.objective}"
 
     def save(self, folder: Path) -> None:
         content = {"version": FORMAT_VERSION, **cattrs.unstructure(self)}
-        write_atomically(folder / FILE, json.dumps(content, indent=1).encode())
+        write_atomically(folder / SWEEP, json.dumps(content, indent=1).encode())
 
     @classmethod
     def load(cls, folder: Path) -> "Ledger":
         try:
-            content = json.loads((path := folder / FILE).read_bytes())
+            content = json.loads((path := folder / SWEEP).read_bytes())
             if content["version"] > FORMAT_VERSION:
                 raise TiltyardError(f"{path} is from a newer Tiltyard. Upgrade Tiltyard.")
             return cattrs.structure(content, cls)

@@ -5,13 +5,18 @@ but the best try changing their settings.
 import math
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from trainers.experiments.sweeps import space
 from trainers.experiments.sweeps.ledger import State, Trial
 from trainers.experiments.sweeps.sweep import Sweep
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.hyperparameters import OffPolicyHyperparameters, ProximalHyperparameters
+from trainers.settings.source import SettingsError
 from trainers.settings.sweep import Range
 
 _DEFAULT_MEMBERS = 8
@@ -51,6 +56,26 @@ def mutated(
     return mutant
 
 
+def _is_behind(member: Trial, leader: Trial) -> bool:
+    if member.state is State.FAILED:
+        return True
+    ours, theirs = member.curves[0][-1], leader.curves[0][-1]
+    return ours.lessons_left > theirs.lessons_left or trails(ours.score, theirs.score)
+
+
+def in_rounds(behavior: BehaviorSettings, rounds: int) -> BehaviorSettings:
+    """Each round is a run of its own, so what is not saved between them is lost."""
+    tuning, steps = behavior.hyperparameters, behavior.max_steps // rounds
+    if isinstance(tuning, OffPolicyHyperparameters):
+        return evolve(behavior, hyperparameters=evolve(tuning, save_replay_buffer=True))
+    if isinstance(tuning, ProximalHyperparameters) and steps < 2 * tuning.buffer_size:
+        raise SettingsError(
+            f"A round of {steps} steps would waste much of a buffer_size of {tuning.buffer_size}. "
+            "Lower sweep.rounds or buffer_size, until a round holds two buffers."
+        )
+    return behavior
+
+
 class Population:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._settings, self._ledger = sweep, sweep.settings, sweep.ledger
@@ -68,8 +93,10 @@ class Population:
             self._waiting = [m for m in self._members if m.runs_done == self._ledger.rounds_done]
             self._sweep.on_every_worker(self._work)
             self._sweep.write_best()
-            if not self._ledger.best:
-                return
+            if not self._ledger.best:  # all failed, so a resume must try this round again
+                for member in self._members:
+                    member.runs_done = self._ledger.rounds_done
+                return self._sweep.save()
             self._ledger.rounds_done += 1
             if self._ledger.rounds_done < self._settings.rounds:
                 self._select(np.random.default_rng([self._sweep.seed, self._ledger.rounds_done]))
@@ -82,11 +109,13 @@ class Population:
                     return
                 member = self._waiting.pop(0)
                 member.state, member.error = State.RUNNING, None
-            self._sweep.train(slot, member, until=(member.runs_done + 1) / self._settings.rounds)
+            rounds = self._settings.rounds
+            until, adapt = (member.runs_done + 1) / rounds, partial(in_rounds, rounds=rounds)
+            self._sweep.train(slot, member, until=until, adapt=adapt)
             with self._sweep.lock:
                 member.runs_done += 1
                 if member.state is State.RUNNING:
-                    member.state, member.value = State.COMPLETE, member.curves[0][-1].score
+                    member.state, member.value = State.COMPLETE, member.curves[0][-1].merit
                 self._sweep.save()
                 outcome = f"{self._ledger.outcome(member)} in round {member.runs_done}"
                 self._sweep.announce(member, outcome)
@@ -101,7 +130,7 @@ class Population:
         for place, member in enumerate(ranked[len(elite) :], len(elite)):
             leader = elite[random.integers(len(elite))]
             at_the_bottom = place >= len(ranked) - size or member.state is State.FAILED
-            if at_the_bottom and trails(member.standing, leader.standing):
+            if at_the_bottom and _is_behind(member, leader):
                 member.donor, member.parameters = leader.number, leader.parameters
                 member.curves = [list(leader.curves[0])]
             if member.number:  # the first never mutates, as a reference

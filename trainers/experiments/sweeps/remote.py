@@ -11,6 +11,7 @@ import attrs
 from envs_api.files import write_atomically
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker, Progress
 from trainers.runtime.cluster.joining import Cluster, NodeLostError, Resident
+from trainers.runtime.layout import CHECKPOINT_SUFFIX, LOCK, has_checkpoint
 from trainers.settings.run import is_inside_path
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ _ATTEMPTS = 4
 
 
 def _names_in(folder: Path) -> set[str]:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != LOCK)
     return {path.relative_to(folder).as_posix() for path in files}
 
 
@@ -40,6 +41,7 @@ def _unpack(files: Files, folder: Path) -> None:
 class Host(Resident):
     def __init__(self) -> None:
         self._worker, self._scratch = LocalWorker(), tempfile.TemporaryDirectory()
+        self._sent: set[str] = set()
 
     def ask(self, message: Job | bool, files: Files) -> tuple[Progress | Finished, Files]:
         folder = Path(self._scratch.name, "run")
@@ -50,16 +52,26 @@ class Host(Resident):
             source = start.initialize_from and str(
                 Path(start.results_dir, start.initialize_from).absolute()
             )
+            resume = has_checkpoint(folder)  # perhaps one from a node that was lost
+            start = attrs.evolve(start, resume=resume, force=not resume)
             start = attrs.evolve(
-                start, results_dir=self._scratch.name, run_id="run", initialize_from=source
+                start,
+                results_dir=self._scratch.name,
+                run_id="run",
+                initialize_from=None if resume else source,
             )
             message = Job(attrs.evolve(message.settings, checkpoint_settings=start), message.until)
         news = self._worker.ask(message)
-        return news, _pack(folder) if isinstance(news, Finished) else {}
+        # The job stands still until it is answered, so its files are whole.
+        known, self._sent = (
+            self._sent,
+            {n for n in _names_in(folder) if n.endswith(CHECKPOINT_SUFFIX)},
+        )
+        return news, _pack(folder) if isinstance(news, Finished) or self._sent - known else {}
 
 
 class RemoteWorker:
-    """If its node is lost, the job starts again on another, from the folder as it was sent."""
+    """If its node is lost, the job resumes on another, from its last checkpoint."""
 
     def __init__(self, cluster: Cluster, number: int) -> None:
         self._cluster, self._number, self._closed = cluster, number, False

@@ -1,7 +1,6 @@
 """Grid, random and TPE search. Optuna proposes and prunes; the ledger remembers."""
 
 from functools import partial
-from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -31,10 +30,18 @@ class Search:
             n_startup_trials=_STARTUP_TRIALS - 1, n_warmup_steps=_WARM_UP_STAGES
         )
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        for trial in trials:
+            if trial.state is State.FAILED:  # the cause may have been mended
+                trial.state, trial.error, trial.runs_done = (
+                    State.RUNNING,
+                    None,
+                    max(len(trial.curves) - 1, 0),
+                )
         self._unfinished = [trial for trial in trials if trial.state is State.RUNNING]
         self._grid, self._inherited = None, len(trials)
         if self._settings.method is Method.GRID:
-            self._grid = islice(space.grid(self._settings.parameters), len(trials), None)
+            tried = [trial.parameters for trial in trials]
+            self._grid = (p for p in space.grid(self._settings.parameters) if p not in tried)
         for trial in trials:
             if trial.state is not State.RUNNING:
                 self._tell(self._ask(trial.parameters), trial)
@@ -75,9 +82,10 @@ class Search:
             return handle, trial
 
     def _is_doomed(self) -> bool:
-        """The same failure every time is not about the parameters."""
+        """The same failure at every random draw is not about the parameters."""
         errors = [trial.error for trial in self._ledger.trials[self._inherited :]]
-        return len(errors) >= _EARLY_FAILURES and len(set(errors)) == 1 and errors[0] is not None
+        alike = len(errors) >= _EARLY_FAILURES and len(set(errors)) == 1 and errors[0] is not None
+        return alike and not self._grid
 
     def _ask(self, fixed: dict[str, Any]) -> Any:
         if fixed:
@@ -100,7 +108,7 @@ class Search:
             return
         known = self._study.trials[handle.number].intermediate_values
         stages = {
-            _STAGES * point.step // trial.max_steps: point.score for point in trial.curves[0][::-1]
+            _STAGES * point.step // trial.max_steps: point.merit for point in trial.curves[0][::-1]
         }
         for stage in sorted(stages.keys() - known.keys()):
             handle.report(stages[stage], stage)
@@ -125,6 +133,6 @@ class Search:
 
     def _value(self, curve: list[Point]) -> float:
         if self._settings.objective is Objective.REWARD:
-            return curve[-1].score
+            return curve[-1].merit
         reached = (point for point in curve if point.reached_target)
-        return next((-self._cost(point) for point in reached), MISSED + curve[-1].score)
+        return next((-self._cost(point) for point in reached), MISSED + curve[-1].merit)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,9 +14,16 @@ from filelock import FileLock, Timeout
 
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
-from trainers.experiments.sweeps import ledger, space
+from trainers.experiments.sweeps import space
 from trainers.experiments.sweeps.ledger import Ledger, Point, State, Trial
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker, Progress, Worker
+from trainers.runtime.layout import (
+    LOCK,
+    LOGS,
+    SWEEP,
+    has_checkpoint,
+)
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.loading import to_yaml
 from trainers.settings.run import RunSettings
@@ -30,6 +38,10 @@ Resolver = Callable[[Sequence[str]], RunSettings]
 
 BEST = "best.yaml"
 _ABSENT = object()
+_SHARED, _GAME = (
+    ("default_settings", "behaviors", "environment_parameters"),
+    ("env_path", "env_args", "seed"),
+)
 _MAY_CHANGE = ("trials", "parallel", "prune")
 _ORPHAN_PATIENCE = 60  # for a killed sweep's trial to finish saving
 
@@ -50,7 +62,9 @@ class Sweep:
         self.settings, self.folder = self.base.sweep, self.base.checkpoint_settings.folder
         self.seed = max(self.base.env_settings.seed, 0)
         self.lock = threading.RLock()
-        self.ledger = Ledger(unstructure(self.settings), self.settings.objective)
+        whole, source = unstructure(self.base), self.base.checkpoint_settings.initialize_from
+        shared = {key: whole[key] for key in _SHARED} | {k: whole["env_settings"][k] for k in _GAME}
+        self.ledger = Ledger(whole["sweep"], self.settings.objective, shared, source)
         self._workers: list[Worker] = []
         self._check()
 
@@ -83,7 +97,10 @@ class Sweep:
         with self.lock, _without_warnings():
             settings = self._resolve([f"{key}={value}" for key, value in parameters.items()])
         env = attrs.evolve(settings.env_settings, cluster=None)
-        return attrs.evolve(settings, sweep=None, env_settings=env)
+        start = attrs.evolve(
+            settings.checkpoint_settings, initialize_from=self.ledger.initialize_from
+        )
+        return attrs.evolve(settings, sweep=None, env_settings=env, checkpoint_settings=start)
 
     def own_values(self) -> dict[str, Any]:
         """The parameters as the configuration itself has them, where those lie in their ranges."""
@@ -106,14 +123,17 @@ class Sweep:
         seed: int = 0,
         until: float = 1.0,
         goes_on: Callable[[Progress], bool] = lambda progress: True,
+        adapt: Callable[[BehaviorSettings], BehaviorSettings] = lambda behavior: behavior,
     ) -> None:
         """Run or resume one of a trial's runs, noting its scores. A failure marks the trial."""
         worker, behavior = self._workers[slot], self.settings.behavior
         with self.lock:
             trial.curves += ([] for _ in range(seed + 1 - len(trial.curves)))
-        curve, earlier = trial.curves[seed], None
+        curve, earlier, latest = trial.curves[seed], None, 0.0
         try:
-            news = worker.ask(Job(self._run_settings(slot, trial, seed), until))
+            news = worker.ask(
+                Job(self._run_settings(slot, trial, seed).with_behaviors(adapt), until)
+            )
         except SettingsError as error:
             news = Finished(str(error))
         while isinstance(news, Progress):
@@ -122,12 +142,18 @@ class Sweep:
                 with self.lock:
                     # A resumed run goes back to its checkpoint, and its clock starts again.
                     curve[:] = [point for point in curve if point.step < news.step]
-                    if earlier is None or not curve:
+                    if earlier is None or news.seconds < latest:
                         earlier = curve[-1].seconds if curve else 0.0
                     curve.append(
-                        Point(news.step, earlier + news.seconds, news.score, news.reached_target)
+                        Point(
+                            news.step,
+                            earlier + news.seconds,
+                            news.score,
+                            news.reached_target,
+                            news.lessons_left,
+                        )
                     )
-                    answer = goes_on(news)
+                    answer, latest = goes_on(news), news.seconds
                     self.save()
             elif not self.settings.behavior:
                 raise SettingsError(
@@ -165,7 +191,7 @@ class Sweep:
     def _run_settings(self, slot: int, trial: Trial, seed: int) -> RunSettings:
         settings = self.settings_with(trial.parameters)
         env, torch, name = settings.env_settings, settings.torch_settings, trial.run_name(seed)
-        resume = any((self.folder / name).glob("*/*.safetensors"))
+        resume = has_checkpoint(self.folder / name)
         start = attrs.evolve(
             settings.checkpoint_settings,
             run_id=f"{settings.checkpoint_settings.run_id}/{name}",
@@ -173,7 +199,7 @@ class Sweep:
             force=not resume,
             initialize_from=None if resume else settings.checkpoint_settings.initialize_from,
         )
-        if (lock := self.folder / name / "run_logs" / "lock").exists():
+        if (lock := self.folder / name / LOGS / LOCK).exists():
             with suppress(Timeout), FileLock(lock, _ORPHAN_PATIENCE):
                 pass
         port = env.base_port + slot * env.num_envs * env.base_port_was_chosen
@@ -191,8 +217,15 @@ class Sweep:
             raise SettingsError("A sweep starts its game again for each trial. Add --env.")
         if self.base.checkpoint_settings.inference:
             raise SettingsError("A sweep trains. Leave out --inference.")
-        scored = self.settings.behavior
-        behaviors = [self.base.for_behavior(scored)] if scored else self.base.every_behavior()
+        start, scored = self.base.checkpoint_settings, self.settings.behavior
+        sources = [behavior.init_path for behavior in self.base.every_behavior()]
+        sources.append(start.initialize_from and f"{start.results_dir}/{start.initialize_from}")
+        if any(Path(s).resolve().is_relative_to(self.folder.resolve()) for s in sources if s):
+            raise SettingsError(
+                f"{self.folder} holds the weights to start from. Choose a new --run-id."
+            )
+        listed = list(self.base.behaviors.values()) or self.base.every_behavior()
+        behaviors = [self.base.for_behavior(scored)] if scored else listed
         targets = [b.early_stopping and b.early_stopping.target_reward for b in behaviors]
         if self.settings.objective is not Objective.REWARD and None in targets:
             raise SettingsError(
@@ -220,8 +253,8 @@ class Sweep:
 
     def _claim(self, stack: ExitStack) -> None:
         start, name = self.base.checkpoint_settings, f"'{self.base.checkpoint_settings.run_id}'"
-        exists = (self.folder / ledger.FILE).exists()
-        if not exists and any(path.name != "lock" for path in self.folder.glob("*")):
+        exists = (self.folder / SWEEP).exists()
+        if not exists and any(path.name != LOCK for path in self.folder.glob("*")):
             raise TiltyardError(
                 f"{self.folder} holds something that is no sweep. Choose another --run-id."
             )
@@ -234,16 +267,19 @@ class Sweep:
             )
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(FileLock(self.folder / "lock", timeout=0))
+            stack.enter_context(FileLock(self.folder / LOCK, timeout=0))
         except Timeout:
             raise TiltyardError(f"The sweep {name} is in use by another process.") from None
         if start.resume:
-            stored, now = Ledger.load(self.folder), self.ledger.sweep
-            if changed := [
-                k for k in stored.sweep if k not in _MAY_CHANGE and stored.sweep[k] != now[k]
-            ]:
+            stored, now = Ledger.load(self.folder), self.ledger
+            changed = [
+                f"sweep.{k}"
+                for k, v in stored.sweep.items()
+                if k not in _MAY_CHANGE and v != now.sweep[k]
+            ]
+            if changed := changed + [key for key, v in stored.base.items() if v != now.base[key]]:
                 raise TiltyardError(
-                    f"sweep.{changed[0]} has changed since {name} began, so its trials would not "
+                    f"{changed[0]} has changed since {name} began, so its trials would not "
                     "compare. Change it back, or choose another --run-id."
                 )
             self.ledger = stored

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from envs_api.errors import TiltyardError
+from trainers.runtime.layout import (
+    LOGS,
+)
 from trainers.settings.run import RunSettings
 
 LOG_FILE = "trial.log"
@@ -29,6 +32,7 @@ class Progress:
     seconds: float
     score: float
     reached_target: bool
+    lessons_left: int
     max_steps: int
 
 
@@ -121,8 +125,8 @@ def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
 
     keep_freed_memory()
     start = job.settings.checkpoint_settings
-    (start.folder / "run_logs").mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(start.folder / "run_logs" / LOG_FILE, encoding="utf-8")
+    (start.folder / LOGS).mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(start.folder / LOGS / LOG_FILE, encoding="utf-8")
     logging.basicConfig(
         format="[%(levelname)s] %(message)s", level="INFO", handlers=[handler], force=True
     )
@@ -136,9 +140,7 @@ def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
         return Finished(repr(error))
     finally:
         handler.close()
-    return Finished(
-        interrupted=not run.learners or any(x.is_training for x in run.learners.values())
-    )
+    return Finished(interrupted=run.interrupted)
 
 
 def _answer(line: Any, dropped: threading.Event) -> bool:

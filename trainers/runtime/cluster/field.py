@@ -112,8 +112,7 @@ class ClusterField:
                 shape = learner.spec, learner.settings, learner.horizon, learner.groupmate_columns
                 orders.briefs[name] = Brief(*shape, team.policy.deterministic, number)
             lineup = learner.policy_version, team.substitutions
-            changed = post.lineups.get(name) != lineup  # normalisers change all the time
-            tensors = actor.state_dict() if changed else actor.senses.state_dict(prefix="senses.")
+            tensors = actor.published(weights=post.lineups.get(name) != lineup)
             arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
             orders.weights[name], post.lineups[name] = (arrays, learner.policy_version), lineup
         return orders

@@ -1,0 +1,81 @@
+"""What each release stored, in `stored/`, must open whole for good. Never rewrite those files.
+
+Each run there trained on a built-in scene. Its model is the record of what its checkpoint means.
+"""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envs_api.demos import read_demo
+from tests.helpers import ROOT, only_learner, random_steps
+from trainers.cli.main import tiltyard
+from trainers.experiments.policies import OnnxPolicy, trained_policy
+from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.runtime.session import run_session
+from trainers.settings.loading import load_settings
+
+STORED = ROOT / "tests" / "stored"
+RUNS = sorted(path.parent for path in STORED.glob("*/*/configuration.yaml"))
+SWEEPS = sorted(path.parent for path in STORED.glob("*/*/sweep.json"))
+
+
+def name(path):
+    return path.relative_to(STORED).as_posix()
+
+
+def test_nothing_is_missing():
+    assert len(RUNS) >= 9 and len(SWEEPS) >= 2
+
+
+@pytest.mark.parametrize("run", RUNS, ids=name)
+def test_a_run_still_means_the_same_and_resumes_whole(run, caplog):
+    (model,) = run.glob("*.onnx")
+    policy, random = trained_policy(run, None, None, deterministic=True), np.random.default_rng(0)
+    steps = random_steps(policy.actor.spec, range(16), random)
+    memory = random.normal(size=(16, policy.memory_size)).astype(np.float32)
+    for key, values in OnnxPolicy(model, deterministic=True)(steps, memory).items():
+        np.testing.assert_allclose(policy(steps, memory)[key], values, atol=1e-4)
+
+    copy = shutil.copytree(run, Path("results", run.name))
+    longer = [f"behaviors.{model.stem}.max_steps=400"]
+    with caplog.at_level(logging.INFO):
+        caplog.clear()
+        settings = load_settings(
+            [copy / "configuration.yaml"], longer, {"checkpoint_settings": {"resume": True}}
+        )
+        learner = only_learner(run_session(settings))
+    assert (
+        learner.first_step >= 200
+        and learner.step >= 400
+        and "Starting fresh: nothing" in caplog.text
+    )
+    assert "no use for" not in caplog.text and "does not fit" not in caplog.text
+    assert ("steps of replay" in caplog.text) == any(run.glob("*/replay.npz"))
+
+
+@pytest.mark.parametrize("sweep", SWEEPS, ids=name)
+def test_an_unfinished_sweep_resumes_and_is_reported(sweep):
+    before = Ledger.load(copy := shutil.copytree(sweep, Path("results", sweep.name)))
+    assert any(trial.state is State.RUNNING for trial in before.trials)
+    assert (
+        tiltyard(["sweep", str(sweep.with_suffix(".yaml")), "--run-id", sweep.name, "--resume"])
+        == 0
+    )
+    after = Ledger.load(copy)
+    assert {trial.state for trial in after.trials} == {State.COMPLETE}
+    assert after.trials[0].curves[0][0] == before.trials[0].curves[0][0]
+    assert tiltyard(["report", sweep.name]) == 0
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/walk.*")), ids=name)
+def test_a_demonstration_reads_as_it_was_written(path):
+    assert tiltyard(["demo", "convert", str(path), "--out", "walk.demo"]) == 0
+    recording = read_demo("walk.demo")
+    assert recording.records.observations[0].tolist() == [[0, 1], [0.5, 1], [1, 1]]
+    assert recording.records.reward.tolist() == [0, 1, 2] and recording.records.terminated[-1]
+    assert recording.actions.continuous[:2, 0].tolist() == [0.5, -0.25]
+    assert recording.actions.discrete[:2, 0].tolist() == [2, 1]

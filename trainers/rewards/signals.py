@@ -1,0 +1,117 @@
+"""The set of reward signals that one behavior learns from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Tensors, evaluate
+from trainers.experience.batch import Batch
+from trainers.experience.device import upload
+from trainers.experience.trajectory import EpisodeTotals, Outline, Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.distributions import join
+from trainers.maths.losses import masked_mean
+from trainers.rewards.curiosity import Curiosity
+from trainers.rewards.discriminator import Discriminator
+from trainers.rewards.extrinsic import Extrinsic
+from trainers.rewards.gail import GAIL
+from trainers.rewards.rnd import RND
+from trainers.rewards.signal import RewardSignal
+from trainers.settings.plugins import SIGNAL_GROUP, Registry
+
+SignalKind = Callable[[Context, Any], RewardSignal]
+
+SIGNALS = Registry[SignalKind](
+    SIGNAL_GROUP,
+    {
+        "extrinsic": Extrinsic,
+        "gail": GAIL,
+        "curiosity": Curiosity,
+        "rnd": RND,
+        "discriminator": Discriminator,
+    },
+)
+
+
+def _tag(signal: str, what: str) -> str:
+    return f"Policy/{signal.capitalize()} {what}"
+
+
+class RewardSignals(nn.Module):
+    """All of a behavior's signals. Their columns are always in the order of `names`."""
+
+    gammas: Tensor
+    episodic: Tensor
+
+    def __init__(self, context: Context, extrinsic: SignalKind = Extrinsic) -> None:
+        super().__init__()
+        self._context, self._totals = context, EpisodeTotals()
+        self.names = list(context.settings.reward_signals)
+        for name, settings in context.settings.reward_signals.items():
+            kind = extrinsic if name == "extrinsic" else SIGNALS[name]
+            self.add_module(name, kind(context, settings))
+        self.register_buffer("gammas", torch.tensor([s.gamma for s in self]), persistent=False)
+        self.register_buffer("episodic", torch.tensor([s.episodic for s in self]), persistent=False)
+        self.any_learned = any(type(signal).learn is not RewardSignal.learn for signal in self)
+
+    def __iter__(self) -> Iterator[RewardSignal]:
+        return (child for child in self.children() if isinstance(child, RewardSignal))
+
+    @torch.no_grad()
+    def rewards(self, batch: Tensors) -> Tensor:
+        """[rows, signals], as they are paid."""
+        return self._paid([signal.reward(batch) for signal in self], batch)
+
+    def _paid(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
+        pairs = zip(self, rewards, strict=True)
+        return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
+
+    def discounts(self, terminated: Tensor) -> Tensor:
+        """[rows, signals]: each signal's γ, or 0 where the episode's end is the end of it."""
+        return self.gammas * (~(terminated.unsqueeze(1) & self.episodic)).float()
+
+    def score(self, buffer: UpdateBuffer) -> Tensor:
+        """The rewards of every row of new experience. Episode totals go to the statistics."""
+        context, trajectories = self._context, buffer.trajectories()
+        unshaped = evaluate(
+            lambda batch: join([signal.reward(batch).unsqueeze(1) for signal in self]),
+            buffer.in_order(context.evaluation_rows),
+            context.compute,
+        ).unbind(1)
+        for signal, reward in zip(self, unshaped, strict=True):
+            signal.shaping.observe(reward, trajectories)
+        rewards = self._paid(unshaped, Tensors(trajectories.rows, context.device))
+        # A step's reward goes to its trajectory's sum, and any other row's to a spare one.
+        owners = np.repeat(np.arange(len(trajectories)), trajectories.lengths + 1)
+        owners[~trajectories.is_new] = len(trajectories)
+        sums = rewards.new_zeros(len(trajectories) + 1, len(self.names))
+        sums.index_add_(0, upload(owners, context.device), rewards)
+        context.tally.defer(partial(self._report_episodes, trajectories.outline(), sums[:-1]))
+        return rewards
+
+    def report(self, what: str, values: Tensor, mask: Tensor | None) -> None:
+        self._context.tally.add(self.tagged(what, values, mask))
+
+    def tagged(self, what: str, values: Tensor, mask: Tensor | None) -> Results:
+        """The mean of each signal's column, under its tag."""
+        columns = zip(self.names, values.unbind(1), strict=True)
+        return {_tag(name, what): masked_mean(column, mask) for name, column in columns}
+
+    def _report_episodes(self, outline: list[Outline], sums: Tensor) -> None:
+        totals = [t for t in self._totals.add(outline, sums.cpu().numpy()) if t is not None]
+        for name, column in zip(self.names, np.transpose(totals), strict=False):
+            self._context.tally.add_values(_tag(name, "Reward"), column)
+
+    def observe(self, trajectories: Trajectories) -> None:
+        for signal in self:
+            signal.observe(trajectories)
+
+    def learn(self, batch: Batch) -> None:
+        if self.any_learned:
+            for signal in self:
+                signal.learn(batch)

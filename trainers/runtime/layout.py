@@ -1,0 +1,20 @@
+"""The names inside a run's folder and a sweep's. Reading them needs no torch."""
+
+from pathlib import Path
+
+from envs_api.errors import TiltyardError
+
+CONFIGURATION, LOGS, BACKUP, LOCK = "configuration.yaml", "run_logs", "mlagents_backup", "lock"
+REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay.npz", "events.out.tfevents.*", ".safetensors"
+SWEEP = "sweep.json"
+
+
+def has_checkpoint(run: Path) -> bool:
+    return any(run.glob(f"*/*{CHECKPOINT_SUFFIX}"))
+
+
+def make_folder(folder: Path) -> Path:
+    if folder.is_symlink():
+        raise TiltyardError(f"{folder} is a link, and may lead outside the run. Remove it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
