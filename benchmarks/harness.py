@@ -72,7 +72,7 @@ class Trainer:
                 _WITH_THREADS.format(self.threads),
             ]
         with tempfile.TemporaryDirectory() as scratch:
-            command = [*program, str(config), "--results-dir", str(results or scratch), *arguments]
+            command = [*program, "--results-dir", str(results or scratch), str(config), *arguments]
             return follow(command, self.threads, until)
 
 

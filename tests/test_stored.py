@@ -33,7 +33,7 @@ def test_nothing_is_missing():
 
 @pytest.mark.parametrize("run", RUNS, ids=name)
 def test_a_run_still_means_the_same_and_resumes_whole(run, caplog):
-    (model,) = run.glob("*.onnx")
+    (model,) = (path for path in run.glob("*.onnx") if not path.stem.endswith("-best"))
     policy, random = trained_policy(run, None, None, deterministic=True), np.random.default_rng(0)
     steps = random_steps(policy.actor.spec, range(16), random)
     memory = random.normal(size=(16, policy.memory_size)).astype(np.float32)

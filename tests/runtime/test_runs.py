@@ -136,7 +136,7 @@ def test_teams_share_a_learner_and_a_finished_behavior_keeps_playing(caplog):
     )
     assert run.learners["A"].step == 2 * run.learners["B"].step >= 800
     assert run.learners["A"].policy_version == 1 and "Not Training" in caplog.text
-    assert sorted(path.name for path in RUN.glob("*.onnx")) == ["A.onnx", "B.onnx"]
+    assert sorted(path.name for path in RUN.glob("?.onnx")) == ["A.onnx", "B.onnx"]
 
 
 def test_the_games_statistics_are_counted_once_however_many_teams_there_are():

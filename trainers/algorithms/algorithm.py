@@ -30,6 +30,7 @@ class Algorithm(nn.Module, ABC):
 
     #: The class of a plug-in's `hyperparameters`.
     Settings: ClassVar[type[Hyperparameters]] = Hyperparameters
+    has_pictures: ClassVar[bool] = False
 
     def __init__(self, context: Context) -> None:
         super().__init__()

@@ -56,6 +56,7 @@ def lambda_returns(
 
 
 class Dreamer(OffPolicy):
+    has_pictures = True
     tuning: DreamerHyperparameters
     actor: DreamerActor
     states: Tensor  # of the latest batch, handed from the model's step to the behaviour's

@@ -28,6 +28,7 @@ class Episode:
     length: int = 0
     outcome: float = 0.0  # the last step's reward, whose sign says who won, as in self-play
     speaks_for_group: bool = True  # as the last of it to leave, or as an agent on its own
+    group_total: float = 0.0  # the most that any of its group has seen of their reward
 
 
 def behavior_of(name: str) -> str:
@@ -53,8 +54,11 @@ def play_episodes(
             if steps.endings:
                 episode.outcome = (reward + group_reward) * bool(steps.terminated[0])
                 episodes[side(agent.name)].append(playing.pop(agent))
-                mates = (e.group for a, e in playing.items() if a[:2] == agent[:2])
-                episode.speaks_for_group = not episode.group or episode.group not in mates
+                episode.group_total = max(episode.group_total, episode.group_reward, key=abs)
+                for other, mate in playing.items() if episode.group else ():
+                    if other[:2] == agent[:2] and mate.group == episode.group:
+                        episode.speaks_for_group = False
+                        mate.group_total = max(mate.group_total, episode.group_total, key=abs)
     except KeyboardInterrupt:
         log.warning("Stopped early. Only episodes that had ended count, which favours short ones.")
     return {name: played for name, played in episodes.items() if played}
@@ -84,8 +88,8 @@ def summarise(episodes: list[Episode], *, contest: bool = False) -> dict[str, An
     summary = mean_of([e.reward for e in episodes])
     summary |= {"episodes": len(episodes), "length": fmean(e.length for e in episodes)}
     matches = [episode for episode in episodes if episode.speaks_for_group]
-    if any(e.group_reward for e in matches):
-        summary |= mean_of([e.group_reward for e in matches], "group_")
+    if any(e.group_total for e in matches):
+        summary |= mean_of([e.group_total for e in matches], "group_")
     if contest:
         wins, losses = (sum(sign * e.outcome > 0 for e in matches) for sign in (1, -1))
         summary |= {"wins": wins, "draws": len(matches) - wins - losses, "losses": losses}

@@ -79,7 +79,9 @@ class OnnxPolicy:
 
     def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
         if problems := contract_problems(self.model, spec, for_unity=False):
-            raise TiltyardError(f"{self._path} does not fit '{behavior}': {'; '.join(problems)}.")
+            raise TiltyardError(
+                f"{self._path} does not fit '{split_name(behavior)[0]}': {'; '.join(problems)}."
+            )
         return self
 
     def __call__(

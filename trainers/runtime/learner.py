@@ -256,7 +256,7 @@ class Learner:
             log.warning("Could not write statistics, and will try again: %s", error)
 
     def _write_pictures(self, events: EventFile, step: int) -> None:
-        if self.algorithm and self.updater:
+        if self.algorithm and self.algorithm.has_pictures and self.updater:
             with self.updater.paused():
                 pictures = self.algorithm.pictures()
             for tag, pixels in pictures.items():

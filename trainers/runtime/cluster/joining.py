@@ -40,6 +40,7 @@ def private_environment(scratch: Path) -> dict[str, str]:
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this binds to loopback
+        "RAY_worker_niceness": "0",  # or any other busy program would starve the games
         "PYTHONUSERBASE": site.getuserbase(),
         _HOME: str(scratch),
     }
