@@ -56,7 +56,7 @@ class Cluster:
         living = [node for node in ray.nodes() if node["Alive"]]
         working = [node for node in living if node["Resources"].get("CPU")] or living
         node = sorted(node["NodeID"] for node in working)[number % len(working)]
-        affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": affinity}
         actor = ray.remote(kind).options(**options).remote(*arguments)
         actor.settle.remote(str(Path.cwd()), self._variables)
