@@ -32,6 +32,8 @@ from tests.helpers import (
     write_noise_demo,
 )
 from tests.runtime.test_moving_in import assert_models_agree
+from trainers.cli.main import tiltyard
+from trainers.experiments.reports.reading import read_run
 
 LEARN = Path(os.environ.get("TILTYARD_MLAGENTS", "missing"))
 pytestmark = pytest.mark.skipif(not LEARN.is_file(), reason="TILTYARD_MLAGENTS is not set")
@@ -146,6 +148,11 @@ def test_they_train_our_player_and_we_resume_their_run_with_the_same_actions(nam
     subprocess.run(
         [LEARN, config, "--seed", "1", "--base-port", str(free_port()), *player], check=True
     )
+    assert tiltyard(["report", "ppo"]) == 0
+    curves = read_run(Path("results/ppo"), "ppo").curves
+    assert curves[behavior, "Environment/Cumulative Reward"][-1, 1] > 0
+    assert tiltyard(["eval", "ppo", "--env", f"scene:{scene}", "--episodes", "3"]) == 0
+    caplog.clear()
     learner = only_learner(
         train(
             Path("results/ppo/configuration.yaml"),

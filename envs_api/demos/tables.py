@@ -159,8 +159,10 @@ def _recording(
     ):
         raise TiltyardError(f"{path} needs rows of obs_0, and of continuous or discrete actions.")
     for name in arrays.keys() - {"branches", "version"}:
-        if len(arrays[name]) != rows or not np.isfinite(arrays[name]).all():
-            raise TiltyardError(f"{path}: {name} must have {rows} rows, as obs_0 has, all finite.")
+        if len(arrays[name]) != rows:
+            raise TiltyardError(f"{path}: {name} must have {rows} rows, as obs_0 has.")
+        if len(bad := np.argwhere(~np.isfinite(arrays[name]))):
+            raise TiltyardError(f"{path}: {name} is not finite in row {bad[0, 0]}, counted from 0.")
     continuous, discrete = (
         arrays.get(n, np.zeros((rows, 0))).reshape(rows, -1) for n in ("continuous", "discrete")
     )

@@ -10,26 +10,16 @@ import onnx
 import pytest
 import torch
 
-from envs_api import ActionSpec, BehaviorSpec, ObservationSpec, TiltyardError
+from envs_api import TiltyardError
 from tests.helpers import Noise, only_learner, random_steps, small, spec_of, train
+from trainers.cli.main import tiltyard
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
-from trainers.export.contract import constant_outputs
+from trainers.export.contract import implied_spec
 
 
 def spec_of_model(path):
-    model = onnx.load(path)
-    inputs = [value for value in model.graph.input if value.name.startswith("obs_")]
-    shapes = [
-        tuple(axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]) for value in inputs
-    ]
-    constants = constant_outputs(model)
-    continuous, branches = (
-        constants.get(f"{kind}_action_output_shape", []) for kind in ("continuous", "discrete")
-    )
-    return BehaviorSpec(
-        tuple(map(ObservationSpec, shapes)), ActionSpec(sum(continuous), tuple(branches))
-    )
+    return implied_spec(onnx.load(path))
 
 
 def assert_models_agree(theirs, ours, *, their_mean_lacks_tanh=False):
@@ -134,3 +124,8 @@ def test_a_checkpoint_that_holds_code_or_junk_is_refused_and_never_run(write):
     with pytest.raises(TiltyardError, match="not an ML-Agents 1.1.0 checkpoint"):
         train({"behaviors": {"Noise": small(init_path="model.pt")}}, game=Noise(spec_of()))
     assert not Path("executed").exists()
+
+
+def test_their_checkpoint_exports_without_a_game(theirs):
+    assert tiltyard(["export", str(theirs / "TrafficLightBrain/checkpoint.pt")]) == 0
+    assert_models_agree(theirs / "TrafficLightBrain.onnx", Path("checkpoint.onnx"))
