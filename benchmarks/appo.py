@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks.harness import SCRIPTS, SETTINGS, Curve, Trainer, follow
 
-_FIRST_STEP, _LAST_STEP = 50_000, 250_000
+_FIRST_STEP, _LAST_STEP = 30_000, 180_000
 _PEER_MODES = ("--num_workers=2", "--num_workers=2 --serial_mode=True --async_rl=False")
 
 

@@ -6,4 +6,4 @@ behaviors:
     network_settings: {hidden_units: 64, activation: tanh, normalize: true}
     time_horizon: 32
     max_steps: 100000000
-    summary_freq: 50000
+    summary_freq: 30000
