@@ -8,7 +8,6 @@ from statistics import median
 from benchmarks.harness import SCRIPTS, SETTINGS, Curve, Trainer, follow
 
 _FIRST_STEP, _LAST_STEP = 30_000, 180_000
-_PEER_MODES = ("--num_workers=2", "--num_workers=2 --serial_mode=True --async_rl=False")
 
 
 def _speed(curve: Curve) -> float:
@@ -26,7 +25,7 @@ def main() -> None:
     flags = ["--env", "gym:CartPole-v1", "--num-envs", "40", "--seed", "1"]
     ours = Trainer("tiltyard", SCRIPTS / "learn")
     runs = {"Tiltyard": partial(ours.run, SETTINGS / "cartpole_appo.yaml", flags)}
-    runs |= {f"Sample Factory {m}": partial(follow, [*peer, *m.split()], 1) for m in _PEER_MODES}
+    runs["Sample Factory"] = partial(follow, peer, 1)
     speeds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(3):
         for name, run in runs.items():

@@ -13,7 +13,7 @@ _CURVES = {
 
 
 def main() -> None:
-    figure = Figure((7.2, 3.2), layout="constrained")
+    figure = Figure((7.2, 3.6), layout="constrained")
     axes = figure.subplots()
     for name, (label, colour) in _CURVES.items():
         for number, path in enumerate(sorted(RECORDS.glob(f"learning-balance_{name}-*.json"))):
@@ -26,7 +26,7 @@ def main() -> None:
     axes.set(xlabel="seconds since the command was typed", ylabel="mean episode reward", xlim=0)
     axes.set_title("The balance player: five seeds each", loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     figure.savefig("docs/reward_against_time.png", dpi=110)
 
 

@@ -7,11 +7,11 @@ import tempfile
 
 _FLAGS = """--algo=APPO --env=CartPole-v1 --experiment=peer --device=cpu --use_rnn=False
 --encoder_mlp_layers 64 64 --nonlinearity=tanh --batch_size=512 --rollout=32 --recurrence=1
---num_envs_per_worker=20 --reward_scale=0.1 --train_for_env_steps=100000000 --seed=1"""
+--num_workers=2 --num_envs_per_worker=20 --reward_scale=0.1 --train_for_env_steps=100000000"""
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        flags = [*_FLAGS.split(), f"--train_dir={scratch}", *sys.argv[1:]]
+        flags = [*_FLAGS.split(), f"--train_dir={scratch}"]
         command = [sys.executable, "-m", "sf_examples.train_gym_env", *flags]
         peer = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

@@ -65,10 +65,9 @@ def test_each_scene_replays_its_recording_exactly_under_the_same_seed_only(scene
     assert len(list(Path("shown").iterdir())) == 6
     assert sum(len(report["returns"]) for report in demo("info shown --json")) == 12
     assert_replays_exactly(demo(f"replay shown --json --env scene:{scene} --seed 4"))
-    assert any(
-        r["first_divergence"] is not None
-        for r in demo(f"replay shown --json --env scene:{scene} --seed 5")
-    )
+    reseeded = demo(f"replay shown --json --env scene:{scene} --seed 5")
+    diverges = any(result["first_divergence"] is not None for result in reseeded)
+    assert diverges == (scene != "canvas")  # which has nothing random in it
 
 
 def test_a_player_is_recorded_and_replayed_over_the_wire(demo):

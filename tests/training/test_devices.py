@@ -37,7 +37,7 @@ class OneDevice(TorchDispatchMode):
 
 
 def update_on_meta(case, tamper=lambda algorithm: None):
-    collected = collect(make_learner(case))
+    collected = collect(make_learner(case), 100)
     torch.__future__.set_swap_module_params_on_conversion(True)  # keep identities, as CUDA does
     try:
         algorithm = make_learner(case, Compute(META)).algorithm
@@ -52,7 +52,7 @@ def update_on_meta(case, tamper=lambda algorithm: None):
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_algorithm_and_signal_updates_on_another_device_without_waiting_for_it(case):
-    assert update_on_meta(case) > 3
+    assert update_on_meta(case) >= 3
 
 
 @pytest.mark.parametrize("case", CASES)

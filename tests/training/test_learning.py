@@ -130,7 +130,7 @@ def test_sac_solves_balance():
 
 @pytest.mark.parametrize(("trainer", "solves"), [("poca", True), ("ppo", False)])
 def test_only_poca_learns_the_sacrifice_in_coop(trainer, solves):
-    ready("poca/coop.yaml", "coop", trainer_type=trainer)
+    ready("poca/coop.yaml", "coop", trainer_type=trainer, early_stopping={"target_reward": 0.6})
     rewards = curve("results/ppo/Coop", "Environment/Group Cumulative Reward")
     assert rewards[-1] >= SCENES["coop"].solved if solves else max(rewards) < 0.3
 
