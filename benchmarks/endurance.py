@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.harness import SCRIPTS, Trainer, player
+from benchmarks.harness import SCRIPTS, Trainer
 
 _STEPS, _PERIOD = 5_000_000, 500_000
 
@@ -13,10 +13,20 @@ def main() -> None:
         f"summary_freq={_PERIOD}",
         "hyperparameters.batch_size=1024",
         "hyperparameters.buffer_size=10240",
+        "hyperparameters.num_epoch=1",
     ]
-    flags = [f"--set=behaviors.Hallway.{change}" for change in changes]
-    flags += ["--seed", "1", *player("hallway", "--agents", "256", "--fresh-ids")]
-    curve = Trainer("tiltyard", SCRIPTS / "learn").run(Path("config/ppo/hallway.yaml"), flags)
+    flags = [f"--set=behaviors.Balance.{change}" for change in changes]
+    flags += [
+        "--seed",
+        "1",
+        "--env",
+        "scene:balance",
+        "--env-args",
+        "--agents",
+        "256",
+        "--fresh-ids",
+    ]
+    curve = Trainer("tiltyard", SCRIPTS / "learn").run(Path("config/ppo/balance.yaml"), flags)
     print("| Up to step | Steps/s | CPU µs/step | MiB | Mean reward |\n|---|---|---|---|---|")
     for before, point in zip(curve.points, curve.points[1:], strict=False):
         speed = curve.steps_per_second(before.step, point.step)

@@ -72,7 +72,7 @@ def _train(
 
 
 def overlap() -> None:
-    best = ceiling(_SLOW_LIMBS, seconds=12)
+    best = ceiling(_SLOW_LIMBS)
     for threaded in (True, False):
         pool = _train(_SLOW_LIMBS, 75_000, threaded=threaded)
         speed = pool.steps_per_second()
