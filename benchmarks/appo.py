@@ -18,8 +18,10 @@ def _speed(curve: Curve) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample-factory", type=Path, required=True, help="a Python that has it")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
     peer = [
-        str(parser.parse_args().sample_factory),
+        str(arguments.sample_factory),
         str(Path(__file__).with_name("peer_sample_factory.py")),
     ]
     flags = ["--env", "gym:CartPole-v1", "--num-envs", "40", "--seed", "1"]
@@ -27,7 +29,7 @@ def main() -> None:
     runs = {"Tiltyard": partial(ours.run, SETTINGS / "cartpole_appo.yaml", flags)}
     runs["Sample Factory"] = partial(follow, peer, 1)
     speeds: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(3):
+    for _ in range(arguments.repeats):
         for name, run in runs.items():
             speeds[name].append(_speed(run(lambda point: point.step >= _LAST_STEP)))
     for name, each in speeds.items():
