@@ -24,7 +24,8 @@ class Nodes:
     def __init__(self, scratch):
         self.environment = os.environ | private_environment(Path(scratch))
         self.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-        command = [sys.executable, Path(__file__).with_name("two_nodes.py"), scratch]
+        self.environment["RAY_TMPDIR"] = scratch
+        command = [sys.executable, Path(__file__).with_name("two_nodes.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self.host = psutil.Popen(command, env=self.environment, text=True, **pipes)
         self.address, *raylets = read_until(self.host, "Ready:").split()[-3:]

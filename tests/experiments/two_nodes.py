@@ -9,7 +9,7 @@ from ray.cluster_utils import Cluster
 
 if __name__ == "__main__":
     cluster = Cluster()
-    nodes = [cluster.add_node(include_dashboard=False, temp_dir=sys.argv[1]) for _ in range(2)]
+    nodes = [cluster.add_node(include_dashboard=False) for _ in range(2)]
     raylets = (node.all_processes["raylet"][0].process.pid for node in nodes)
     print("Ready:", cluster.address, *raylets, flush=True)
     sys.stdin.read()
