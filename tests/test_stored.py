@@ -1,21 +1,27 @@
 """What each release stored, in `stored/`, must open whole for good. Never rewrite those files.
 
-Each run there trained on a built-in scene. Its model is the record of what its checkpoint means.
+Each run there trained on a built-in scene. Its model is the record of what its checkpoint means,
+and `optimizers.json` lists the parameters behind each optimiser's moments, in their order.
 """
 
+import json
 import logging
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from envs_api.demos import read_demo
+from envs_api.scenes import SCENES
 from tests.helpers import ROOT, only_learner, random_steps
 from trainers.cli.main import tiltyard
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
+from trainers.runtime.starting import load_checkpoint
 from trainers.settings.loading import load_settings
 
 STORED = ROOT / "tests" / "stored"
@@ -28,7 +34,7 @@ def name(path):
 
 
 def test_nothing_is_missing():
-    assert len(RUNS) >= 9 and len(SWEEPS) >= 2
+    assert len(RUNS) >= 15 and len(SWEEPS) >= 2
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name)
@@ -55,6 +61,32 @@ def test_a_run_still_means_the_same_and_resumes_whole(run, caplog):
     )
     assert "no use for" not in caplog.text and "does not fit" not in caplog.text
     assert ("steps of replay" in caplog.text) == any(run.glob("*/replay.npz"))
+
+
+@pytest.mark.parametrize("run", RUNS, ids=name)
+def test_every_optimiser_moment_returns_to_its_own_parameter(run):
+    start = {"resume": True, "results_dir": run.parent}
+    settings = load_settings([run / "configuration.yaml"], flags={"checkpoint_settings": start})
+    (scene,) = (scene for scene in SCENES.values() if scene.behavior in settings.behaviors)
+    learner = Run(settings, None).build_learner(scene.behavior, scene.spec, training=True)
+    algorithm, stored = learner.algorithm, load_checkpoint(run / scene.behavior).part("algorithm")
+    layouts = json.loads((run.parent / "optimizers.json").read_text())[run.name]
+    assert {f"{o}.steps" for o in layouts} == {key for key in stored if key.endswith("r.steps")}
+    for optimizer, names in layouts.items():
+        # With no gradient, a step moves each weight by its own moments alone.
+        parameters, steps = (
+            list(map(algorithm.get_parameter, names)),
+            stored[f"{optimizer}.steps"] + 1,
+        )
+        before = torch.nn.utils.parameters_to_vector(parameters).detach()
+        algorithm.get_submodule(optimizer).learning_rate.fill_(1)
+        algorithm.get_submodule(optimizer).minimise(0 * sum(p.sum() for p in parameters))
+        momentum = 0.5 if "discriminator" in optimizer else 0.9
+        first = momentum * stored[f"{optimizer}.first_moment"] / (1 - momentum**steps)
+        second = 0.999 * stored[f"{optimizer}.second_moment"] / (1 - 0.999**steps)
+        moved = before - torch.nn.utils.parameters_to_vector(parameters)
+        assert moved.any()
+        torch.testing.assert_close(moved, first / (second.sqrt() + 1e-8), rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("sweep", SWEEPS, ids=name)

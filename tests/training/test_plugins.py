@@ -1,5 +1,6 @@
 """The worked example, found through the entry points that its own pyproject.toml declares."""
 
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,12 +13,16 @@ from tests.training.tasks import EYE, LEARNED, exported, lit_half
 from trainers import load_policy
 from trainers.settings.loading import load_settings
 
-EXAMPLE = ROOT / "examples" / "plugin"
+EXAMPLES = [ROOT / "examples" / "plugin", *sorted(ROOT.glob("tests/stored/*/plugin"))]
 
 
-@pytest.fixture(autouse=True)
-def _installed(tmp_path, monkeypatch):
-    groups = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
+@pytest.fixture(autouse=True, params=EXAMPLES, ids=lambda path: path.parent.name)
+def _installed(request, tmp_path, monkeypatch):
+    """Today's example, and each release's as it was."""
+    sys.modules.pop("tiltyard_example", None)
+    groups = tomllib.loads((request.param / "pyproject.toml").read_text())["project"][
+        "entry-points"
+    ]
     groups["tiltyard.algorithms"] |= {"broken": "no_such_module:Thing", "ppo": "os:getcwd"}
     (folder := tmp_path / "site" / "tiltyard_example-1.0.dist-info").mkdir(parents=True)
     (folder / "METADATA").write_text("Name: tiltyard-example\nVersion: 1.0\n")
@@ -28,7 +33,7 @@ def _installed(tmp_path, monkeypatch):
         )
     )
     monkeypatch.syspath_prepend(folder.parent)
-    monkeypatch.syspath_prepend(EXAMPLE)
+    monkeypatch.syspath_prepend(request.param)
 
 
 def test_an_algorithm_and_an_encoder_learn_export_and_resume():

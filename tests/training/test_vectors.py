@@ -12,7 +12,7 @@ from torch import tensor
 from envs_api import ActionSpec, ObservationSpec
 from tests.helpers import CONTINUOUS, VECTOR, small, spec_of
 from tests.training.test_experience import OBS, counting
-from tests.training.variety import CASES, collect, make_learner
+from tests.training.variety import collect, learner_for
 from trainers.algorithms.dqn import dueling
 from trainers.algorithms.dreamer import divergence_loss, lambda_returns
 from trainers.engine.step import Tensors
@@ -41,13 +41,8 @@ def near(values, expected, tolerance=1e-4):
     np.testing.assert_allclose(torch.as_tensor(values).detach(), expected, atol=tolerance)
 
 
-@pytest.fixture
-def learner_of(monkeypatch):
-    def make(behavior, spec):
-        monkeypatch.setitem(CASES, "this", (spec, behavior))
-        return make_learner("this")
-
-    return make
+def learner_of(behavior, spec):
+    return learner_for(spec, behavior)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +85,7 @@ def test_shares_leave_nothing_out_and_windows_reach_every_row_alike():
     assert len(counts) == 39 and counts.min() > 0.9 * counts.max()
 
 
-def test_a2c_has_the_gradient_of_one_fresh_ppo_step(learner_of):
+def test_a2c_has_the_gradient_of_one_fresh_ppo_step():
     gradients, spec = [], spec_of(actions=ActionSpec(0, (3,)))
     for trainer, more in (("a2c", {}), ("ppo", {"num_epoch": 1, "batch_size": 1000})):
         tuning = {"lambd": 1, "normalize_advantages": False, "max_grad_norm": None} | more
@@ -102,7 +97,7 @@ def test_a2c_has_the_gradient_of_one_fresh_ppo_step(learner_of):
     assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
 
 
-def test_double_and_dueling_q(learner_of):
+def test_double_and_dueling_q():
     dqn = learner_of(small("dqn"), spec_of(actions=ActionSpec(0, (2,)))).algorithm
     live, target, allowed = tensor([[[1.0, 3]]]), tensor([[[5.0, 2]]]), tensor([[True, True]])
     near(1 + 0.5 * dqn.best(target, target, allowed), [[3.5]])
@@ -139,7 +134,7 @@ def test_blocked_sums_find_what_one_cumulative_sum_finds(weights):
     assert (masses[masses.find(np.array([0.0, 1.0]))] > 0).all()
 
 
-def test_an_intrinsic_value_runs_on_past_a_termination(learner_of):
+def test_an_intrinsic_value_runs_on_past_a_termination():
     signals = {"extrinsic": {"strength": 2}, "rnd": {"gamma": 0.5}}
     ppo = learner_of(small(reward_signals=signals), spec_of()).algorithm
     discounts, values = ppo.signals.discounts(tensor([True])), tensor([[0.5, 1]])
@@ -172,7 +167,7 @@ def test_cpc_of_blank_scores_and_of_nothing_but_padding():
     near(0.1 * cpc(*inputs, torch.ones(12), 4), 0.1386)
 
 
-def test_appos_lag_limit_and_clipping(learner_of):
+def test_appos_lag_limit_and_clipping():
     appo = learner_of(small("appo", hyperparameters={"max_lag": 3}), spec_of()).algorithm
     appo.context.counters["updates"], trajectories = 10, counting(4)
     trajectories.rows[keys.POLICY_VERSION] = np.array([10, 8, 7, 6, 10])
@@ -260,7 +255,7 @@ def test_the_impala_network_and_one_pass_against_single_steps():
     near(memory.along(features, trajectories), torch.cat(singles).detach())
 
 
-def test_the_previous_action_and_reward_carry_across_cuts_and_are_zero_at_a_start(learner_of):
+def test_the_previous_action_and_reward_carry_across_cuts_and_are_zero_at_a_start():
     memory = {"sequence_length": 2, "previous_action": True}
     learner = learner_of(small(time_horizon=3, network_settings={"memory": memory}), spec_of())
     last = {}
@@ -278,7 +273,7 @@ def test_the_previous_action_and_reward_carry_across_cuts_and_are_zero_at_a_star
 @pytest.mark.parametrize(
     ("payment", "paid"), [("episode_end", [0, 0, 0.7]), ("change", [0.2, -0.1, 0.5])]
 )
-def test_discriminator_payments(payment, paid, learner_of):
+def test_discriminator_payments(payment, paid):
     signals = {"discriminator": {"examples_path": "noise.demo", "payment": payment}}
     (signal,) = learner_of(
         small(reward_signals=signals), spec_of(VECTOR, actions=CONTINUOUS)

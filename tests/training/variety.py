@@ -94,7 +94,10 @@ assert {settings["trainer_type"] for _, settings in CASES.values()} == ALGORITHM
 
 
 def make_learner(case, compute=None, start=None, seed=0):
-    spec, behavior = CASES[case]
+    return learner_for(*CASES[case], compute, start, seed)
+
+
+def learner_for(spec, behavior, compute=None, start=None, seed=0):
     if not Path("noise.demo").exists():
         write_noise_demo("noise.demo", spec)
     settings = load_settings([{"behaviors": {"Noise": behavior}}]).behaviors["Noise"]
@@ -104,9 +107,9 @@ def make_learner(case, compute=None, start=None, seed=0):
     return Learner("Noise", context, Plan(compute, compute), start, training=True)
 
 
-def collect(learner, steps=140):
+def collect(learner, steps=140, game=None):
     """Trajectories of the learner's own play, not yet given to it."""
-    game, team, collected = Noise(learner.spec), Team("Noise?team=0", learner, 0), []
+    game, team, collected = game or Noise(learner.spec), Team("Noise?team=0", learner, 0), []
     ((name, report),) = game.reset().items()
     while sum(trajectories.steps for trajectories in collected) < steps:
         (actions,) = team.act([(0, report)])
