@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import SCRIPTS, player
-from trainers.runtime.checkpoints import list_checkpoints, read_checkpoint
+from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
 
 _RUNS = {
     "ppo": ("config/ppo/balance.yaml", "balance", "Balance"),

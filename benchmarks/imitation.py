@@ -28,7 +28,7 @@ from envs_api.scenes import SCENES
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import evaluation, playing
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
-from trainers.runtime.policy import Policy
+from trainers.rollout.policy import Policy
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")
 _THEIR_LOADER = """

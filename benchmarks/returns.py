@@ -18,7 +18,7 @@ from benchmarks.harness import SCRIPTS, Trainer
 from benchmarks.imitation import score
 from envs_api.scenes import SCENES
 from trainers.experiments.policies import OnnxPolicy
-from trainers.runtime.checkpoints import list_checkpoints
+from trainers.storage.checkpoints import list_checkpoints
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")
 

@@ -10,7 +10,7 @@ import yaml
 
 from benchmarks.harness import RECORDS, SCRIPTS
 from envs_api.scenes import SCENES
-from trainers.experiments.sweeps.ledger import Ledger
+from trainers.experiments.sweeps.sweep_state import SweepState
 from trainers.settings.source import merge, nest
 
 _RANGES: dict[str, Any] = {
@@ -90,7 +90,7 @@ def tune(scene: str, plan: Plan) -> None:
     subprocess.run(
         [SCRIPTS / "tiltyard", "sweep", path, *flags, "--results-dir", path.parent], check=True
     )
-    best = Ledger.load(path.parent / scene).best
+    best = SweepState.load(path.parent / scene).best
     assert best
     for key, value in best.parameters.items():
         value = float(f"{value:.2g}") if isinstance(value, float) else yaml.safe_load(str(value))

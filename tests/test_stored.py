@@ -18,11 +18,11 @@ from envs_api.scenes import SCENES
 from tests.helpers import ROOT, only_learner, random_steps
 from trainers.cli.main import tiltyard
 from trainers.experiments.policies import OnnxPolicy, trained_policy
-from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
-from trainers.runtime.starting import load_checkpoint
 from trainers.settings.loading import load_settings
+from trainers.storage.starting import load_checkpoint
 
 STORED = ROOT / "tests" / "stored"
 RUNS = sorted(path.parent for path in STORED.glob("*/*/configuration.yaml"))
@@ -91,13 +91,13 @@ def test_every_optimiser_moment_returns_to_its_own_parameter(run):
 
 @pytest.mark.parametrize("sweep", SWEEPS, ids=name)
 def test_an_unfinished_sweep_resumes_and_is_reported(sweep):
-    before = Ledger.load(copy := shutil.copytree(sweep, Path("results", sweep.name)))
+    before = SweepState.load(copy := shutil.copytree(sweep, Path("results", sweep.name)))
     assert any(trial.state is State.RUNNING for trial in before.trials)
     assert (
         tiltyard(["sweep", str(sweep.with_suffix(".yaml")), "--run-id", sweep.name, "--resume"])
         == 0
     )
-    after = Ledger.load(copy)
+    after = SweepState.load(copy)
     assert {trial.state for trial in after.trials} == {State.COMPLETE}
     assert after.trials[0].curves[0][0] == before.trials[0].curves[0][0]
     assert tiltyard(["report", sweep.name]) == 0

@@ -15,8 +15,8 @@ from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
 from envs_api.steps import Actions, Steps, as_values
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.export.contract import implied_spec
-from trainers.runtime import policy as runtime_policy
-from trainers.runtime.policy import Agents
+from trainers.rollout import policy as runtime_policy
+from trainers.rollout.policy import Agents
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 
@@ -98,7 +98,7 @@ class Policy:
     def reset(self, rows: Sequence[int] | None = None) -> None:
         """Forget these agents' episodes, or those of all."""
         for row in [None] if rows is None else rows:
-            self._agents.roster.dismiss(row)
+            self._agents.slots.release(row)
 
     def for_env(self, env: Any, *, image_layout: str = "auto") -> Callable[..., Any]:
         """`action = function(observation, info)` in the spaces of a Gymnasium environment."""

@@ -14,7 +14,7 @@ import pytest
 from envs_api.scenes import SCENES
 from tests.helpers import CONFIG, TILTYARD, curve, free_port, read_until, small, start, write_config
 from trainers.cli.main import learn
-from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.runtime.cluster.joining import private_environment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray supports clusters on Linux")
@@ -85,7 +85,7 @@ def test_a_population_places_its_members_on_nodes_and_outlives_one(nodes):
     read_until(sweep, "in round 1")
     kill(nodes.raylets[1])
     assert "was lost with its node" in sweep.communicate()[0] and sweep.returncode == 0
-    assert [t.state for t in Ledger.load(Path("results/s")).trials] == [State.COMPLETE] * 2
+    assert [t.state for t in SweepState.load(Path("results/s")).trials] == [State.COMPLETE] * 2
     for member in Path("results/s").glob("trial_*"):
         assert len(curve(member / "Balance")) == 6 and (member / "Balance.onnx").exists()
 

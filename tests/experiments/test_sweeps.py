@@ -22,7 +22,7 @@ from tests.helpers import (
 from trainers.cli.main import learn, tiltyard
 from trainers.experiments.sweeps import population
 from trainers.experiments.sweeps.importance import importances
-from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.settings.sweep import Range
 
 RATE = "behaviors.Balance.hyperparameters.learning_rate"
@@ -30,8 +30,8 @@ POOR = [str(CONFIG / "sweeps/balance.yaml"), "--env", "scene:balance", "--run-id
 SOLVED = SCENES["balance"].solved
 
 
-def ledger():
-    return Ledger.load(Path("results/s"))
+def sweep_state():
+    return SweepState.load(Path("results/s"))
 
 
 def sweep(section, *flags, game="scene:balance", **behavior):
@@ -51,20 +51,20 @@ def kill_once(text, *arguments, then=lambda: True):
 
 def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_balance():
     kill_once(
-        "Trial 3:", *POOR, then=lambda: ledger().trials[4:] and any(ledger().trials[4].curves)
+        "Trial 3:", *POOR, then=lambda: sweep_state().trials[4:] and any(sweep_state().trials[4].curves)
     )
-    before = ledger().trials
+    before = sweep_state().trials
     assert (
         before[0].parameters[RATE] == 1e-5
         and before[0].value < 3
         and before[-1].state is State.RUNNING
     )
     assert tiltyard(["sweep", *POOR, "--resume"]) == 0
-    after = ledger().trials
+    after = sweep_state().trials
     assert after[:4] == before[:4] and after[4].parameters == before[4].parameters
     assert len(after) == 8 and {t.state for t in after} == {State.COMPLETE, State.PRUNED}
     assert "resumes at step" in Path("results/s/trial_004/run_logs/trial.log").read_text()
-    assert ledger().best.value >= SOLVED and sum(importances(ledger()).values()) == pytest.approx(1)
+    assert sweep_state().best.value >= SOLVED and sum(importances(sweep_state()).values()) == pytest.approx(1)
     assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
     assert max(curve("results/s-best/Balance")) >= SOLVED
 
@@ -74,8 +74,8 @@ def test_a_population_does_the_same():
     flags = [*POOR, *(f"--set=sweep.{change}" for change in changes)]
     kill_once("in round 2", *flags)
     assert tiltyard(["sweep", *flags, "--resume"]) == 0
-    members = ledger().trials
-    assert ledger().best.value >= SOLVED and all(m.curves[0][-1].step >= 18_000 for m in members)
+    members = sweep_state().trials
+    assert sweep_state().best.value >= SOLVED and all(m.curves[0][-1].step >= 18_000 for m in members)
     heirs = [m for m in members if m.history[0] != m.parameters and m.value >= SOLVED]
     assert heirs and all(len(m.history) == 3 for m in members)
     assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
@@ -112,9 +112,9 @@ def test_a_grid_of_players_in_parallel_with_seeds_and_a_failing_trial(capsys):
     section = {"method": "grid", "seeds": 2, "parallel": 2, "parameters": parameters}
     flags = ["--json", "--base-port", str(free_port()), "--env-args", "scene", "balance"]
     assert sweep(section, *flags, game=TILTYARD, max_steps=300) == 0
-    trials, (out, err) = ledger().trials, capsys.readouterr()
+    trials, (out, err) = sweep_state().trials, capsys.readouterr()
     assert [t.state for t in trials] == [State.COMPLETE] * 4 + [State.FAILED] * 2
-    assert "must be at least 1" in err and json.loads(out)["trial"] == ledger().best.number
+    assert "must be at least 1" in err and json.loads(out)["trial"] == sweep_state().best.number
     assert trials[0].curves[0] != trials[0].curves[1]
     assert trials[0].value == pytest.approx(np.mean([c[-1].score for c in trials[0].curves]))
     assert "- 4\n" in Path("results/s/trial_002_seed_1/configuration.yaml").read_text()
@@ -137,7 +137,7 @@ def test_a_trial_that_kills_its_process_costs_only_itself():
     assert (
         start("sweep", "config.yaml", "--run-id", "s", "--env", "gym:crashing:Balance").wait() == 0
     )
-    crashed, whole = ledger().trials
+    crashed, whole = sweep_state().trials
     assert "died, with code 9" in crashed.error and whole.state is State.COMPLETE
 
 
@@ -150,9 +150,9 @@ def test_the_fewest_steps_to_a_target_win_and_laggards_are_pruned():
     assert (
         sweep(section, max_steps=12_000, summary_freq=500, early_stopping={"target_reward": 3}) == 0
     )
-    missed, reached, pruned = map(ledger().outcome, ledger().trials)
-    assert (missed, pruned, ledger().best.number) == ("target missed", "pruned", 1)
-    assert reached == f"{ledger().trials[1].curves[0][-1].step:,} steps"
+    missed, reached, pruned = map(sweep_state().outcome, sweep_state().trials)
+    assert (missed, pruned, sweep_state().best.number) == ("target missed", "pruned", 1)
+    assert reached == f"{sweep_state().trials[1].curves[0][-1].step:,} steps"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
@@ -160,7 +160,7 @@ def test_ctrl_c_saves_the_trial_in_hand():
     process = start("sweep", *POOR, "--set", "behaviors.Balance.max_steps=1e9")
     assert eventually(
         lambda: (
-            Path("results/s/sweep.json").exists() and any(any(t.curves) for t in ledger().trials)
+            Path("results/s/sweep.json").exists() and any(any(t.curves) for t in sweep_state().trials)
         )
     )
     process.send_signal(signal.SIGINT)
@@ -202,7 +202,7 @@ def test_a_sweeps_folder_is_guarded(capsys):
     assert refused("no sweep in", section, "--resume")
     assert (
         refused("There is no scene 'ball'", section, game="scene:ball")
-        and len(ledger().trials) == 5
+        and len(sweep_state().trials) == 5
     )
     assert refused("exists already", section)
     assert refused("env_path has changed", section, "--resume")
@@ -233,11 +233,11 @@ def test_a_later_lesson_beats_a_higher_score_and_edits_in_mid_sweep_change_nothi
     assert eventually(Path("results/s/sweep.json").exists)
     Path("config.yaml").write_text("ruined")
     assert "1 lessons short" in process.communicate()[0]
-    stuck, advanced = (trial.curves[0][-1].score for trial in ledger().trials)
-    assert stuck > advanced and ledger().best.number == 1
+    stuck, advanced = (trial.curves[0][-1].score for trial in sweep_state().trials)
+    assert stuck > advanced and sweep_state().best.number == 1
 
 
 def test_a_population_that_could_never_update_is_refused(capsys):
     section = {"method": "pbt", "trials": 2, "parameters": {RATE: SPAN}}
     assert sweep(section) == 1 and "holds two buffers" in capsys.readouterr().err
-    assert [member.runs_done for member in ledger().trials] == [0, 0]
+    assert [member.runs_done for member in sweep_state().trials] == [0, 0]

@@ -229,7 +229,7 @@ class Literal:
 
     def assert_equal(self, but=()):
         """Statistics, every optimiser's moments, and how every weight has changed."""
-        reported, state = self.algorithm.context.tally.take_means(), self.algorithm.state_dict()
+        reported, state = self.algorithm.context.metrics.take_means(), self.algorithm.state_dict()
         expected = {tag: mean(values) for tag, values in self.statistics.items()}
         assert {tag: reported[tag] for tag in expected} == pytest.approx(expected, 1e-3, 1e-5)
         for name, optimizer in self.optimizers.items():

@@ -25,7 +25,7 @@ from tests.helpers import (
 )
 from tests.runtime.test_runs import contents
 from trainers.cli.main import learn
-from trainers.runtime.checkpoints import list_checkpoints, newest_checkpoint, read_checkpoint
+from trainers.storage.checkpoints import list_checkpoints, newest_checkpoint, read_checkpoint
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

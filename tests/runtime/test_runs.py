@@ -35,14 +35,14 @@ from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.algorithms.ppo import PPO
 from trainers.cli.main import tiltyard
 from trainers.export.contract import contract_problems
-from trainers.runtime import checkpoints
-from trainers.runtime.checkpoints import read_checkpoint
-from trainers.runtime.folder import RunFolder
 from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
-from trainers.runtime.starting import Start
 from trainers.settings.loading import load_settings
 from trainers.settings.run import CheckpointSettings
+from trainers.storage import checkpoints
+from trainers.storage.checkpoints import read_checkpoint
+from trainers.storage.folder import RunFolder
+from trainers.storage.starting import Start
 
 RUN = Path("results/ppo")
 
@@ -172,7 +172,7 @@ def test_the_same_seed_gives_identical_weights(game, copies):
 def test_everything_saved_is_restored_and_the_next_update_is_identical(case):
     original = make_learner(case)
     learn_from(original, collect(original))
-    original.algorithm.context.tally.take_means()
+    original.algorithm.context.metrics.take_means()
     saved, folder = original.checkpoint(), RunFolder(CheckpointSettings())
     Path("saved").write_bytes(saved.to_bytes())
     resumed = make_learner(

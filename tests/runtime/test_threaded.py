@@ -6,7 +6,7 @@ import torch
 from envs_api import TiltyardError
 from tests.helpers import Match, Noise, curve, eventually, only_learner, small, spec_of, train
 from trainers.algorithms.ppo import PPO
-from trainers.runtime.checkpoints import list_checkpoints, read_checkpoint
+from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])

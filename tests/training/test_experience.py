@@ -10,7 +10,7 @@ from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.collector import Collector
 from trainers.experience.groups import Groups
-from trainers.experience.roster import Roster
+from trainers.experience.slots import AgentSlots
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 
@@ -114,7 +114,7 @@ class Recorder:
     """A collector fed by hand. Every action is minus the observation that it answers."""
 
     def __init__(self, horizon, groups=None):
-        self.roster, self.collector = Roster(), Collector(horizon, groups)
+        self.slots, self.collector = AgentSlots(), Collector(horizon, groups)
 
     def feed(self, *entries, group=0):
         """Entries are (worker, id, observation, reward, ending), where ending is 0, 1 or "cut"."""
@@ -127,9 +127,9 @@ class Recorder:
             SPEC, ids, [np.c_[list(seen)]], reward=rewards, group_id=[group] * len(ids), **flags
         )
         ending, workers = steps.terminated | steps.truncated, np.array(workers)
-        seating = self.roster.seat(workers, steps.agent_id, ending)
+        assignment = self.slots.assign(workers, steps.agent_id, ending)
         return self.collector.record(
-            workers, steps, seating, {keys.CONTINUOUS: -steps.observations[0][~ending]}
+            workers, steps, assignment, {keys.CONTINUOUS: -steps.observations[0][~ending]}
         )
 
 
@@ -151,7 +151,7 @@ def test_the_collector_agrees_with_a_list_for_each_agent(exchanges, horizon):
     )
     for exchange in exchanges:
         if exchange == "reset":
-            recorder.collector.discard(recorder.roster.dismiss(0))
+            recorder.collector.discard(recorder.slots.release(0))
             held = defaultdict(list, {agent: seen for agent, seen in held.items() if agent[0] != 0})
             continue
         entries, expected = [], []
@@ -185,7 +185,7 @@ def test_ids_without_bound_cost_no_memory():
     recorder = Recorder(horizon=1000)
     for agent in range(1, 2000):
         recorder.feed((0, agent - 1, 0, 0, 1), (0, agent, 0, 0, 0))
-    assert recorder.roster.size == 2 and len(recorder.collector._pool) <= 4
+    assert recorder.slots.size == 2 and len(recorder.collector._pool) <= 4
 
 
 def test_groupmates_through_a_death_and_a_restart():

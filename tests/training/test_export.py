@@ -26,7 +26,7 @@ from trainers.export.graph import Graph
 from trainers.export.layers import emit
 from trainers.export.policy import export_policy
 from trainers.networks.actor import Actor
-from trainers.runtime.policy import ActorPolicy
+from trainers.rollout.policy import ActorPolicy
 from trainers.settings.network import Activation, NetworkSettings, VisualEncoder
 from trainers.settings.structure import Structurer
 

@@ -30,7 +30,7 @@ def test_a_taped_update_equals_plain_autograd(case, caplog):
     assert moments
     for name in moments:
         assert (ours[name] - theirs[name]).norm() <= 2e-3 * theirs[name].norm() > 0, name
-    statistics = [learner.algorithm.context.tally.take_means() for learner in (taped, plain)]
+    statistics = [learner.algorithm.context.metrics.take_means() for learner in (taped, plain)]
     assert statistics[0] == pytest.approx(statistics[1], rel=1e-3, abs=1e-4)
 
 

@@ -14,8 +14,8 @@ from trainers.maths.distributions import ActionDistribution, Gaussian
 from trainers.maths.returns import discounted_sum, generalized_advantages
 from trainers.maths.schedules import scheduled
 from trainers.networks.attention import SelfAttention
-from trainers.networks.memory import Carry, Memory
-from trainers.networks.senses import Normalizer
+from trainers.networks.memory import Memory, RecurrentState
+from trainers.networks.preprocessing import Normalizer
 from trainers.runtime.snapshots import elo_change
 from trainers.settings.fields import Schedule
 
@@ -137,7 +137,7 @@ def test_the_lstm_equals_torchs_at_any_length(length):
 
 def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
     memory = Memory(3, 8)
-    carry, states = Carry(memory), {}
+    carry, states = RecurrentState(memory), {}
     for update in (
         [(0, True, 3), (1, True, 2), (0, False, 2)],
         [(1, False, 2), (0, True, 1), (0, False, 3)],

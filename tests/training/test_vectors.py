@@ -19,14 +19,14 @@ from trainers.engine.step import Tensors
 from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.device import CPU
-from trainers.experience.priorities import Masses, PrioritizedReplay
+from trainers.experience.priorities import PrioritizedReplay, PrioritySums
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.unrolls import Overlap
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.experiments.sweeps import population
 from trainers.maths import losses, returns, scales
 from trainers.maths.distributions import ActionDistribution
-from trainers.networks.chain import Chain
+from trainers.networks.autoregressive import AutoregressiveHead
 from trainers.networks.cpc import ActionConditionalCPC
 from trainers.networks.images import image_encoder
 from trainers.networks.memory import Memory
@@ -127,7 +127,7 @@ def test_priorities_and_their_weights():
 
 @given(st.lists(st.sampled_from([0, 0, 1e-5, 1, 3, 1e6]), min_size=1, max_size=200).filter(any))
 def test_blocked_sums_find_what_one_cumulative_sum_finds(weights):
-    masses, fractions = Masses(len(weights)), np.random.default_rng(0).random(50)
+    masses, fractions = PrioritySums(len(weights)), np.random.default_rng(0).random(50)
     masses[np.arange(len(weights))] = weights
     plain = np.cumsum(weights).searchsorted(fractions * np.sum(weights), side="right")
     assert masses.find(fractions).tolist() == plain.tolist()
@@ -145,7 +145,7 @@ def test_an_intrinsic_value_runs_on_past_a_termination():
 
 
 def test_autoregressive_log_probability():
-    chain = Chain(1, ActionSpec(0, (2, 2)))
+    chain = AutoregressiveHead(1, ActionSpec(0, (2, 2)))
     with torch.no_grad():
         for parameter in chain.parameters():
             parameter.zero_()

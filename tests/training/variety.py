@@ -20,9 +20,9 @@ from tests.helpers import (
 from trainers.algorithms import ALGORITHMS
 from trainers.engine.context import Context
 from trainers.engine.step import Compute
+from trainers.rollout.team import Team
 from trainers.runtime.hardware import Plan
 from trainers.runtime.learner import Learner
-from trainers.runtime.team import Team
 from trainers.settings.loading import load_settings
 
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}

@@ -10,7 +10,7 @@ from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import masked_mean
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic
-from trainers.networks.memory import Carry
+from trainers.networks.memory import RecurrentState
 from trainers.networks.moments import Moments
 from trainers.settings.hyperparameters import ActorCriticHyperparameters
 
@@ -22,7 +22,7 @@ class A2C(OnPolicy):
         spec, network = self.context.spec, self.context.settings.network_settings
         body = self.actor.body if self.tuning.shared_critic else Body(spec, network)
         self.critic = Critic(body, self.signals.names)
-        self._carry = Carry(body.memory) if body.memory else None
+        self._carry = RecurrentState(body.memory) if body.memory else None
         self._returns = [Moments(1) for _ in self.signals.names if self.tuning.normalize_returns]
         for head, moments in zip(self.critic.heads.values(), self._returns, strict=False):
             head.add_module("returns", moments)  # so that the two are restored together

@@ -87,9 +87,9 @@ class Algorithm(nn.Module, ABC):
             self.context.counters["updates"]
             - trajectories.rows[keys.POLICY_VERSION][trajectories.is_new]
         )
-        self.context.tally.add_values("Policy/Lag", lag)
-        self.context.tally.add_values("Policy/Largest Lag", lag.max())
-        self.context.tally.add_values("Policy/Least Lag", lag.min())
+        self.context.metrics.add_values("Policy/Lag", lag)
+        self.context.metrics.add_values("Policy/Largest Lag", lag.max())
+        self.context.metrics.add_values("Policy/Least Lag", lag.min())
 
     def schedule_learning_rate(self, step: int, *optimizers: Adam) -> None:
         settings, tuning = self.context.settings, self.tuning
@@ -102,4 +102,4 @@ class Algorithm(nn.Module, ABC):
         )
         for optimizer in optimizers:
             optimizer.learning_rate.fill_(rate)
-        self.context.tally.add_values("Policy/Learning Rate", rate)
+        self.context.metrics.add_values("Policy/Learning Rate", rate)

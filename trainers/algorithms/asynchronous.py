@@ -40,7 +40,7 @@ class Asynchronous(A2C):
     def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
         usable = self.usable(trajectories)
         self.buffer.set_column(keys.USABLE, self.on_device(usable))
-        self.context.tally.add_values("Policy/Dropped For Lag", ~usable[trajectories.is_new])
+        self.context.metrics.add_values("Policy/Dropped For Lag", ~usable[trajectories.is_new])
         if not (usable.any() or self._warned):
             self._warned = True
             log.warning("Every step of an update was too old to learn from. Raise max_lag.")

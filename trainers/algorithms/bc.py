@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.cloning import LOSS_TAG, imitation_error
+from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
@@ -21,7 +21,7 @@ from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.losses import masked_mean
 from trainers.networks.actor import RAW_RANGE
-from trainers.networks.memory import Carry
+from trainers.networks.memory import RecurrentState
 from trainers.settings.hyperparameters import BCHyperparameters
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class BC(Algorithm):
         while batches < _FEWEST_BATCHES_BETWEEN_CHECKS:
             for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
                 self.schedule_learning_rate(int(counters["seen"]), self.optimizer)
-                self.context.tally.add(self.gradient_step(batch))
+                self.context.metrics.add(self.gradient_step(batch))
                 counters["seen"] += batch.steps
                 batches += 1
                 if counters["seen"] >= self.context.settings.max_steps:
@@ -97,7 +97,7 @@ class BC(Algorithm):
         """Give each sequence the memory that the student would have on reaching it."""
         if (memory := self.student.body.memory) is not None:
             features = self.encode_all(self.student.body, self._buffer)
-            _, states = Carry(memory).unroll(features, self._buffer.trajectories())
+            _, states = RecurrentState(memory).unroll(features, self._buffer.trajectories())
             self._buffer.set_column(keys.MEMORY, states)
 
     def _validation_batches(self) -> Iterator[Batch]:
@@ -118,7 +118,7 @@ class BC(Algorithm):
     def _validate(self) -> None:
         sums = evaluate(self._errors, self._validation_batches(), self.context.compute).sum(dim=0)
         loss, squared_errors = sums[1] / sums[0], sums[2:] / sums[0]
-        self.context.tally.add({VALIDATION_LOSS: loss})
+        self.context.metrics.add({VALIDATION_LOSS: loss})
         if isinstance(self.student.log_std, nn.Parameter):  # as unsure as it has reason to be
             self.student.log_std.copy_(squared_errors.sqrt().clamp(*_STD_LIMITS).log())
         better = loss < self.best_loss

@@ -76,7 +76,7 @@ class DQN(QLearning):
         last_step = int(tuning.exploration_fraction * self.context.settings.max_steps)
         chance = scheduled(Schedule.LINEAR, 1, tuning.exploration_final, step, last_step)
         self.actor.exploration.fill_(chance)
-        self.context.tally.add_values("Policy/Exploration", chance)
+        self.context.metrics.add_values("Policy/Exploration", chance)
         return super().update(step)
 
     def descend(self, batch: Tensors) -> tuple[Results, Tensor]:

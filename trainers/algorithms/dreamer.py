@@ -14,8 +14,8 @@ from torch import Tensor
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
-from trainers.algorithms.film import film_strips
 from trainers.algorithms.off_policy import OffPolicy
+from trainers.algorithms.parts.sequence_grid import sequence_grid
 from trainers.engine.adam import Adam
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
@@ -103,8 +103,8 @@ class Dreamer(OffPolicy):
 
     def learn(self, step: int) -> None:
         batch = self.replay.windows(self._windows, self._length, self.context.random)
-        self.context.tally.add(self.gradient_step(batch))
-        self.context.tally.add(self._behaviour_step(batch))
+        self.context.metrics.add(self.gradient_step(batch))
+        self.context.metrics.add(self._behaviour_step(batch))
 
     def _in_time(self, column: Tensor) -> Tensor:
         return torch.unflatten(column, 0, (self._length, -1))
@@ -246,7 +246,7 @@ class Dreamer(OffPolicy):
         states, _ = self._filter(batch, observations, seen=-(-self._length // 4), greedy=True)
         pairs = zip(observations, self.world.observations(states), strict=True)
         return {
-            f"Imagination/Sensor {index}": film_strips(self._in_time(torch.stack(pair, dim=1)))
+            f"Imagination/Sensor {index}": sequence_grid(self._in_time(torch.stack(pair, dim=1)))
             for index, pair in enumerate(pairs)
             if pair[0].numel()
         }

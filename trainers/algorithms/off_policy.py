@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.cloning import Cloning
+from trainers.algorithms.parts.cloning import Cloning
 from trainers.engine.adam import Adam, runs
 from trainers.engine.context import Context
 from trainers.experience import keys

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.cloning import Cloning
+from trainers.algorithms.parts.cloning import Cloning
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
@@ -25,7 +25,7 @@ from trainers.maths.returns import bootstrap_from_own_value, generalized_advanta
 from trainers.maths.schedules import BETA_FLOOR, scheduled
 from trainers.networks.cpc import ActionConditionalCPC
 from trainers.networks.critics import flat_action
-from trainers.networks.memory import Carry
+from trainers.networks.memory import RecurrentState
 from trainers.rewards.extrinsic import Extrinsic
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import EpisodeEnds, OnPolicyHyperparameters
@@ -111,7 +111,7 @@ class OnPolicy(Algorithm):
             advantages = centred / (masked_mean(centred.square(), mask).sqrt() + 1e-10)
         self.buffer.set_column(keys.ADVANTAGE, advantages)
         for batch in self.batches():
-            self.context.tally.add(self.gradient_step(batch))
+            self.context.metrics.add(self.gradient_step(batch))
             self.signals.learn(batch)
             yield
         self.buffer.clear()
@@ -145,7 +145,7 @@ class OnPolicy(Algorithm):
         return values + generalized_advantages(*transitions, self.tuning.lambd, longest)
 
     def remember(
-        self, carry: Carry | None, key: Key, features: Tensor, over: Trajectories
+        self, carry: RecurrentState | None, key: Key, features: Tensor, over: Trajectories
     ) -> Tensor:
         """Pass a critic's features through its LSTM, if any, storing its memory under `key`."""
         if carry is None:
@@ -166,7 +166,7 @@ class OnPolicy(Algorithm):
         self.schedule_learning_rate(step, self.optimizer)
         beta = scheduled(tuning.beta_schedule, tuning.beta, BETA_FLOOR, step, last_step)
         self.beta.fill_(beta)
-        self.context.tally.add_values("Policy/Beta", beta)
+        self.context.metrics.add_values("Policy/Beta", beta)
 
     def _descend(self, batch: Tensors) -> Results:
         mask, observations = self.loss_mask(batch), self.actor.senses.read(batch)

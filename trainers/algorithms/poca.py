@@ -12,7 +12,7 @@ from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import clipped_squared_error, masked_mean
 from trainers.networks.critics import GroupCritic
-from trainers.networks.memory import Carry
+from trainers.networks.memory import RecurrentState
 from trainers.rewards.extrinsic import GroupExtrinsic
 
 BASELINE = Key("baseline")
@@ -26,7 +26,7 @@ class POCA(Proximal):
         spec, network = self.context.spec, self.context.settings.network_settings
         self.critic = GroupCritic(spec, network, self.signals.names)
         memory = self.critic.memory
-        self._carries = [Carry(memory) if memory else None for _ in _MEMORIES]
+        self._carries = [RecurrentState(memory) if memory else None for _ in _MEMORIES]
         return self.critic
 
     @property

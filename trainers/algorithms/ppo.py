@@ -47,7 +47,7 @@ class Proximal(OnPolicy):
         tuning, last_step = self.tuning, self.context.settings.max_steps
         epsilon = scheduled(tuning.epsilon_schedule, tuning.epsilon, EPSILON_FLOOR, step, last_step)
         self.epsilon.fill_(epsilon)
-        self.context.tally.add_values("Policy/Epsilon", epsilon)
+        self.context.metrics.add_values("Policy/Epsilon", epsilon)
 
 
 class PPO(Proximal, A2C):

@@ -42,12 +42,12 @@ class QLearning(OffPolicy):
         context, tuning = self.context, self.tuning
         if not isinstance(self.replay, PrioritizedReplay):
             batch = self.replay.sample(tuning.batch_size, context.random)
-            return context.tally.add(self.gradient_step(batch))
+            return context.metrics.add(self.gradient_step(batch))
         beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, step, context.settings.max_steps)
         batch, places = self.replay.sample_by_priority(tuning.batch_size, context.random, beta)
         results = dict(self.gradient_step(batch))
         self.replay.report(places, results.pop(_ERRORS))
-        context.tally.add(results)
+        context.metrics.add(results)
 
     def weighted_mean(self, batch: Tensors, losses: Tensor) -> Tensor:
         """Of [rows, k] losses, undoing the bias of prioritized sampling."""

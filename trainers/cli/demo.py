@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from envs_api.demos import editing, showing
+from envs_api.demos import editing, rendering
 from envs_api.demos.reader import DemoFile, open_demos
 from envs_api.demos.recording import Recording
 from envs_api.demos.replay import replay
@@ -144,7 +144,7 @@ def _replay(arguments: argparse.Namespace) -> None:
         recording = editing.merge(files)
         has_camera = any(sensor.is_image for sensor in files[0].spec.observations)
         out = arguments.out or Path(files[0].path.stem + (".gif" if has_camera else ".png"))
-        showing.show(recording, out, arguments.fps)
+        rendering.show(recording, out, arguments.fps)
         log.info("Wrote %s.", out)
         return
     with open_game(arguments) as pool:

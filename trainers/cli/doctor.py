@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from trainers.experiments.checkup import check_everything
+    from trainers.experiments.doctor import check_everything
 
     findings = []
     for finding in check_everything(lambda: resolve_settings(arguments)):

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from envs_api.demos.showing import write_gif
+from envs_api.demos.rendering import write_gif
 from envs_api.files import refuse_to_overwrite
 from envs_api.parameters import Distribution, Sampler
 from envs_api.steps import Array
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    from trainers.experiments import evaluation, filming, playing, policies, stored
+    from trainers.experiments import episode_frames, evaluation, playing, policies, saved_actors
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
@@ -69,8 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if rivals:
         make_policy = evaluation.opposed(make_policy, rivals[0], arguments.team)
-    found = stored.find_run(arguments.source, arguments.results_dir)
-    parameters = stored.parameters_of(found) if found else {}
+    found = saved_actors.find_run(arguments.source, arguments.results_dir)
+    parameters = saved_actors.parameters_of(found) if found else {}
     frames: list[Array] = []
     if arguments.gif:
         refuse_to_overwrite(arguments.gif)
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
         pool.set_parameters(parameters | dict(arguments.parameter))
         records = playing.play(pool, make_policy, arguments.behavior)
         if arguments.gif:
-            records = filming.filmed(records, pool, frames)
+            records = episode_frames.capture_frames(records, pool, frames)
         side = str if rivals else evaluation.behavior_of
         episodes = evaluation.play_episodes(records, arguments.episodes, side)
     if rivals:

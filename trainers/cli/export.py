@@ -29,12 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import playing, policies, stored
+    from trainers.experiments import playing, policies, saved_actors
     from trainers.export.policy import export_policy
 
-    if not (source := stored.find_run(arguments.source, arguments.results_dir)):
+    if not (source := saved_actors.find_run(arguments.source, arguments.results_dir)):
         raise TiltyardError(f"There is no '{arguments.source}' here or in {arguments.results_dir}.")
-    source = stored.checkpoint_in(source, arguments.behavior)
+    source = saved_actors.checkpoint_in(source, arguments.behavior)
     out = arguments.out or Path(f"{source.name if source.is_dir() else source.stem}.onnx")
     refuse_to_overwrite(out)
     spec = None
@@ -45,6 +45,6 @@ def run(arguments: argparse.Namespace) -> None:
                 playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)
             ).steps.spec
     write_atomically(
-        out, export_policy(stored.stored_actor(source, None, spec)).SerializeToString()
+        out, export_policy(saved_actors.stored_actor(source, None, spec)).SerializeToString()
     )
     log.info("Exported %s", out)

@@ -34,12 +34,12 @@ def run(arguments: argparse.Namespace) -> None:
         finished = True
     if not finished:
         log.info("Stopped. Add --resume to go on.")
-    elif not (best := sweep.ledger.best):
-        error = next((trial.error for trial in sweep.ledger.trials if trial.error), "")
+    elif not (best := sweep.state.best):
+        error = next((trial.error for trial in sweep.state.trials if trial.error), "")
         raise TiltyardError(f"No trial succeeded. The first to fail said: {error}")
     else:
         config, run = sweep.folder / BEST, sweep.folder / best.run_name()
-        outcome = sweep.ledger.outcome(best)
+        outcome = sweep.state.outcome(best)
         log.info("The best is %s: %s. To train with it: learn %s", run, outcome, config)
         if arguments.json:
             facts = {"trial": best.number, "result": outcome, "parameters": best.parameters}

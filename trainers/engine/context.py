@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from envs_api.specs import BehaviorSpec
+from trainers.engine.metrics import Metrics
 from trainers.engine.step import Compute
-from trainers.engine.tally import Tally
+from trainers.experience.demo_cache import DemonstrationCache
 from trainers.experience.demonstrations import add_previous
-from trainers.experience.library import DemonstrationLibrary
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource
@@ -22,13 +22,13 @@ class Context:
     settings: BehaviorSettings
     compute: Compute
     random: np.random.Generator
-    library: DemonstrationLibrary = field(default_factory=DemonstrationLibrary)
-    tally: Tally = field(default_factory=Tally)
+    demo_cache: DemonstrationCache = field(default_factory=DemonstrationCache)
+    metrics: Metrics = field(default_factory=Metrics)
     #: Named numbers that are saved with checkpoints. Each starts at zero.
     counters: dict[str, float] = field(default_factory=lambda: defaultdict(int))
 
     def demonstrations(self, source: DemonstrationSource) -> Trajectories:
-        demonstrations = self.library.load(source, self.spec)
+        demonstrations = self.demo_cache.load(source, self.spec)
         if self.settings.network_settings.reads_previous:
             add_previous(demonstrations, self.spec.actions)
         return demonstrations

@@ -9,7 +9,7 @@ from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.groups import Groups
 from trainers.experience.keys import Key
-from trainers.experience.roster import UNKNOWN, Seating, with_room
+from trainers.experience.slots import UNKNOWN, SlotAssignment, with_room
 from trainers.experience.trajectory import Trajectories
 
 #: An entry brings these for the step before it, so they move up a row as a trajectory is cut.
@@ -36,10 +36,14 @@ class Collector:
         self._opens_episode = np.zeros(0, bool)
 
     def record(
-        self, workers: Array, steps: Steps, seating: Seating, decisions: Mapping[Key, Array]
+        self,
+        workers: Array,
+        steps: Steps,
+        assignment: SlotAssignment,
+        decisions: Mapping[Key, Array],
     ) -> Trajectories | None:
         """Store an exchange with the policy's columns for its deciding rows; return what is cut."""
-        slots, first = seating
+        slots, first = assignment
         if slots.min() == UNKNOWN:
             known = slots != UNKNOWN
             workers, steps, slots, first = workers[known], steps[known], slots[known], first[known]
@@ -55,7 +59,7 @@ class Collector:
         self._pool.put(rows[~ending], decisions)
         lengths = self._extend(slots, rows, first)
         if self._groups:
-            self._groups.annotate(self._pool, rows, workers, steps, Seating(slots, first))
+            self._groups.annotate(self._pool, rows, workers, steps, SlotAssignment(slots, first))
         cut = ending | (lengths > self._horizon)
         return self._cut(slots[cut], workers[cut], steps, cut) if cut.any() else None
 

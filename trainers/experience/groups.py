@@ -8,7 +8,7 @@ from envs_api.steps import Array, Steps
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
-from trainers.experience.roster import Seating, with_room
+from trainers.experience.slots import SlotAssignment, with_room
 
 
 class Groups:
@@ -24,9 +24,14 @@ class Groups:
         self._group[slots] = 0
 
     def annotate(
-        self, pool: AgentBuffer, rows: Array, workers: Array, steps: Steps, seating: Seating
+        self,
+        pool: AgentBuffer,
+        rows: Array,
+        workers: Array,
+        steps: Steps,
+        assignment: SlotAssignment,
     ) -> None:
-        slots, first = seating
+        slots, first = assignment
         size = int(slots.max()) + 1
         self._group, self._latest_row = (
             with_room(self._group, size),

@@ -15,7 +15,7 @@ _BLOCK = 64
 _MOST_UNSETTLED = 16  # batches whose errors may wait on the device, which saves waiting for it
 
 
-class Masses:
+class PrioritySums:
     """Weights to sample by, summed in blocks so that a batch is found in two vectorised steps."""
 
     def __init__(self, size: int) -> None:
@@ -56,7 +56,7 @@ class PrioritizedReplay(UpdateBuffer):
         self, sequence_length: int, capacity: int, device: torch.device, alpha: float
     ) -> None:
         super().__init__(sequence_length, capacity, device)
-        self._alpha, self._masses = alpha, Masses(capacity)
+        self._alpha, self._priorities = alpha, PrioritySums(capacity)
         self._unsettled: list[tuple[Array, Tensor]] = []
         self._highest = 1.0
 
@@ -68,7 +68,7 @@ class PrioritizedReplay(UpdateBuffer):
         first, before = self._written, self._table[0, self._head : self._tail]
         super().append(trajectories)
         held = self._table[0, self._head : self._tail]
-        self._masses[self._locate(before[: before.searchsorted(held[0])])] = 0
+        self._priorities[self._locate(before[: before.searchsorted(held[0])])] = 0
         self._set(places := self._locate(held[held.searchsorted(first) :]), self._stored(places))
 
     def sample_by_priority(
@@ -78,10 +78,10 @@ class PrioritizedReplay(UpdateBuffer):
         if len(self._unsettled) >= _MOST_UNSETTLED:
             self.settle()
         count = max(size // self.sequence_length, 1)
-        places = self._masses.find((np.arange(count) + random.random(count)) / count)
+        places = self._priorities.find((np.arange(count) + random.random(count)) / count)
         starts = self._table[0, self._head : self._tail]
         batch = self.batch(starts.searchsorted(starts[0] + self._locate(places - starts[0])))
-        weights = self._masses.importance(places, beta).astype(np.float32)
+        weights = self._priorities.importance(places, beta).astype(np.float32)
         batch.extras[keys.IMPORTANCE] = weights.repeat(self.sequence_length)
         return batch, places
 
@@ -103,5 +103,5 @@ class PrioritizedReplay(UpdateBuffer):
         return np.asarray(self._store[keys.PRIORITY][places])
 
     def _set(self, places: Array, masses: Array) -> None:
-        self._masses[places] = self._store[keys.PRIORITY][places] = masses
+        self._priorities[places] = self._store[keys.PRIORITY][places] = masses
         self._highest = masses.max(initial=self._highest)

@@ -13,7 +13,7 @@ from envs_api.specs import BehaviorSpec, split_name
 from trainers.experiments.intervals import half_width
 from trainers.experiments.playing import AgentKey, Record, whole_episodes
 from trainers.experiments.policies import PolicyMaker
-from trainers.runtime.policy import Policy
+from trainers.rollout.policy import Policy
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from rich.live import Live
 from rich.style import Style
 from rich.text import Text
 
-from envs_api.demos.showing import as_rgb
+from envs_api.demos.rendering import as_rgb
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
 from envs_api.pool import Pool

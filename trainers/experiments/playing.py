@@ -16,8 +16,8 @@ from envs_api.pool import Pool
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
 from trainers.experiments.policies import PolicyMaker
-from trainers.runtime.folder import check_behavior_name
-from trainers.runtime.policy import Agents, Policy
+from trainers.rollout.policy import Agents, Policy
+from trainers.storage.folder import check_behavior_name
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> I
                     [Actions.zeros(steps.spec.actions, steps.endings), reply[name]]
                 )
                 for row, (agent, first) in enumerate(
-                    zip(steps.agent_id.tolist(), decision.seating.first, strict=True)
+                    zip(steps.agent_id.tolist(), decision.assignment.first, strict=True)
                 ):
                     key, one = AgentKey(name, exchange.worker, agent), slice(row, row + 1)
                     records.append(Record(key, steps[one], actions[one], bool(first)))

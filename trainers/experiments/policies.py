@@ -14,7 +14,7 @@ from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.engine.step import Compute
 from trainers.experience import keys
-from trainers.experiments.stored import find_run, read_model, stored_actor
+from trainers.experiments.saved_actors import find_run, read_model, stored_actor
 from trainers.export.contract import (
     MODEL_VERSION,
     PREVIOUS_INPUT,
@@ -22,7 +22,7 @@ from trainers.export.contract import (
     contract_problems,
 )
 from trainers.networks.actor import NEXT_MEMORY
-from trainers.runtime.policy import ActorPolicy, Policy
+from trainers.rollout.policy import ActorPolicy, Policy
 
 #: Makes the policy of a full behavior name, once its spec is known.
 PolicyMaker = Callable[[str, BehaviorSpec], Policy]

@@ -21,7 +21,7 @@ from trainers.networks.attention import (
 from trainers.networks.images import Flatten, Residual
 from trainers.networks.layers import HyperDense, Standardize
 from trainers.networks.memory import Memory
-from trainers.networks.senses import Normalizer, Symlog
+from trainers.networks.preprocessing import Normalizer, Symlog
 
 
 def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:

@@ -18,10 +18,10 @@ from trainers.maths.distributions import (
     join,
     one_hot,
 )
+from trainers.networks.autoregressive import AutoregressiveHead, Pick
 from trainers.networks.body import Body
-from trainers.networks.chain import Chain, Pick
 from trainers.networks.layers import dense
-from trainers.networks.senses import Senses
+from trainers.networks.preprocessing import ObservationPreprocessor
 from trainers.settings.network import Deviation, NetworkSettings
 
 RAW_RANGE = 3.0  # an unsquashed policy's actions are clipped to this, and then divided by it
@@ -42,7 +42,9 @@ class Actor(nn.Module):
         if not (spec.actions.continuous or spec.actions.branches):
             raise TiltyardError("The agent has no actions. Give it some in Behavior Parameters.")
         self.spec, self.squashed = spec, squashed
-        self.senses = Senses(spec, normalize=settings.normalize, previous=settings.reads_previous)
+        self.senses = ObservationPreprocessor(
+            spec, normalize=settings.normalize, previous=settings.reads_previous
+        )
         self.body = Body(spec, settings)
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         features, continuous = self.body.size, spec.actions.continuous
@@ -56,7 +58,7 @@ class Actor(nn.Module):
             self.log_std = dense(features, continuous, gain=0.2) if varies else free
         self.logits = self.chain = None
         if settings.autoregressive and len(spec.actions.branches) > 1:
-            self.chain = Chain(features, spec.actions)
+            self.chain = AutoregressiveHead(features, spec.actions)
         elif spec.actions.branches:
             self.logits = dense(features, spec.actions.choices, 0.1)
 

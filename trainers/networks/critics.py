@@ -16,7 +16,7 @@ from trainers.networks.attention import HEADS, SelfAttention, embedding
 from trainers.networks.body import Body, ObservationEncoder
 from trainers.networks.layers import dense_stack, xavier_dense
 from trainers.networks.memory import Memory
-from trainers.networks.senses import Senses, View
+from trainers.networks.preprocessing import ObservationPreprocessor, View
 from trainers.settings.network import NetworkSettings
 
 
@@ -93,7 +93,7 @@ class GroupCritic(nn.Module):
         """[rows, 1 + mates]: who is in the group. The agent itself comes first."""
         return torch.cat([~batch[keys.DEPARTED].unsqueeze(1), batch[keys.MATES_PRESENT]], dim=1)
 
-    def encode(self, batch: Tensors, senses: Senses) -> tuple[Tensor, Tensor]:
+    def encode(self, batch: Tensors, senses: ObservationPreprocessor) -> tuple[Tensor, Tensor]:
         """Features before the LSTM, for the value and the baseline. Members are encoded once."""
         present = self.members(batch)
         pairs = zip(senses.values(batch), senses.values(batch, keys.mates), strict=True)

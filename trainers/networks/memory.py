@@ -63,7 +63,7 @@ class Memory(nn.Module):
         return join(outputs).view(-1, self.width), torch.cat([hidden, cell], dim=1)
 
 
-class Carry:
+class RecurrentState:
     """Runs a `Memory` that does not act, such as a critic's, with each agent's own history."""
 
     def __init__(self, memory: Memory) -> None:

@@ -14,7 +14,7 @@ from trainers.maths.distributions import Gaussian, join
 from trainers.networks.actor import NEXT_MEMORY, Actor
 from trainers.networks.critics import flat_action
 from trainers.networks.layers import Standardize, dense
-from trainers.networks.senses import Senses, Symlog
+from trainers.networks.preprocessing import ObservationPreprocessor, Symlog
 from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
 
 CLASSES = 4  # in each latent. Their axis comes first, since torch is slow along a short last one
@@ -83,7 +83,7 @@ class DreamerActor(Actor):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         plain = evolve(settings, memory=None, action_std=Deviation.STATE_DEPENDENT)
         super().__init__(spec, plain)
-        self.senses = Senses(spec, normalize=settings.normalize, otherwise=Symlog)
+        self.senses = ObservationPreprocessor(spec, normalize=settings.normalize, otherwise=Symlog)
         self.memory_size, width = (settings.memory or DREAMER_MEMORY).memory_size, self.body.size
         actions = spec.actions.flat_size
         self.dynamics = Dynamics(width, actions, self.memory_size, width)

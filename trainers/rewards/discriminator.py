@@ -20,7 +20,7 @@ from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import binary_cross_entropy
 from trainers.networks.body import Body
 from trainers.networks.layers import xavier_dense
-from trainers.networks.senses import Normalizer, Senses, View, as_floats
+from trainers.networks.preprocessing import Normalizer, ObservationPreprocessor, View, as_floats
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.rewards import DiscriminatorSettings, Payment
 
@@ -68,11 +68,11 @@ class Discriminator(RewardSignal):
 
     def __init__(self, context: Context, settings: DiscriminatorSettings) -> None:
         super().__init__(context, settings)
-        examples = context.library.outcomes(settings, context.spec)
+        examples = context.demo_cache.outcomes(settings, context.spec)
         self._keys = [keys.observation(index) for index in examples]
         sensors = tuple(context.spec.observations[index] for index in examples)
         judged = BehaviorSpec(sensors, context.spec.actions)
-        self.senses = Senses(judged, normalize=settings.network_settings.normalize)
+        self.senses = ObservationPreprocessor(judged, normalize=settings.network_settings.normalize)
         for normalizer, values in zip(self.senses.normalizers, examples.values(), strict=True):
             if isinstance(normalizer, Normalizer):
                 normalizer.update(as_values(values))
@@ -110,7 +110,7 @@ class Discriminator(RewardSignal):
 
     def learn(self, batch: Batch) -> None:
         """Endings are too rare in a batch, so it learns from those that it has kept."""
-        self.context.tally.add(self._step())
+        self.context.metrics.add(self._step())
 
     def _score(self, batch: Tensors, view: View) -> Tensor:
         return self._logits([as_floats(batch[view(key)]) for key in self._keys]).sigmoid()

@@ -11,7 +11,7 @@ from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
-from trainers.networks.senses import Senses
+from trainers.networks.preprocessing import ObservationPreprocessor
 from trainers.rewards.shaping import Shaping
 from trainers.settings.rewards import LearnedSignalSettings, SignalSettings
 
@@ -47,7 +47,9 @@ class LearnedSignal(RewardSignal):
 
     def __init__(self, context: Context, settings: LearnedSignalSettings) -> None:
         super().__init__(context, settings)
-        self.senses = Senses(context.spec, normalize=settings.network_settings.normalize)
+        self.senses = ObservationPreprocessor(
+            context.spec, normalize=settings.network_settings.normalize
+        )
         self._learning_rate = settings.learning_rate
         self._step = Step(self._descend, context.compute)
 
@@ -65,7 +67,7 @@ class LearnedSignal(RewardSignal):
         self.senses.update(trajectories)
 
     def learn(self, batch: Batch) -> None:
-        self.context.tally.add(self._step(*self.batches(batch)))
+        self.context.metrics.add(self._step(*self.batches(batch)))
 
     def _descend(self, *batches: Tensors) -> Results:
         loss, statistics = self.loss(*batches)

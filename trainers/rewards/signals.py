@@ -91,11 +91,11 @@ class RewardSignals(nn.Module):
         owners[~trajectories.is_new] = len(trajectories)
         sums = rewards.new_zeros(len(trajectories) + 1, len(self.names))
         sums.index_add_(0, upload(owners, context.device), rewards)
-        context.tally.defer(partial(self._report_episodes, trajectories.outline(), sums[:-1]))
+        context.metrics.defer(partial(self._report_episodes, trajectories.outline(), sums[:-1]))
         return rewards
 
     def report(self, what: str, values: Tensor, mask: Tensor | None) -> None:
-        self._context.tally.add(self.tagged(what, values, mask))
+        self._context.metrics.add(self.tagged(what, values, mask))
 
     def tagged(self, what: str, values: Tensor, mask: Tensor | None) -> Results:
         """The mean of each signal's column, under its tag."""
@@ -105,7 +105,7 @@ class RewardSignals(nn.Module):
     def _report_episodes(self, outline: list[Outline], sums: Tensor) -> None:
         totals = [t for t in self._totals.add(outline, sums.cpu().numpy()) if t is not None]
         for name, column in zip(self.names, np.transpose(totals), strict=False):
-            self._context.tally.add_values(_tag(name, "Reward"), column)
+            self._context.metrics.add_values(_tag(name, "Reward"), column)
 
     def observe(self, trajectories: Trajectories) -> None:
         for signal in self:

@@ -20,20 +20,20 @@ from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
+from trainers.monitoring import statistics
+from trainers.monitoring.scores import BestModel, Score, Scorer
+from trainers.monitoring.statistics import Period
+from trainers.monitoring.tensorboard import EventFile
 from trainers.networks.actor import Actor
 from trainers.networks.body import set_mixed_precision
-from trainers.runtime import statistics
-from trainers.runtime.checkpoints import Checkpoint
+from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.hardware import Plan
-from trainers.runtime.policy import ActorPolicy
-from trainers.runtime.restoring import restore_networks
-from trainers.runtime.scores import BestModel, Score, Scorer
 from trainers.runtime.snapshots import Snapshots
-from trainers.runtime.starting import Start
-from trainers.runtime.statistics import Period
-from trainers.runtime.tensorboard import EventFile
 from trainers.runtime.updater import BackgroundUpdater, Publisher, Updater
 from trainers.settings.structure import unstructure
+from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.restoring import restore_networks
+from trainers.storage.starting import Start
 
 log = logging.getLogger(__name__)
 
@@ -239,7 +239,7 @@ class Learner:
 
     def _summarise(self, step: int) -> None:
         period, self.period = self.period, Period()
-        scalars = period.scalars() | self._context.tally.take_means() | self.run_statistics()
+        scalars = period.scalars() | self._context.metrics.take_means() | self.run_statistics()
         entropy, steps = self._entropy_and_steps.tolist()
         self._entropy_and_steps[:] = 0
         scalars |= {"Policy/Entropy": entropy / steps} if steps else {}

@@ -7,17 +7,17 @@ import time
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime import timing
-from trainers.runtime.field import Field
+from trainers.monitoring import timing
+from trainers.monitoring.progress import ProgressDisplay
+from trainers.rollout.source import RolloutSource
+from trainers.rollout.team import Team
 from trainers.runtime.learner import Learner
-from trainers.runtime.progress import ProgressDisplay
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
-from trainers.runtime.team import Team
 
 log = logging.getLogger(__name__)
 
-_CHORE_SECONDS = 0.25
+_HOUSEKEEPING_SECONDS = 0.25
 
 
 class Loop:
@@ -25,7 +25,7 @@ class Loop:
         self._run, self._stop, self._display = run, stop, display
         self._teams: dict[str, Team[Learner]] = {}
         self._in_unity = False
-        self._chores_due = 0.0
+        self._housekeeping_due = 0.0
 
     def train_offline(self, learner: Learner) -> None:
         """Train on demonstrations alone, counting the samples seen as steps."""
@@ -39,37 +39,37 @@ class Loop:
                 learner.updater.work(self._should_stop)
             self._run.stopwatch.lap(timing.LEARNING)
             learner.advance(int(counters["seen"]) - learner.step)
-            self._do_chores(progressed=True)
+            self._housekeep(progressed=True)
 
-    def play(self, field: Field) -> None:
+    def play(self, games: RolloutSource) -> None:
         """Run until every behavior that has appeared is done, or a stop is requested."""
-        run, lap, self._in_unity = self._run, self._run.stopwatch.lap, field.is_unity
-        field.set_parameters(run.curriculum.samplers())
+        run, lap, self._in_unity = self._run, self._run.stopwatch.lap, games.is_unity
+        games.set_parameters(run.curriculum.samplers())
         for name in run.curriculum.lesson_numbers:
             run.curriculum.announce(name)
         while not (self._stop.requested or self._is_finished()):
-            harvest = field.play()
-            arrivals = [(self._teams[name], cut) for name, cut in harvest.trajectories]
+            rollout = games.play()
+            arrivals = [(self._teams[name], cut) for name, cut in rollout.trajectories]
             # Experience is sorted before any of it is used, since using it can change the sides.
             sides = [run.self_play.is_opponent(team) for team, _ in arrivals]
             with self._stop.shielded():  # a half-updated normaliser must never be saved
                 resets = [
-                    self._deliver(field, *a, opposing=s)
+                    self._deliver(games, *a, opposing=s)
                     for a, s in zip(arrivals, sides, strict=True)
                 ]
             if any(resets):
-                field.reset()
-            for statistic in harvest.statistics:
+                games.reset()
+            for statistic in rollout.statistics:
                 for learner in run.learners.values():
                     learner.period.add(*statistic)
-            if harvest.stopped:
+            if rollout.stopped:
                 self._save(list(run.learners.values()))
             lap(timing.COLLECTING)
             for learner in run.learners.values():
                 with self._stop.shielded():
                     if learner.updater and learner.updater.work(self._should_stop):
                         lap(timing.LEARNING)
-            self._do_chores(progressed=bool(arrivals))
+            self._housekeep(progressed=bool(arrivals))
         if absent := run.curriculum.behaviors - run.learners.keys():
             log.warning(
                 "A curriculum waited for %s, which never played.", ", ".join(sorted(absent))
@@ -102,13 +102,18 @@ class Loop:
             learner = self._run.learner(split_name(name)[0], spec)
         team = self._teams[name] = Team(name, learner, len(self._teams))
         if learner.snapshots:
-            self._run.self_play.enrol(team)
+            self._run.self_play.register(team)
         gc.freeze()  # or each full collection would walk all of torch, while the game waits
         self._run.stopwatch.lap(timing.START_UP)
         return team
 
     def _deliver(
-        self, field: Field, team: Team[Learner], trajectories: Trajectories, *, opposing: bool
+        self,
+        games: RolloutSource,
+        team: Team[Learner],
+        trajectories: Trajectories,
+        *,
+        opposing: bool,
     ) -> bool:
         """Give trajectories to whatever counts them. Returns whether the games must be reset."""
         run, learner = self._run, team.learner
@@ -118,18 +123,18 @@ class Loop:
         reset = bool(learner.snapshots) and run.self_play.count_learner_steps(team, trajectories)
         progress = learner.step / max(learner.settings.max_steps, 1)
         if advance := run.curriculum.observe(learner.name, returns, progress):
-            field.set_parameters(advance.samplers)
+            games.set_parameters(advance.samplers)
             reset |= advance.reset
             for each in run.learners.values():
                 each.begin_lesson(run.curriculum.lessons_left)
         return reset
 
-    def _do_chores(self, *, progressed: bool) -> None:
-        on_the_clock = time.monotonic() >= self._chores_due
+    def _housekeep(self, *, progressed: bool) -> None:
+        on_the_clock = time.monotonic() >= self._housekeeping_due
         if (progressed or on_the_clock) and (due := self._run.due_for_saving()):
             self._save(due)
         if on_the_clock:
-            self._chores_due = time.monotonic() + _CHORE_SECONDS
+            self._housekeeping_due = time.monotonic() + _HOUSEKEEPING_SECONDS
             for learner in self._run.learners.values():
                 learner.stop_early(learner.scorer.reason_to_stop())
             self._display.show(self._run.learners.values(), self._run.curriculum.status_lines())

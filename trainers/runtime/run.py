@@ -16,21 +16,21 @@ import torch
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
-from trainers.experience.library import DemonstrationLibrary
+from trainers.experience.demo_cache import DemonstrationCache
 from trainers.export.policy import export_policy
-from trainers.runtime import budget, hardware
+from trainers.monitoring.scores import BestModel, Score
+from trainers.monitoring.tensorboard import EventFile
+from trainers.monitoring.timing import Stopwatch
+from trainers.runtime import hardware, memory_check
 from trainers.runtime.curriculum import Curriculum
-from trainers.runtime.folder import STATUS_VERSION, RunFolder, check_behavior_name
 from trainers.runtime.learner import Learner
-from trainers.runtime.mlagents_checkpoints import fingerprint
-from trainers.runtime.scores import BestModel, Score
 from trainers.runtime.self_play import SelfPlay
-from trainers.runtime.starting import StartingPoints
-from trainers.runtime.tensorboard import EventFile
-from trainers.runtime.timing import Stopwatch
 from trainers.settings.hyperparameters import OffPolicyHyperparameters
 from trainers.settings.loading import to_yaml
 from trainers.settings.run import RunSettings
+from trainers.storage.folder import STATUS_VERSION, RunFolder, check_behavior_name
+from trainers.storage.mlagents_checkpoints import fingerprint
+from trainers.storage.starting import StartingPoints
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Run:
         self.settings, self.folder = settings, folder
         self._on_cuda = hardware.best_device(settings.torch_settings).type == "cuda"
         self.learners: dict[str, Learner] = {}
-        self.demonstrations = DemonstrationLibrary()
+        self.demonstrations = DemonstrationCache()
         self.stopwatch = Stopwatch()
         self.on_score: Callable[[Score], None] = lambda score: None
         self.interrupted = False
@@ -105,8 +105,10 @@ class Run:
         name, settings, actor = learner.name, learner.settings, learner.actor
         export_policy(actor)  # now, rather than failing after hours
         if (replay := learner.algorithm.replay) is not None:
-            need = budget.check_replay_fits(name, learner.spec, actor.memory_size, replay.capacity)
-            if not budget.fits_on(learner.plan.learning.device, need):
+            need = memory_check.check_replay_fits(
+                name, learner.spec, actor.memory_size, replay.capacity
+            )
+            if not memory_check.fits_on(learner.plan.learning.device, need):
                 log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
                 replay.stay_on_host()
             if learner.origin == "resumed" and _saves_replay(learner):

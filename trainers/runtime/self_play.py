@@ -8,11 +8,11 @@ import numpy as np
 from envs_api.pool import Aggregation
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime import statistics
+from trainers.monitoring import statistics
+from trainers.rollout.policy import ActorPolicy
+from trainers.rollout.team import Team
 from trainers.runtime.learner import Learner
-from trainers.runtime.policy import ActorPolicy
 from trainers.runtime.snapshots import Snapshots, elo_change
-from trainers.runtime.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -22,25 +22,25 @@ class SelfPlay:
 
     def __init__(self, learning_team: int | None = None) -> None:
         self.learning_team = learning_team
-        self._stand_ins: dict[
+        self._opponents: dict[
             Team[Learner], ActorPolicy
         ] = {}  # what each team plays as when not learning
 
-    def enrol(self, team: Team[Learner]) -> None:
+    def register(self, team: Team[Learner]) -> None:
         learner = team.learner
         if self.learning_team is None:
             self.learning_team = team.id
-        self._stand_ins[team] = learner.make_policy(copy.deepcopy(learner.policy.actor))
-        self._field(team)
+        self._opponents[team] = learner.make_policy(copy.deepcopy(learner.policy.actor))
+        self._assign_policy(team)
 
     def is_opponent(self, team: Team[Learner]) -> bool:
-        return team in self._stand_ins and team.id != self.learning_team
+        return team in self._opponents and team.id != self.learning_team
 
     def count_opponent_steps(self, team: Team[Learner], steps: int) -> bool:
         """Returns whether the learning team changed, after which every game must be reset."""
         snapshots = _snapshots(team.learner)
         if snapshots.elapsed("swap", steps, snapshots.settings.swap_steps):
-            if all(other.id != self.learning_team for other in self._stand_ins):
+            if all(other.id != self.learning_team for other in self._opponents):
                 return self._rotate()  # a resumed run's learning team is no longer in the game
             self._swap(team.learner)
         return False
@@ -56,7 +56,7 @@ class SelfPlay:
         return changes and self._rotate()
 
     def _rate(self, snapshots: Snapshots, trajectories: Trajectories) -> None:
-        opposing = (team.learner for team in self._stand_ins if self.is_opponent(team))
+        opposing = (team.learner for team in self._opponents if self.is_opponent(team))
         opponents = [_snapshots(learner) for learner in dict.fromkeys(opposing)]
         decided = trajectories.at_end(keys.TERMINATED) & ~trajectories.at_end(keys.MATES_REMAIN)
         last_rewards = trajectories.at_end(keys.REWARD) + trajectories.at_end(keys.GROUP_REWARD)
@@ -68,26 +68,26 @@ class SelfPlay:
                 opponent.charge_opponent(change)
 
     def _rotate(self) -> bool:
-        teams = sorted({team.id for team in self._stand_ins})
+        teams = sorted({team.id for team in self._opponents})
         if teams == [self.learning_team]:
             return False
         self.learning_team = next((t for t in teams if t > (self.learning_team or 0)), teams[0])
         log.info("Team %d is learning now.", self.learning_team)
-        for learner in dict.fromkeys(team.learner for team in self._stand_ins):
+        for learner in dict.fromkeys(team.learner for team in self._opponents):
             self._swap(learner)
         return True
 
     def _swap(self, learner: Learner) -> None:
         _snapshots(learner).draw_opponent(learner.random)
-        for team in self._stand_ins:
+        for team in self._opponents:
             if team.learner is learner:
-                self._field(team)
+                self._assign_policy(team)
 
-    def _field(self, team: Team[Learner]) -> None:
+    def _assign_policy(self, team: Team[Learner]) -> None:
         team.policy = team.learner.policy
-        team.substitutions += 1
+        team.policy_swaps += 1
         if self.is_opponent(team):
-            team.policy = stand_in = self._stand_ins[team]
+            team.policy = stand_in = self._opponents[team]
             stand_in.actor.load_state_dict(_snapshots(team.learner).opponent_weights)
 
 

@@ -8,15 +8,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from envs_api.pool import Pool
+from trainers.monitoring.progress import ProgressDisplay
+from trainers.rollout.games import open_games
+from trainers.rollout.source import LocalRollouts, RolloutSource
 from trainers.runtime import hardware
-from trainers.runtime.field import Field, LocalField
-from trainers.runtime.folder import RunFolder
-from trainers.runtime.games import open_games
 from trainers.runtime.loop import Loop
-from trainers.runtime.progress import ProgressDisplay
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
 from trainers.settings.run import RunSettings
+from trainers.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def run_session(
         try:
             with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop) and not stop.requested:
-                    loop.play(_open_field(run, loop, pool, stack))
+                    loop.play(_open_rollouts(run, loop, pool, stack))
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()
@@ -63,16 +63,16 @@ def run_session(
     return run
 
 
-def _open_field(run: Run, loop: Loop, pool: Pool | None, stack: ExitStack) -> Field:
+def _open_rollouts(run: Run, loop: Loop, pool: Pool | None, stack: ExitStack) -> RolloutSource:
     if run.settings.env_settings.cluster and not pool:
-        from trainers.runtime.cluster.field import cluster_field  # Ray is an extra
+        from trainers.runtime.cluster.rollouts import ray_rollouts  # Ray is an extra
 
-        return stack.enter_context(cluster_field(run, loop.team))
+        return stack.enter_context(ray_rollouts(run, loop.team))
     logs = (
         run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
     )
     pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
-    return LocalField(pool, loop.team, run.stopwatch)
+    return LocalRollouts(pool, loop.team, run.stopwatch)
 
 
 def _train_offline(run: Run, loop: Loop) -> bool:

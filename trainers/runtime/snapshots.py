@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from trainers.runtime.checkpoints import Checkpoint
 from trainers.settings.behavior import SelfPlaySettings
+from trainers.storage.checkpoints import Checkpoint
 
 LATEST = -1  # in place of a snapshot's number: the learner's current weights
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from envs_api.errors import TiltyardError
 from trainers.experiments.reports import charts
 from trainers.experiments.reports.reading import StoredRun, is_run, read_run
-from trainers.experiments.sweeps import ledger, space
+from trainers.experiments.sweeps import space, sweep_state
 from trainers.experiments.sweeps.importance import importances
-from trainers.experiments.sweeps.ledger import Ledger
-from trainers.runtime.layout import (
+from trainers.experiments.sweeps.sweep_state import SweepState
+from trainers.storage.layout import (
     SWEEP,
 )
 
@@ -45,7 +45,7 @@ def render(folders: Sequence[Path]) -> str:
     sweeps: list[str] = []
     for folder, name in _named(folders):
         if (folder / SWEEP).is_file():
-            sweeps += _sweep(name, record := Ledger.load(folder))
+            sweeps += _sweep(name, record := SweepState.load(folder))
             for trial in _ranked(record)[:_TRIALS_DRAWN]:
                 names = (trial.run_name(seed) for seed in range(len(trial.curves)))
                 runs += (read_run(folder / n, f"{name}/{n}") for n in names if is_run(folder / n))
@@ -159,11 +159,11 @@ def _short(text: str) -> str:
     return f"{float(text):.6g}" if re.fullmatch(r"\d\.\d{9,}(e-\d+)?", text) else text
 
 
-def _ranked(record: Ledger) -> list[ledger.Trial]:
+def _ranked(record: SweepState) -> list[sweep_state.Trial]:
     return sorted(record.trials, key=lambda trial: -trial.standing)
 
 
-def _sweep(name: str, record: Ledger) -> Iterator[str]:
+def _sweep(name: str, record: SweepState) -> Iterator[str]:
     yield f"<h2>Sweep {escape(name)}</h2><h3>Parameter importances</h3>"
     if shares := importances(record):
         yield '<table class="importances">'

@@ -12,13 +12,13 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from envs_api.errors import TiltyardError
 from envs_api.steps import Array
-from trainers.runtime.layout import (
+from trainers.settings.loading import load_settings
+from trainers.settings.structure import unstructure
+from trainers.storage.layout import (
     CONFIGURATION,
     EVENT_FILES,
     has_checkpoint,
 )
-from trainers.settings.loading import load_settings
-from trainers.settings.structure import unstructure
 
 log = logging.getLogger(__name__)
 

@@ -3,20 +3,20 @@
 import warnings
 
 from trainers.experiments.sweeps import space
-from trainers.experiments.sweeps.ledger import Ledger, State
+from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.settings.structure import Structurer
 from trainers.settings.sweep import Method, SweepSettings
 
 _FEWEST_TRIALS = 4
 
 
-def importances(ledger: Ledger) -> dict[str, float]:
+def importances(sweep_state: SweepState) -> dict[str, float]:
     """Shares that sum to 1, largest first, by PED-ANOVA. Empty if the trials cannot say.
 
     Pruned trials rank last. A population's settings change as it trains, so it has none.
     """
-    settings = Structurer().structure(ledger.sweep, SweepSettings)
-    ended = [trial for trial in ledger.trials if trial.state in (State.COMPLETE, State.PRUNED)]
+    settings = Structurer().structure(sweep_state.sweep, SweepSettings)
+    ended = [trial for trial in sweep_state.trials if trial.state in (State.COMPLETE, State.PRUNED)]
     standings = sorted({trial.standing for trial in ended})
     if settings.method is Method.PBT or len(ended) < _FEWEST_TRIALS or len(standings) < 2:
         return {}

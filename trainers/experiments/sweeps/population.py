@@ -12,8 +12,8 @@ import numpy as np
 from attrs import evolve
 
 from trainers.experiments.sweeps import space
-from trainers.experiments.sweeps.ledger import State, Trial
 from trainers.experiments.sweeps.sweep import Sweep
+from trainers.experiments.sweeps.sweep_state import State, Trial
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.hyperparameters import OffPolicyHyperparameters, ProximalHyperparameters
 from trainers.settings.source import SettingsError
@@ -78,8 +78,8 @@ def in_rounds(behavior: BehaviorSettings, rounds: int) -> BehaviorSettings:
 
 class Population:
     def __init__(self, sweep: Sweep) -> None:
-        self._sweep, self._settings, self._ledger = sweep, sweep.settings, sweep.ledger
-        self._members = self._ledger.trials
+        self._sweep, self._settings, self._state = sweep, sweep.settings, sweep.state
+        self._members = self._state.trials
         if not self._members:
             optuna = space.load_optuna()
             study = optuna.create_study(sampler=optuna.samplers.RandomSampler(sweep.seed))
@@ -88,18 +88,18 @@ class Population:
                 self._members.append(Trial(number, study.ask(distributions).params))
 
     def run(self) -> None:
-        while self._ledger.rounds_done < self._settings.rounds:
+        while self._state.rounds_done < self._settings.rounds:
             self._hand_over()
-            self._waiting = [m for m in self._members if m.runs_done == self._ledger.rounds_done]
+            self._waiting = [m for m in self._members if m.runs_done == self._state.rounds_done]
             self._sweep.on_every_worker(self._work)
             self._sweep.write_best()
-            if not self._ledger.best:  # all failed, so a resume must try this round again
+            if not self._state.best:  # all failed, so a resume must try this round again
                 for member in self._members:
-                    member.runs_done = self._ledger.rounds_done
+                    member.runs_done = self._state.rounds_done
                 return self._sweep.save()
-            self._ledger.rounds_done += 1
-            if self._ledger.rounds_done < self._settings.rounds:
-                self._select(np.random.default_rng([self._sweep.seed, self._ledger.rounds_done]))
+            self._state.rounds_done += 1
+            if self._state.rounds_done < self._settings.rounds:
+                self._select(np.random.default_rng([self._sweep.seed, self._state.rounds_done]))
             self._sweep.save()
 
     def _work(self, slot: int) -> None:
@@ -117,11 +117,11 @@ class Population:
                 if member.state is State.RUNNING:
                     member.state, member.value = State.COMPLETE, member.curves[0][-1].merit
                 self._sweep.save()
-                outcome = f"{self._ledger.outcome(member)} in round {member.runs_done}"
+                outcome = f"{self._state.outcome(member)} in round {member.runs_done}"
                 self._sweep.announce(member, outcome)
 
     def _select(self, random: np.random.Generator) -> None:
-        """Only decide. The ledger is saved before any file moves, so a kill loses nothing."""
+        """Only decide. The state is saved before any file moves, so a kill loses nothing."""
         ranked = sorted(self._members, key=lambda member: -member.standing)
         size = elite_size(len(ranked))
         elite = [member for member in ranked[:size] if member.state is State.COMPLETE]

@@ -10,9 +10,9 @@ import attrs
 
 from envs_api.files import write_atomically
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker, Progress
-from trainers.runtime.cluster.joining import Cluster, NodeLostError, Resident
-from trainers.runtime.layout import CHECKPOINT_SUFFIX, LOCK, has_checkpoint
+from trainers.runtime.cluster.joining import Cluster, NodeLostError, RayActor
 from trainers.settings.run import is_inside_path
+from trainers.storage.layout import CHECKPOINT_SUFFIX, LOCK, has_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def _unpack(files: Files, folder: Path) -> None:
         (folder / name).unlink()
 
 
-class Host(Resident):
+class Host(RayActor):
     def __init__(self) -> None:
         self._worker, self._scratch = LocalWorker(), tempfile.TemporaryDirectory()
         self._sent: set[str] = set()

@@ -1,12 +1,12 @@
-"""Grid, random and TPE search. Optuna proposes and prunes; the ledger remembers."""
+"""Grid, random and TPE search. Optuna proposes and prunes; `SweepState` remembers."""
 
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from trainers.experiments.sweeps import space
-from trainers.experiments.sweeps.ledger import MISSED, Point, State, Trial
 from trainers.experiments.sweeps.sweep import Sweep
+from trainers.experiments.sweeps.sweep_state import MISSED, Point, State, Trial
 from trainers.experiments.sweeps.worker import Progress
 from trainers.settings.sweep import Method, Objective
 
@@ -18,10 +18,10 @@ _EARLY_FAILURES = 5
 
 class Search:
     def __init__(self, sweep: Sweep) -> None:
-        self._sweep, self._settings, self._ledger = sweep, sweep.settings, sweep.ledger
+        self._sweep, self._settings, self._state = sweep, sweep.settings, sweep.state
         self._optuna = optuna = space.load_optuna()
         self._distributions = space.distributions(self._settings.parameters)
-        trials = self._ledger.trials
+        trials = self._state.trials
         seed = sweep.seed + 1000 * len(trials)  # or a resumed search would propose the same again
         sampler = optuna.samplers.RandomSampler(seed)
         if self._settings.method is Method.TPE:
@@ -63,11 +63,11 @@ class Search:
                 self._tell(handle, trial)
                 self._sweep.write_best()
                 self._sweep.save()
-                self._sweep.announce(trial, self._ledger.outcome(trial))
+                self._sweep.announce(trial, self._state.outcome(trial))
 
     def _next(self) -> tuple[Any, Trial] | None:
         with self._sweep.lock:
-            trials = self._ledger.trials
+            trials = self._state.trials
             if self._unfinished:
                 trial = self._unfinished.pop(0)
                 return self._ask(trial.parameters), trial
@@ -83,7 +83,7 @@ class Search:
 
     def _is_doomed(self) -> bool:
         """The same failure at every random draw is not about the parameters."""
-        errors = [trial.error for trial in self._ledger.trials[self._inherited :]]
+        errors = [trial.error for trial in self._state.trials[self._inherited :]]
         alike = len(errors) >= _EARLY_FAILURES and len(set(errors)) == 1 and errors[0] is not None
         return alike and not self._grid
 
@@ -121,7 +121,7 @@ class Search:
             self._report(handle, trial)
             behind = len(trial.curves) == 1 and handle.should_prune()
         else:
-            best = self._ledger.best
+            best = self._state.best
             spent = fmean(self._cost(curve[-1]) for curve in trial.curves)
             behind = bool(best and best.value and spent > -_HOPELESS * best.value)
         if behind and not progress.reached_target:

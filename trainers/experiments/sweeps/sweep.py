@@ -15,14 +15,8 @@ from filelock import FileLock, Timeout
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
 from trainers.experiments.sweeps import space
-from trainers.experiments.sweeps.ledger import Ledger, Point, State, Trial
+from trainers.experiments.sweeps.sweep_state import Point, State, SweepState, Trial
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker, Progress, Worker
-from trainers.runtime.layout import (
-    LOCK,
-    LOGS,
-    SWEEP,
-    has_checkpoint,
-)
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.loading import to_yaml
@@ -30,6 +24,12 @@ from trainers.settings.run import RunSettings
 from trainers.settings.source import SettingsError, split_key
 from trainers.settings.structure import unstructure
 from trainers.settings.sweep import Objective
+from trainers.storage.layout import (
+    LOCK,
+    LOGS,
+    SWEEP,
+    has_checkpoint,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class InterruptedSweepError(Exception):
 
 
 class Sweep:
-    """Hold `lock` to touch the ledger: each worker has a thread of its own."""
+    """Hold `lock` to touch the state: each worker has a thread of its own."""
 
     def __init__(self, resolve: Resolver) -> None:
         self._resolve, self.base = resolve, resolve(())
@@ -64,7 +64,7 @@ class Sweep:
         self.lock = threading.RLock()
         whole, source = unstructure(self.base), self.base.checkpoint_settings.initialize_from
         shared = {key: whole[key] for key in _SHARED} | {k: whole["env_settings"][k] for k in _GAME}
-        self.ledger = Ledger(whole["sweep"], self.settings.objective, shared, source)
+        self.state = SweepState(whole["sweep"], self.settings.objective, shared, source)
         self._workers: list[Worker] = []
         self._check()
 
@@ -98,7 +98,7 @@ class Sweep:
             settings = self._resolve([f"{key}={value}" for key, value in parameters.items()])
         env = attrs.evolve(settings.env_settings, cluster=None)
         start = attrs.evolve(
-            settings.checkpoint_settings, initialize_from=self.ledger.initialize_from
+            settings.checkpoint_settings, initialize_from=self.state.initialize_from
         )
         return attrs.evolve(settings, sweep=None, env_settings=env, checkpoint_settings=start)
 
@@ -177,15 +177,15 @@ class Sweep:
 
     def save(self) -> None:
         with self.lock:
-            self.ledger.save(self.folder)
+            self.state.save(self.folder)
 
     def write_best(self) -> None:
-        if best := self.ledger.best:
+        if best := self.state.best:
             settings = self.settings_with(best.parameters)
             start = settings.checkpoint_settings
             start = attrs.evolve(start, run_id=f"{start.run_id}-best", resume=False, force=False)
             text = to_yaml(attrs.evolve(settings, checkpoint_settings=start))
-            heading = f"# Trial {best.number}: {self.ledger.outcome(best)}.\n"
+            heading = f"# Trial {best.number}: {self.state.outcome(best)}.\n"
             write_atomically(self.folder / BEST, (heading + text).encode())
 
     def _run_settings(self, slot: int, trial: Trial, seed: int) -> RunSettings:
@@ -271,7 +271,7 @@ class Sweep:
         except Timeout:
             raise TiltyardError(f"The sweep {name} is in use by another process.") from None
         if start.resume:
-            stored, now = Ledger.load(self.folder), self.ledger
+            stored, now = SweepState.load(self.folder), self.state
             changed = [
                 f"sweep.{k}"
                 for k, v in stored.sweep.items()
@@ -282,7 +282,7 @@ class Sweep:
                     f"{changed[0]} has changed since {name} began, so its trials would not "
                     "compare. Change it back, or choose another --run-id."
                 )
-            self.ledger = stored
+            self.state = stored
         else:
             (self.folder / BEST).unlink(missing_ok=True)
             for folder in self.folder.glob("trial_[0-9]*"):

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from envs_api.errors import TiltyardError
-from trainers.runtime.layout import (
+from trainers.settings.run import RunSettings
+from trainers.storage.layout import (
     LOGS,
 )
-from trainers.settings.run import RunSettings
 
 LOG_FILE = "trial.log"
 _CLOSING_PATIENCE = 60
@@ -105,9 +105,9 @@ def _serve(line: Any, leash: Any) -> None:
 
 def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
     # The sweep itself has no use for torch, so only its workers load it.
+    from trainers.monitoring.scores import Score
     from trainers.runtime.hardware import keep_freed_memory
     from trainers.runtime.run import Run
-    from trainers.runtime.scores import Score
     from trainers.runtime.session import run_session
 
     def prepare(run: Run) -> None:

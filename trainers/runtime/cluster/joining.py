@@ -79,7 +79,7 @@ class NodeLostError(TiltyardError):
     pass
 
 
-class Resident:
+class RayActor:
     """The base of what `Cluster.place` starts."""
 
     def settle(self, folder: str, variables: dict[str, str]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
-from trainers.runtime.starting import Start
 from trainers.settings.behavior import BehaviorSettings
+from trainers.storage.starting import Start
 
 log = logging.getLogger(__name__)
 

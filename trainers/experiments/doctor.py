@@ -133,16 +133,16 @@ def _results(settings: RunSettings) -> str:
 
 
 def _files(settings: RunSettings) -> str:
-    from trainers.experience.library import DemonstrationLibrary
-    from trainers.runtime.starting import StartingPoints
+    from trainers.experience.demo_cache import DemonstrationCache
+    from trainers.storage.starting import StartingPoints
 
     StartingPoints(settings)
-    DemonstrationLibrary().check_paths(settings)
+    DemonstrationCache().check_paths(settings)
     return "every demonstration and checkpoint that the settings name is there"
 
 
 def _game(settings: RunSettings, specs: dict[str, BehaviorSpec]) -> str:
-    from trainers.runtime.games import open_games
+    from trainers.rollout.games import open_games
 
     with tempfile.TemporaryDirectory() as logs, open_games(settings, 0, Path(logs)) as pool:
         times: list[float] = []

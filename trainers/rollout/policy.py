@@ -13,7 +13,7 @@ from trainers.engine.step import Compute, Step
 from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
-from trainers.experience.roster import Roster, Seating, with_room
+from trainers.experience.slots import AgentSlots, SlotAssignment, with_room
 from trainers.networks.actor import NEXT_MEMORY, Actor
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class ActorPolicy:
 
 
 class Decision(NamedTuple):
-    seating: Seating  # of every row
+    assignment: SlotAssignment  # of every row
     actions: Actions  # of the deciding rows, as are the columns
     columns: dict[Key, Array]
 
@@ -62,7 +62,7 @@ class Agents:
     """The agents of one team, in all copies of the game, with the memory of each."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.roster = name, Roster()
+        self.name, self.slots = name, AgentSlots()
         self._memory: Array | None = None
         self._last_actions = np.zeros((0, 1), np.float32)
         self._warned_of_masks = False
@@ -71,14 +71,14 @@ class Agents:
         """One policy call for all the rows that ask for a decision."""
         steps.require_finite(self.name)
         ending = steps.ends
-        seating = slots, first = self.roster.seat(workers, steps.agent_id, ending)
+        assignment = slots, first = self.slots.assign(workers, steps.agent_id, ending)
         if steps.spec.actions.branches:
             self._reopen_closed_branches(steps, ending)
         if ending.any():
             steps, slots, first = steps[~ending], slots[~ending], first[~ending]
         actions = Actions.zeros(steps.spec.actions, len(steps))
         if not len(steps):
-            return Decision(seating, actions, {})
+            return Decision(assignment, actions, {})
         memory = self._recall(policy.memory_size, slots, first)
         last = self._previous(steps, slots, first) if policy.reads_previous else None
         columns = {Key(name): values for name, values in policy(steps, memory, last).items()}
@@ -95,19 +95,19 @@ class Agents:
                 f"{self.name}: the policy's output is not finite, so it was not sent to the game. "
                 "Set `normalize: true` if observations are large, or lower the learning_rate."
             )
-        return Decision(seating, actions, columns)
+        return Decision(assignment, actions, columns)
 
     def _recall(self, size: int, slots: Array, first: Array) -> Array:
         if not size:
             return np.empty((len(slots), 0), np.float32)
         held = np.zeros((0, size), np.float32) if self._memory is None else self._memory
-        self._memory = with_room(held, self.roster.size)
+        self._memory = with_room(held, self.slots.size)
         self._memory[slots[first]] = 0
         return np.asarray(self._memory[slots])
 
     def _previous(self, steps: Steps, slots: Array, first: Array) -> Array:
         held = with_room(self._last_actions, previous.width(steps.spec.actions), axis=1)
-        self._last_actions = with_room(held, self.roster.size)
+        self._last_actions = with_room(held, self.slots.size)
         last = self._last_actions[slots]
         last[:, -1] = steps.reward.clip(-1, 1)  # it has only now arrived
         last[first] = 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageDraw
 
-from envs_api.demos.showing import as_rgb
+from envs_api.demos.rendering import as_rgb
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool, Pool
 from envs_api.steps import Array
@@ -15,7 +15,7 @@ _MOST_FRAMES = 1000
 _COLUMN, _LINE = 8, 16  # pixels for a character
 
 
-def filmed(records: Iterator[Record], pool: Pool, frames: list[Array]) -> Iterator[Record]:
+def capture_frames(records: Iterator[Record], pool: Pool, frames: list[Array]) -> Iterator[Record]:
     """Pass the records on, adding to `frames` the first agent's camera or the game's picture."""
     star: AgentKey | None = None
     for record in records:

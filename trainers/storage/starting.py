@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envs_api.errors import TiltyardError
-from trainers.runtime import checkpoints
-from trainers.runtime.checkpoints import Checkpoint, DamagedCheckpointError
-from trainers.runtime.layout import (
+from trainers.settings.run import RunSettings
+from trainers.storage import checkpoints
+from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
+from trainers.storage.layout import (
     CHECKPOINT_SUFFIX,
 )
-from trainers.runtime.mlagents_checkpoints import (
+from trainers.storage.mlagents_checkpoints import (
     LATEST,
     fingerprint,
     lessons_in,
     read_mlagents_checkpoint,
     read_mlagents_status,
 )
-from trainers.settings.run import RunSettings
 
 log = logging.getLogger(__name__)
 

@@ -13,15 +13,15 @@ from trainers.algorithms import ALGORITHMS
 from trainers.export.contract import implied_spec
 from trainers.networks.actor import Actor
 from trainers.runtime.curriculum import Curriculum
-from trainers.runtime.layout import (
-    CONFIGURATION,
-)
-from trainers.runtime.mlagents_checkpoints import lessons_in, read_mlagents_status
-from trainers.runtime.restoring import restore_weights
-from trainers.runtime.starting import load_checkpoint, stored_behaviors
 from trainers.settings.loading import load_settings
 from trainers.settings.network import NetworkSettings
 from trainers.settings.structure import Structurer
+from trainers.storage.layout import (
+    CONFIGURATION,
+)
+from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
+from trainers.storage.restoring import restore_weights
+from trainers.storage.starting import load_checkpoint, stored_behaviors
 
 
 def find_run(source: str | Path, results: Path) -> Path | None:

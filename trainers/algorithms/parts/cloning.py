@@ -70,7 +70,7 @@ class Cloning(nn.Module):
         for _ in range(settings.num_epoch or 3):
             batches = self._demonstrations.minibatches(self._batch_size, self._context.random)
             for batch in islice(batches, most_batches):
-                self._context.tally.add(self._step(batch))
+                self._context.metrics.add(self._step(batch))
                 yield
 
     @property

@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 from envs_api.errors import TiltyardError
 from envs_api.files import PARTIAL_SUFFIX, replacing, write_atomically
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.runtime import checkpoints
-from trainers.runtime.layout import (
+from trainers.settings.run import CheckpointSettings, is_inside_path
+from trainers.storage import checkpoints
+from trainers.storage.layout import (
     BACKUP,
     CHECKPOINT_SUFFIX,
     CONFIGURATION,
@@ -26,8 +27,7 @@ from trainers.runtime.layout import (
     SWEEP,
     make_folder,
 )
-from trainers.runtime.mlagents_backup import back_up_mlagents_files
-from trainers.settings.run import CheckpointSettings, is_inside_path
+from trainers.storage.mlagents_backup import back_up_mlagents_files
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from envs_api.specs import ActionSpec, BehaviorSpec, split_name
 from envs_api.steps import Array
 from trainers.experience import keys
 from trainers.experience.demonstrations import load_demonstrations
-from trainers.experience.pictures import load_pictures, picture_paths
+from trainers.experience.example_images import image_paths, load_images
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.bundled import here_or_bundled
 from trainers.settings.rewards import DemonstrationSource, DiscriminatorSettings
 from trainers.settings.run import RunSettings
 
 
-class DemonstrationLibrary:
+class DemonstrationCache:
     """Loads each source once, however many signals and learners name it."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class DemonstrationLibrary:
                 if isinstance(source, DemonstrationSource):
                     demo_paths(_path(source))
                 elif isinstance(source, DiscriminatorSettings):
-                    _example_pictures(source)
+                    _example_images(source)
 
     def describe(self, source: DemonstrationSource) -> tuple[str, BehaviorSpec]:
         """The behavior's name and spec, as the first file has them."""
@@ -56,8 +56,8 @@ class DemonstrationLibrary:
                 f"The discriminator's sensor is {source.sensor}, but the agent has "
                 f"{len(spec.observations)}, counted from 0."
             )
-        if pictures := _example_pictures(source):
-            return load_pictures(pictures, spec, source.sensor)
+        if pictures := _example_images(source):
+            return load_images(pictures, spec, source.sensor)
         rows = self.load(DemonstrationSource(demo_path=source.examples_path), spec).rows
         if not len(finals := np.flatnonzero(rows[keys.TERMINATED] | rows[keys.TRUNCATED]) + 1):
             raise TiltyardError(f"No episode ends in {source.examples_path}. Record whole ones.")
@@ -76,10 +76,10 @@ def _path(source: DemonstrationSource) -> Path:
     return here_or_bundled(Path(source.demo_path.replace("\\", "/")))  # as Windows spells it
 
 
-def _example_pictures(source: DiscriminatorSettings) -> list[Path]:
+def _example_images(source: DiscriminatorSettings) -> list[Path]:
     """Empty if the examples are demonstrations."""
     path = _path(DemonstrationSource(demo_path=source.examples_path))
-    pictures = picture_paths(path)
+    pictures = image_paths(path)
     if not (pictures or path.is_file() or any(path.glob("*.[dD][eE][mM][oO]"))):
         raise TiltyardError(
             f"There are no images or demonstrations in {path}. Check examples_path."

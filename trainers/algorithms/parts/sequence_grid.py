@@ -10,7 +10,7 @@ _CELL = 8  # pixels across one value of a vector
 _MOST_VALUES = 32
 
 
-def film_strips(frames: Tensor) -> Array:
+def sequence_grid(frames: Tensor) -> Array:
     """[time, sequences, versions, ...] -> uint8 [height, width, 3]: a strip for each version of
     each sequence, with time running to the right. Values that are not pixels go from blue to red.
     """

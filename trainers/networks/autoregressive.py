@@ -15,7 +15,7 @@ Pick = Callable[[int, Tensor], Tensor]
 _EMBEDDING = 16
 
 
-class Chain(nn.Module):
+class AutoregressiveHead(nn.Module):
     def __init__(self, features: int, actions: ActionSpec) -> None:
         super().__init__()
         self._actions, followed = actions, actions.branches[:-1]

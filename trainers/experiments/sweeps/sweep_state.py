@@ -12,10 +12,10 @@ from attrs import define, field
 
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
-from trainers.runtime.layout import (
+from trainers.settings.sweep import Objective
+from trainers.storage.layout import (
     SWEEP,
 )
-from trainers.settings.sweep import Objective
 
 FORMAT_VERSION = 1
 #: Added to a last score, this ranks runs that missed the target below all that reached it.
@@ -66,7 +66,7 @@ class Trial:
 
 
 @define
-class Ledger:
+class SweepState:
     sweep: dict[str, Any]  # the section that it was begun with
     objective: Objective
     base: dict[str, Any]  # and the other settings that its trials share
@@ -94,7 +94,7 @@ class Ledger:
         write_atomically(folder / SWEEP, json.dumps(content, indent=1).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "Ledger":
+    def load(cls, folder: Path) -> "SweepState":
         try:
             content = json.loads((path := folder / SWEEP).read_bytes())
             if content["version"] > FORMAT_VERSION:

@@ -68,7 +68,7 @@ class Symlog(nn.Module):
         return symlog(values)
 
 
-class Senses(nn.Module):
+class ObservationPreprocessor(nn.Module):
     """Prepares a behavior's observations once, for all the networks that read them."""
 
     def __init__(

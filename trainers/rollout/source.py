@@ -11,16 +11,16 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Actions, Steps
 from envs_api.unity.pool import UnityPool
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime import timing
-from trainers.runtime.team import C, Team
-from trainers.runtime.timing import Stopwatch
+from trainers.monitoring import timing
+from trainers.monitoring.timing import Stopwatch
+from trainers.rollout.team import C, Team
 
 #: Finds or makes the team of a full behavior name.
-TeamSource = Callable[[str, BehaviorSpec], Team[C]]
+TeamFactory = Callable[[str, BehaviorSpec], Team[C]]
 
 
 @dataclass(slots=True)
-class Harvest:
+class Rollout:
     """What some play has brought."""
 
     trajectories: list[tuple[str, Trajectories]] = field(default_factory=list)  # by team
@@ -28,12 +28,12 @@ class Harvest:
     stopped: bool = False  # the user left play mode
 
 
-class Field(Protocol):
+class RolloutSource(Protocol):
     """Games with their teams, here or on a cluster."""
 
     is_unity: bool
 
-    def play(self) -> Harvest:
+    def play(self) -> Rollout:
         """Play on for a moment."""
 
     def set_parameters(self, samplers: Mapping[str, Sampler]) -> None: ...
@@ -42,27 +42,29 @@ class Field(Protocol):
         """Abandon every open episode."""
 
 
-class LocalField(Generic[C]):
-    def __init__(self, pool: Pool, source: TeamSource[C], stopwatch: Stopwatch) -> None:
+class LocalRollouts(Generic[C]):
+    def __init__(self, pool: Pool, source: TeamFactory[C], stopwatch: Stopwatch) -> None:
         self._pool, self._source, self._lap = pool, source, stopwatch.lap
         self._teams: dict[str, Team[C]] = {}
         self.is_unity = isinstance(pool, UnityPool)
 
-    def play(self) -> Harvest:
+    def play(self) -> Rollout:
         exchanges = self._pool.receive()
         waited = timing.GAME if self._teams else timing.START_UP
         self._lap(waited, self._pool.take_transport_seconds())
         return self.answer(exchanges)
 
-    def answer(self, exchanges: list[Exchange]) -> Harvest:
+    def answer(self, exchanges: list[Exchange]) -> Rollout:
         """Act for all ready games together, one policy call a team, and let them go on."""
         reports: dict[str, list[tuple[int, Steps]]] = defaultdict(list)
-        harvest = Harvest()
+        rollout = Rollout()
         for exchange in exchanges:
             for team in self._teams.values() if exchange.fresh else ():
                 team.abandon_episodes(exchange.worker)
-            harvest.stopped |= exchange.stopped
-            harvest.statistics += (s for s in exchange.statistics if is_heard(s, exchange.worker))
+            rollout.stopped |= exchange.stopped
+            rollout.statistics += (
+                s for s in exchange.statistics if is_reported(s, exchange.worker)
+            )
             for name, steps in exchange.steps.items():
                 reports[name].append((exchange.worker, steps))
         replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
@@ -74,8 +76,8 @@ class LocalField(Generic[C]):
         for worker, reply in replies.items():
             self._pool.send(worker, reply)
         self._lap(timing.ACTING, self._pool.take_transport_seconds())
-        harvest.trajectories += ((n, cut) for n in reports if (cut := self._teams[n].record()))
-        return harvest
+        rollout.trajectories += ((n, cut) for n in reports if (cut := self._teams[n].record()))
+        return rollout
 
     def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
         self._pool.set_parameters(samplers)
@@ -86,6 +88,6 @@ class LocalField(Generic[C]):
             team.abandon_episodes()
 
 
-def is_heard(statistic: Statistic, worker: int) -> bool:
+def is_reported(statistic: Statistic, worker: int) -> bool:
     """A "most recent" value comes from the first game alone, or it would jump between games."""
     return worker == 0 or statistic.aggregation is not Aggregation.MOST_RECENT

@@ -13,7 +13,7 @@ import safetensors.torch
 from torch import Tensor
 
 from envs_api.errors import TiltyardError
-from trainers.runtime.layout import (
+from trainers.storage.layout import (
     CHECKPOINT_SUFFIX,
 )
 

@@ -15,7 +15,7 @@ from envs_api.steps import Array
 _MOST_DEFERRED = 1000
 
 
-class Tally:
+class Metrics:
     """Values stay on their device until they are read, so adding one never waits for a GPU."""
 
     def __init__(self) -> None:

@@ -13,12 +13,12 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 _CHANNELS = (1, 3, 4)
 
 
-def picture_paths(folder: Path) -> list[Path]:
+def image_paths(folder: Path) -> list[Path]:
     files = (path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES)
     return sorted(files)
 
 
-def load_pictures(paths: list[Path], spec: BehaviorSpec, sensor: int | None) -> dict[int, Array]:
+def load_images(paths: list[Path], spec: BehaviorSpec, sensor: int | None) -> dict[int, Array]:
     """uint8 [pictures, channels, height, width], under the number of the sensor that they fit."""
     cameras = {
         index: camera.shape

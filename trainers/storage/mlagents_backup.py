@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from envs_api.files import PARTIAL_SUFFIX
-from trainers.runtime.layout import BACKUP, CONFIGURATION, LOGS, make_folder
-from trainers.runtime.mlagents_checkpoints import LATEST
+from trainers.storage.layout import BACKUP, CONFIGURATION, LOGS, make_folder
+from trainers.storage.mlagents_checkpoints import LATEST
 
 log = logging.getLogger(__name__)
 

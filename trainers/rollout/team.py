@@ -13,11 +13,11 @@ from trainers.experience.collector import Collector
 from trainers.experience.groups import Groups
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
-from trainers.runtime.policy import ActorPolicy, Agents, Decision
+from trainers.rollout.policy import ActorPolicy, Agents, Decision
 from trainers.settings.behavior import BehaviorSettings
 
 
-class Coach(Protocol):
+class LearnerView(Protocol):
     """What a team needs of its learner, which may be on another machine."""
 
     spec: BehaviorSpec
@@ -32,7 +32,7 @@ class Coach(Protocol):
     def policy_version(self) -> int: ...
 
 
-C = TypeVar("C", bound=Coach)
+C = TypeVar("C", bound=LearnerView)
 
 
 class Team(Generic[C]):
@@ -42,7 +42,7 @@ class Team(Generic[C]):
         """`number` is any that no other team of this run has."""
         self.name, self.id, self.learner = name, split_name(name)[1], learner
         self.policy = learner.policy
-        self.substitutions = 0  # how often self-play has changed the policy, or its weights
+        self.policy_swaps = 0  # how often self-play has changed the policy, or its weights
         self._agents = Agents(name)
         settings, shared = learner.settings, learner.groupmate_columns
         groups = Groups(shared) if shared or settings.self_play else None
@@ -68,13 +68,13 @@ class Team(Generic[C]):
     def record(self) -> Trajectories | None:
         """Store the exchange just answered, and return any trajectories that it completes."""
         assert self._unrecorded
-        workers, steps, (seating, actions, columns) = self._unrecorded
+        workers, steps, (assignment, actions, columns) = self._unrecorded
         if columns:
             columns[keys.POLICY_VERSION] = np.full(len(actions), self.learner.policy_version)
-        return self._collector.record(workers, steps, seating, columns)
+        return self._collector.record(workers, steps, assignment, columns)
 
     def abandon_episodes(self, worker: int | None = None) -> None:
-        self._collector.discard(self._agents.roster.dismiss(worker))
+        self._collector.discard(self._agents.slots.release(worker))
 
     def _check(self, worker: int, spec: BehaviorSpec) -> None:
         expected = self.learner.spec

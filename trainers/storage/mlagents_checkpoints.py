@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from envs_api.errors import TiltyardError
-from trainers.runtime.checkpoints import Checkpoint
-from trainers.runtime.layout import (
+from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.layout import (
     LOGS,
 )
 

@@ -1,0 +1,3 @@
+"""What several algorithms call."""
+
+__all__: list[str] = []

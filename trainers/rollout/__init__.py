@@ -1,0 +1,3 @@
+"""Playing: games, teams and the acting policy."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The run's folder, checkpoints, and restoring from ours or ML-Agents'."""
+
+__all__: list[str] = []
