@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from trainers.engine.step import Step
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -30,6 +32,7 @@ def _scratch_directory(tmp_path, monkeypatch):
     """Every test runs in an empty folder, with a fixed seed."""
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    monkeypatch.setattr(Step, "has_warned", False)
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ from trainers.extend import (
 class Calm(RewardSignal):
     """Charges for continuous actions beyond a limit."""
 
+    recordable = True  # it uses only torch's operators, and the same ones every time
+
     @frozen
     class Settings(SignalSettings):
         limit: float = setting(0.2, "Actions up to this size are free.", minimum=0)
@@ -38,6 +40,8 @@ def pooled(shape, outputs):
 class Elite(Algorithm):
     """Repeats the discrete choices that were paid more than the average. It looks no further."""
 
+    recordable = True
+
     @frozen
     class Settings(Hyperparameters):
         passes: int = setting(2, "Over each batch of experience.", minimum=1)
@@ -46,7 +50,7 @@ class Elite(Algorithm):
         super().__init__(context)
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
         self.optimizer = Adam(self.actor.parameters(), self.tuning.learning_rate)
-        self.gradient_step = Step(self.descend, context.compute)
+        self.gradient_step = Step(self.take_gradient_step, context.compute)
 
     def observe(self, trajectories, step):
         self.actor.senses.update(trajectories)
@@ -58,11 +62,11 @@ class Elite(Algorithm):
     def update(self, step):
         for _ in range(self.tuning.passes):
             for batch in self.buffer.minibatches(self.tuning.batch_size, self.context.random):
-                self.context.tally.add(self.gradient_step(batch))
+                self.context.metrics.add(self.gradient_step(batch))
                 yield
         self.buffer.clear()
 
-    def descend(self, batch):
+    def take_gradient_step(self, batch):
         log_probs = self.actor.policy(batch).log_probs(None, batch[keys.DISCRETE])
         elite = batch[keys.REWARD] > batch[keys.REWARD].mean()
         loss = -(log_probs.sum(dim=1) * elite * batch[keys.LOSS_MASK]).mean()

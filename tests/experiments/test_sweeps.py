@@ -51,7 +51,9 @@ def kill_once(text, *arguments, then=lambda: True):
 
 def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_balance():
     kill_once(
-        "Trial 3:", *POOR, then=lambda: sweep_state().trials[4:] and any(sweep_state().trials[4].curves)
+        "Trial 3:",
+        *POOR,
+        then=lambda: sweep_state().trials[4:] and any(sweep_state().trials[4].curves),
     )
     before = sweep_state().trials
     assert (
@@ -64,7 +66,9 @@ def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_ba
     assert after[:4] == before[:4] and after[4].parameters == before[4].parameters
     assert len(after) == 8 and {t.state for t in after} == {State.COMPLETE, State.PRUNED}
     assert "resumes at step" in Path("results/s/trial_004/run_logs/trial.log").read_text()
-    assert sweep_state().best.value >= SOLVED and sum(importances(sweep_state()).values()) == pytest.approx(1)
+    assert sweep_state().best.value >= SOLVED and sum(
+        importances(sweep_state()).values()
+    ) == pytest.approx(1)
     assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
     assert max(curve("results/s-best/Balance")) >= SOLVED
 
@@ -75,7 +79,9 @@ def test_a_population_does_the_same():
     kill_once("in round 2", *flags)
     assert tiltyard(["sweep", *flags, "--resume"]) == 0
     members = sweep_state().trials
-    assert sweep_state().best.value >= SOLVED and all(m.curves[0][-1].step >= 18_000 for m in members)
+    assert sweep_state().best.value >= SOLVED and all(
+        m.curves[0][-1].step >= 18_000 for m in members
+    )
     heirs = [m for m in members if m.history[0] != m.parameters and m.value >= SOLVED]
     assert heirs and all(len(m.history) == 3 for m in members)
     assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
@@ -160,7 +166,8 @@ def test_ctrl_c_saves_the_trial_in_hand():
     process = start("sweep", *POOR, "--set", "behaviors.Balance.max_steps=1e9")
     assert eventually(
         lambda: (
-            Path("results/s/sweep.json").exists() and any(any(t.curves) for t in sweep_state().trials)
+            Path("results/s/sweep.json").exists()
+            and any(any(t.curves) for t in sweep_state().trials)
         )
     )
     process.send_signal(signal.SIGINT)

@@ -193,7 +193,7 @@ def imitation_loss(literal, sequences, actor, noise):
     return mean(errors)
 
 
-def test_cloning_beside_reinforcement(monkeypatch, fast_path):
+def test_cloning(monkeypatch, fast_path):
     cloning = DEMO | {"strength": 0.5, "num_epoch": 2, "batch_size": 1000, "steps": 200}
     algorithm, _, literal = prepare(
         "ppo", monkeypatch, fast_path=fast_path, behavioral_cloning=cloning, network_settings=MEMORY

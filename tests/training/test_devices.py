@@ -31,8 +31,6 @@ class OneDevice(TorchDispatchMode):
         assert len({tensor.device for tensor in tensors if tensor.dim()}) <= 1, (
             f"{op} mixes devices"
         )
-        if op is torch.ops.aten._fused_adam_.tensor_lr:  # in place, and without a meta kernel
-            return None
         return op(*args, **(kwargs or {}))
 
 
@@ -87,7 +85,7 @@ def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
     monkeypatch.setattr(cuda_graph, "capture", refuse)
     step = Step(lambda batch: {"y": torch.ones(())}, Compute(CUDA))
     assert [step(AgentBuffer({OBS: np.zeros(1)}))["y"] for _ in range(2)] == [1, 1]
-    assert caplog.text.count("runs eagerly") == 1
+    assert caplog.text.count("without the fast path") == 1
 
 
 @pytest.mark.parametrize(

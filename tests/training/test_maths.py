@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths import distributions, losses
 from trainers.maths.distributions import ActionDistribution, Gaussian
-from trainers.maths.returns import discounted_sum, generalized_advantages
+from trainers.maths.returns import Transitions, discounted_sum, lambda_returns
 from trainers.maths.schedules import scheduled
 from trainers.networks.attention import SelfAttention
 from trainers.networks.memory import Memory, RecurrentState
@@ -23,9 +24,8 @@ from trainers.settings.fields import Schedule
 def test_gae_matches_its_published_vector():
     values = torch.tensor([[0.183, -1.408], [-0.348, -1.938], [-0.878, -2.468]])
     half, rewards = torch.full((2, 2), 0.5), torch.tensor([[1, 1], [2, 1]])
-    advantages = generalized_advantages(
-        rewards, half, torch.ones(2, 2), values[:2], values[1:], 0.5, 2
-    )
+    steps = Transitions.along(rewards, half, torch.ones(2, 2), values)
+    advantages = lambda_returns(steps, 0.5) - values[:2]
     np.testing.assert_allclose(advantages, [[1.121, 1.865], [1.909, 1.704]], atol=2e-3)
 
 
@@ -36,8 +36,8 @@ def test_gae_matches_its_published_vector():
 )
 def test_lambda_1_gives_n_step_returns(discount, continues, next_value, returns):
     columns = [1, 2, 3], [0.5, discount, 0.5], [1, continues, 0], [1, 3, 4], [3, next_value, 8]
-    advantages = generalized_advantages(*map(torch.tensor, columns), lambd=1, longest=3)
-    assert (advantages + torch.tensor([1, 3, 4])).tolist() == pytest.approx(returns)
+    steps = Transitions(*map(torch.tensor, columns), longest=3)
+    assert lambda_returns(steps, lambd=1).tolist() == pytest.approx(returns)
 
 
 @given(
@@ -137,7 +137,7 @@ def test_the_lstm_equals_torchs_at_any_length(length):
 
 def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
     memory = Memory(3, 8)
-    carry, states = RecurrentState(memory), {}
+    carry, states = RecurrentState(memory, keys.MEMORY), {}
     for update in (
         [(0, True, 3), (1, True, 2), (0, False, 2)],
         [(1, False, 2), (0, True, 1), (0, False, 3)],
@@ -155,7 +155,9 @@ def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
             )
         )
         features = torch.randn(len(rows), 3)
-        outputs, before = carry.unroll(features, Trajectories(AgentBuffer(columns)))
+        buffer = UpdateBuffer.holding(Trajectories(AgentBuffer(columns)))
+        outputs = carry.fill(buffer, features)
+        before = torch.tensor(buffer.trajectories().rows[keys.MEMORY])
         for row, (agent, first, closing) in enumerate(rows):
             state = torch.zeros(1, 8) if first else states[agent]
             output, after = memory(features[row, None], state)

@@ -6,12 +6,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from envs_api import ActionSpec, TiltyardError
-from tests.helpers import CONTINUOUS, ROOT, Match, only_learner, score, small, train
+from tests.helpers import (
+    CAMERA,
+    CONTINUOUS,
+    ROOT,
+    Match,
+    only_learner,
+    score,
+    small,
+    spec_of,
+    train,
+)
 from tests.training.tasks import EYE, LEARNED, exported, lit_half
+from tests.training.variety import collect, learn_from, learner_for
 from trainers import load_policy
+from trainers.extend import RewardSignal, SignalSettings, keys
+from trainers.rewards.signals import SIGNALS
 from trainers.settings.loading import load_settings
+from trainers.settings.rewards import SIGNAL_SETTINGS
 
 EXAMPLES = [ROOT / "examples" / "plugin", *sorted(ROOT.glob("tests/stored/*/plugin"))]
 
@@ -71,3 +86,45 @@ def test_a_reward_signal_changes_what_is_learned():
 def test_mistakes_are_explained(behavior, message):
     with pytest.raises(TiltyardError, match=message):
         load_settings([{"default_settings": behavior}])
+
+
+class InNumPy(RewardSignal):
+    """Pays as the game does, but only from its hundredth call on."""
+
+    calls = 0
+
+    def reward(self, batch):
+        self.calls += 1
+        right = (batch[keys.observation(0)].numpy()[:, 0] > 0) == batch[keys.DISCRETE].numpy()[:, 0]
+        return torch.from_numpy((2 * right - 1).astype(np.float32)) * (self.calls > 100)
+
+
+@pytest.mark.parametrize("trainer", ["sac", "dqn"])
+def test_a_signal_that_computes_outside_torch_is_learned_from(trainer, monkeypatch, caplog):
+    monkeypatch.setitem(SIGNALS.built_in, "numpy", InNumPy)
+    monkeypatch.setitem(SIGNAL_SETTINGS.built_in, "numpy", SignalSettings)
+    behavior = small(trainer, max_steps=3000, reward_signals={"numpy": {}})
+    learner = only_learner(train({"default_settings": behavior}, game=Match(ActionSpec(0, (2,)))))
+    assert learner.recent_reward > LEARNED and not caplog.text
+
+
+class OwnFlatten(torch.nn.Flatten):
+    def forward(self, image):
+        return super().forward(image)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("kind", ["signal", "encoder"])
+def test_a_plug_in_is_recorded_only_if_it_says_that_it_can_be(kind, declared, monkeypatch):
+    import tiltyard_example
+
+    monkeypatch.setattr(tiltyard_example.Calm, "recordable", declared, raising=False)
+    monkeypatch.setattr(OwnFlatten, "recordable", declared, raising=False)
+    monkeypatch.setattr(torch.nn, "Flatten", OwnFlatten)
+    changes = {
+        "signal": {"reward_signals": {"calm": {}}},
+        "encoder": {"network_settings": {"vis_encode_type": "pooled"}},
+    }
+    learner = learner_for(spec_of(CAMERA), small("sac", **changes[kind]))
+    learn_from(learner, collect(learner, 40))
+    assert learner.algorithm.gradient_step.is_taped == declared

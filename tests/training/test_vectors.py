@@ -14,7 +14,7 @@ from tests.helpers import CONTINUOUS, VECTOR, small, spec_of
 from tests.training.test_experience import OBS, counting
 from tests.training.variety import collect, learner_for
 from trainers.algorithms.dqn import dueling
-from trainers.algorithms.dreamer import divergence_loss, lambda_returns
+from trainers.algorithms.dreamer import divergence_loss
 from trainers.engine.step import Tensors
 from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
@@ -139,7 +139,7 @@ def test_an_intrinsic_value_runs_on_past_a_termination():
     ppo = learner_of(small(reward_signals=signals), spec_of()).algorithm
     discounts, values = ppo.signals.discounts(tensor([True])), tensor([[0.5, 1]])
     inputs = tensor([[1, 0.2]]), discounts, torch.zeros(1, 1), values, tensor([[9.0, 2]])
-    advantages = returns.generalized_advantages(*inputs, 0.95, 1)
+    advantages = returns.lambda_returns(returns.Transitions(*inputs, 1), 0.95) - values
     near(advantages, [[0.5, 0.2]])
     near(advantages @ tensor([2.0, 1]), [1.2])
 
@@ -159,7 +159,7 @@ def test_autoregressive_log_probability():
 
 
 def test_cpc_of_blank_scores_and_of_nothing_but_padding():
-    cpc = ActionConditionalCPC(3, 4, 2, horizon=8)
+    cpc = ActionConditionalCPC(3, 4, CONTINUOUS, horizon=8)
     inputs = [torch.randn(12, size, requires_grad=True) for size in (3, 4, 2)]
     assert all(g.any() for g in torch.autograd.grad(cpc(*inputs, torch.ones(12), 4), inputs))
     assert cpc(*inputs, tensor([1.0, 0, 0, 0] * 3), 4) == 0
@@ -171,7 +171,7 @@ def test_appos_lag_limit_and_clipping():
     appo = learner_of(small("appo", hyperparameters={"max_lag": 3}), spec_of()).algorithm
     appo.context.counters["updates"], trajectories = 10, counting(4)
     trajectories.rows[keys.POLICY_VERSION] = np.array([10, 8, 7, 6, 10])
-    assert appo.usable(trajectories).tolist() == [1, 1, 0, 0, 0]
+    assert appo.lag_limit.fresh_enough(trajectories).tolist() == [1, 1, 0, 0, 0]
     ratios, advantages = tensor([2, 0.5, 1000, 0.5]), tensor([1.0, -1, -1, 1])
     near(
         losses.evenly_clipped_surrogate(ratios.log(), advantages, tensor(0.1)),
@@ -197,7 +197,8 @@ def test_vtrace(case, targets, advantages):
     lost = tensor([False, case == "lost", False])
     rewards, discounts = returns.bootstrap_from_own_value(rewards, discounts, values, lost)
     rho = tensor([1.0, 1, 1] if case == "on-policy" else [0.5, 2, 0.5]).clamp(max=1)
-    results = returns.vtrace(rewards, discounts, continues, values, following, rho, rho, 3)
+    steps = returns.Transitions(rewards, discounts, continues, values, following, 3)
+    results = returns.vtrace(steps, rho, rho)
     near(torch.stack(results), [targets, advantages])
 
 
@@ -304,12 +305,8 @@ def test_dreamers_parts():
     near(latent_code(q.detach().expand(20_000, -1, -1)).mean(dim=0), q.detach().ravel(), 0.02)
     head = BinnedHead(3, 8, 1)
     assert not head.mean(head(torch.randn(5, 3))).any()
-    near(
-        lambda_returns(
-            tensor([1.0, 2]), tensor([0.5, 0.5]), torch.ones(2), tensor([7.0, 4, 8]), 0.5
-        ),
-        [3.5, 6],
-    )
+    inputs = tensor([1.0, 2]), tensor([0.5, 0.5]), torch.ones(2), tensor([7.0, 4, 8])
+    near(returns.lambda_returns(returns.Transitions.along(*inputs), 0.5), [3.5, 6])
 
 
 def test_a_populations_rules():

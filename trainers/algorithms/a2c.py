@@ -1,79 +1,89 @@
-"""Advantage actor-critic (Mnih et al., 2016), whose critic PPO, APPO and IMPALA share."""
+"""Advantage actor-critic (Mnih et al., 2016): one gradient step on everything collected.
 
-import torch
-from torch import Tensor, nn
+    loss = -A log π(a) + (V - R)² / 2 - βH
 
-from trainers.algorithms.on_policy import OnPolicy
+R is each signal's λ-return, and A the mean of their R - V.
+"""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.lag import report_lag
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.values import ValueEstimator, transitions
+from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
-from trainers.maths.losses import masked_mean
-from trainers.networks.body import Body
-from trainers.networks.critics import Critic
-from trainers.networks.memory import RecurrentState
-from trainers.networks.moments import Moments
-from trainers.settings.hyperparameters import ActorCriticHyperparameters
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.losses import (
+    masked_mean,
+    standardized,
+)
+from trainers.maths.returns import lambda_returns
+from trainers.networks.cpc import cpc_for
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import (
+    A2CHyperparameters,
+)
 
 
-class A2C(OnPolicy):
-    tuning: ActorCriticHyperparameters
+class A2C(Algorithm):
+    tuning: A2CHyperparameters
 
-    def build_critic(self) -> nn.Module:
-        spec, network = self.context.spec, self.context.settings.network_settings
-        body = self.actor.body if self.tuning.shared_critic else Body(spec, network)
-        self.critic = Critic(body, self.signals.names)
-        self._carry = RecurrentState(body.memory) if body.memory else None
-        self._returns = [Moments(1) for _ in self.signals.names if self.tuning.normalize_returns]
-        for head, moments in zip(self.critic.heads.values(), self._returns, strict=False):
-            head.add_module("returns", moments)  # so that the two are restored together
-        return self.critic
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context)
+        self.critic = ValueEstimator(context, self.actor, self.signals)
+        self.cpc = cpc_for(context, self.actor)
+        self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
+        self.tolerable_backlog = self.tuning.batch_size
 
-    @torch.no_grad()
-    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
-        values = self.values(self.critic_features(trajectories))
-        terminated = trajectories.rows[keys.TERMINATED]
-        returns = self.lambda_returns(trajectories, rewards, values, terminated)
-        self.store_returns(trajectories, returns, values)
-        return returns - values
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.signals.observe(trajectories)
+        self.buffer.append(trajectories)
 
-    def critic_features(self, trajectories: Trajectories) -> Tensor:
-        encoded = self.encode_all(self.critic.body, self.buffer)
-        return self.remember(self._carry, keys.CRITIC_MEMORY, encoded, trajectories)
+    def is_due(self) -> bool:
+        return self.buffer.steps >= self.tuning.batch_size
 
-    def values(self, features: Tensor) -> Tensor:
-        """In the rewards' own units."""
-        values = self.critic.heads.forward(features)
-        if not self._returns:
-            return values
-        mean, std = self._scale()
-        return values * std + mean
+    def update(self, step: int) -> Iterator[None]:
+        context, tuning, buffer = self.context, self.tuning, self.buffer
+        self.schedules.follow(step)
+        trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
+        report_lag(context, trajectories)
+        values = self.critic.estimate(self.actor, buffer)
+        steps = transitions(self.signals, trajectories, rewards, values)
+        returns = lambda_returns(steps, tuning.lambd)
+        buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        advantages = (returns - values).mean(dim=1, keepdim=True)
+        if tuning.normalize_advantages:
+            advantages = standardized(advantages, context.mask(trajectories.is_step))
+        buffer.set_column(keys.ADVANTAGE, advantages)
+        for batch in buffer.shares(1, context.random):
+            context.metrics.add(self.gradient_step(batch))
+            self.signals.learn(batch)
+            yield
+        buffer.clear()
+        if self.cloning:
+            yield from self.cloning.update(step)
 
-    def store_returns(self, trajectories: Trajectories, returns: Tensor, values: Tensor) -> None:
-        """In the critic's units."""
-        if self._returns:
-            counted = self.on_device(trajectories.is_new).unsqueeze(1)
-            for moments, column in zip(self._returns, returns.split(1, dim=1), strict=True):
-                moments.update(column, counted)
-            mean, std = self._scale()
-            returns, values = (returns - mean) / std, (values - mean) / std
-        self.buffer.set_column(keys.RETURNS, returns)
-        self.buffer.set_column(keys.VALUES, values)
-
-    def _scale(self) -> tuple[Tensor, Tensor]:
-        means, stds = zip(*((m.mean.float(), m.std) for m in self._returns), strict=True)
-        return torch.cat(means), torch.cat(stds)
-
-    def value_errors(self, batch: Tensors, values: Tensor) -> Tensor:
-        # Unclipped: ML-Agents' value clipping never acts, and users' settings are tuned to that.
-        return (values - batch[keys.RETURNS]).square()
-
-    def critic_loss(
-        self, batch: Tensors, observations: list[Tensor], actor_features: Tensor
-    ) -> tuple[Tensor, Results]:
-        if self.critic.body is self.actor.body:
-            values = self.critic.heads(actor_features)
-        else:
-            memory = batch[keys.at_start(keys.CRITIC_MEMORY)] if self._carry else None
-            values = self.critic(observations, memory)
-        loss = masked_mean(self.value_errors(batch, values), self.loss_mask(batch))
-        return loss, {"Losses/Value Loss": loss}
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        mask, actor = batch.loss_mask(), self.actor.forward_pass(batch)
+        gain = masked_mean(actor.log_probs.sum(dim=1, keepdim=True) * batch[keys.ADVANTAGE], mask)
+        errors = self.critic.predict(batch, actor) - batch[keys.RETURNS]
+        value_loss = masked_mean(errors.square(), mask)
+        entropy = masked_mean(actor.policy.entropy(), mask)
+        loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
+        statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        if self.cpc:
+            statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
+            loss = loss + self.tuning.cpc_weight * cpc_loss
+        return loss, statistics

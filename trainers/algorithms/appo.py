@@ -1,37 +1,108 @@
-"""Asynchronous PPO (Petrenko et al., 2020)."""
+"""Asynchronous PPO (Petrenko et al., 2020), on steps that an older policy μ collected.
+
+    loss = -min(ρA, clip(ρ, 1 / (1 + ε), 1 + ε)A) + max((V - R)², (V_clipped - R)²) / 2 - βH
+
+ρ = π / μ is for the whole action, and is held within [1/20, 20]. R and A come from GAE or V-trace.
+"""
 
 from collections.abc import Iterator
 
 from torch import Tensor
 
-from trainers.algorithms.asynchronous import BATCHES_WAITING, Asynchronous
-from trainers.algorithms.ppo import Proximal
-from trainers.engine.step import Tensors
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.values import ValueEstimator, transitions
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.experience.batch import Batch
-from trainers.maths.losses import clipped_squared_error, evenly_clipped_surrogate
-from trainers.settings.hyperparameters import APPOHyperparameters
+from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.losses import (
+    clipped_squared_error,
+    evenly_clipped_surrogate,
+    masked_mean,
+    standardized,
+)
+from trainers.maths.returns import lambda_returns, vtrace
+from trainers.networks.cpc import cpc_for
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import (
+    APPOHyperparameters,
+)
+
+OLD_VALUES = Key("values")
 
 
-class APPO(Proximal, Asynchronous):
+class APPO(Algorithm):
     tuning: APPOHyperparameters
 
-    def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
-        log_ratio = (log_probs - batch[keys.LOG_PROBS]).sum(dim=1, keepdim=True)
-        return evenly_clipped_surrogate(log_ratio, batch[keys.ADVANTAGE], self.epsilon)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context)
+        self.critic = ValueEstimator(context, self.actor, self.signals)
+        self.cpc = cpc_for(context, self.actor)
+        self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.lag_limit = LagLimit(context, self.tuning.max_lag)
+        self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
+        self.tolerable_backlog = BATCHES_WAITING * self.tuning.buffer_size
 
-    def value_errors(self, batch: Tensors, values: Tensor) -> Tensor:
-        return clipped_squared_error(
-            values, batch[keys.VALUES], batch[keys.RETURNS], self.tuning.value_clip
-        )
-
-    def batches(self) -> Iterator[Batch]:
-        for _ in range(self.tuning.num_epoch):
-            yield from self.one_pass()
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.signals.observe(trajectories)
+        self.buffer.append(trajectories)
 
     def is_due(self) -> bool:
         return self.buffer.steps >= self.tuning.buffer_size
 
-    @property
-    def tolerable_backlog(self) -> int:
-        return BATCHES_WAITING * self.tuning.buffer_size
+    def update(self, step: int) -> Iterator[None]:
+        context, tuning, buffer = self.context, self.tuning, self.buffer
+        self.schedules.follow(step)
+        trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
+        buffer.set_column(keys.FRESH_ENOUGH, fresh := self.lag_limit.fresh_enough(trajectories))
+        ratios, features = (
+            importance_ratios(context, self.actor, buffer) if tuning.vtrace else (None, None)
+        )
+        values = self.critic.estimate(self.actor, buffer, features)
+        steps = transitions(self.signals, trajectories, rewards, values)
+        if ratios is None:
+            returns = lambda_returns(steps, tuning.lambd)
+            advantages = returns - values
+        else:
+            rho, c = ratios.clamp(max=tuning.vtrace_rho), ratios.clamp(max=tuning.vtrace_c)
+            returns, advantages = vtrace(steps, rho, tuning.lambd * c)
+        buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        buffer.set_column(OLD_VALUES, self.critic.in_own_units(values))
+        advantages = advantages.mean(dim=1, keepdim=True)
+        if tuning.normalize_advantages:
+            advantages = standardized(advantages, fresh)
+        buffer.set_column(keys.ADVANTAGE, advantages)
+        for _ in range(tuning.num_epoch):
+            for batch in buffer.shares(max(buffer.steps // tuning.batch_size, 1), context.random):
+                context.metrics.add(self.gradient_step(batch))
+                self.signals.learn(batch)
+                yield
+        buffer.clear()
+        if self.cloning:
+            yield from self.cloning.update(step)
+
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        mask, actor = batch[keys.FRESH_ENOUGH], self.actor.forward_pass(batch)
+        log_ratio = (actor.log_probs - batch[keys.LOG_PROBS]).sum(dim=1, keepdim=True)
+        advantage, epsilon = batch[keys.ADVANTAGE], self.schedules.epsilon
+        gain = masked_mean(evenly_clipped_surrogate(log_ratio, advantage, epsilon), mask)
+        values, reach = self.critic.predict(batch, actor), self.tuning.value_clip
+        errors = clipped_squared_error(values, batch[OLD_VALUES], batch[keys.RETURNS], reach)
+        value_loss = masked_mean(errors, mask)
+        entropy = masked_mean(actor.policy.entropy(), mask)
+        loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
+        statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        if self.cpc:
+            statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
+            loss = loss + self.tuning.cpc_weight * cpc_loss
+        return loss, statistics

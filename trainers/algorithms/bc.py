@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
-from trainers.engine.adam import Adam
+from trainers.algorithms.parts.schedules import Schedules
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Step, Tensors, evaluate
+from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
@@ -39,16 +39,17 @@ class BC(Algorithm):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings, tuning = context.settings, self.tuning
+        settings = context.settings
         assert settings.behavioral_cloning
         demonstrations = context.demonstrations(settings.behavioral_cloning)
         self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length, context.device)
         self._training, self._validation = self._split(demonstrations)
         self.actor.senses.update(demonstrations)
         self.student = copy.deepcopy(self.actor)
-        self.optimizer = Adam(self.student.parameters(), tuning.learning_rate, tuning.max_grad_norm)
+        self.optimizer = context.optimizer(self.student)
         self.register_buffer("best_loss", torch.tensor(math.inf))
-        self.gradient_step = Step(self._descend, context.compute)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         """Play teaches it nothing."""
@@ -65,7 +66,7 @@ class BC(Algorithm):
         batches = 0
         while batches < _FEWEST_BATCHES_BETWEEN_CHECKS:
             for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
-                self.schedule_learning_rate(int(counters["seen"]), self.optimizer)
+                self.schedules.follow(int(counters["seen"]))
                 self.context.metrics.add(self.gradient_step(batch))
                 counters["seen"] += batch.steps
                 batches += 1
@@ -73,6 +74,11 @@ class BC(Algorithm):
                     return self._validate()
                 yield
         self._validate()
+
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        errors = imitation_error(self.student, self.student.policy(batch), batch, sampled=False)
+        loss = masked_mean(errors, batch.loss_mask())
+        return loss, {LOSS_TAG: loss}
 
     def _split(self, demonstrations: Trajectories) -> tuple[Array, Array]:
         """The sequences to train on and to validate on. A resumed run splits them the same way."""
@@ -88,17 +94,11 @@ class BC(Algorithm):
         training = np.flatnonzero(~held_out)
         return training, np.flatnonzero(held_out) if held_out.any() else training
 
-    def _descend(self, batch: Tensors) -> Results:
-        errors = imitation_error(self.student, self.student.policy(batch), batch, sampled=False)
-        loss = masked_mean(errors, batch.loss_mask())
-        return {LOSS_TAG: loss, "Policy/Gradient Norm": self.optimizer.minimise(loss)}
-
     def _refresh_memory(self) -> None:
         """Give each sequence the memory that the student would have on reaching it."""
         if (memory := self.student.body.memory) is not None:
-            features = self.encode_all(self.student.body, self._buffer)
-            _, states = RecurrentState(memory).unroll(features, self._buffer.trajectories())
-            self._buffer.set_column(keys.MEMORY, states)
+            features = self.actor.encode_rows(self.student.body, self._buffer, self.context)
+            RecurrentState(memory, keys.MEMORY).fill(self._buffer, features)
 
     def _validation_batches(self) -> Iterator[Batch]:
         size = max(self.context.evaluation_rows // self.context.sequence_length, 1)

@@ -1,4 +1,10 @@
-"""Deep Q-learning (Mnih et al., 2015): double, dueling, and with a Q for each action branch."""
+"""Deep Q-learning (Mnih et al., 2015): double, dueling, and with a Q for each action branch.
+
+    loss = w Huber(Q(a) - sg(n steps' rewards + γⁿ Q_target(a*)))
+
+It is a mean over steps, signals and branches, and w undoes prioritized sampling. a* is the allowed
+choice with the highest sum over signals, and Q_target(a*) is averaged over branches.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,14 +15,21 @@ from torch.nn import functional
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
-from trainers.algorithms.q_learning import QLearning
-from trainers.engine.adam import Adam
-from trainers.engine.step import Results, Tensors
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.engine.adam import update_target
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
 from trainers.maths.distributions import FORBIDDEN_LOGIT, join
 from trainers.maths.schedules import scheduled
 from trainers.networks.actor import Actor, GreedyActor
 from trainers.networks.critics import ValueHeads
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.fields import Schedule
 from trainers.settings.hyperparameters import DQNHyperparameters
 from trainers.settings.network import NetworkSettings
@@ -51,7 +64,7 @@ class QNetwork(nn.Module):
         return torch.cat([dueling(values, branch) for branch in self.actor.by_branch(q)], dim=2)
 
 
-class DQN(QLearning):
+class DQN(Algorithm):
     tuning: DQNHyperparameters
     actor: GreedyActor
 
@@ -64,35 +77,57 @@ class DQN(QLearning):
             )
         return GreedyActor(spec, settings)
 
-    def build(self) -> list[Adam]:
-        tuning = self.tuning
-        self.q = QNetwork(self.actor, self.signals.names, duel=tuning.dueling)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context)
+        self.q = QNetwork(self.actor, self.signals.names, duel=self.tuning.dueling)
         self.target = copy.deepcopy(self.q).requires_grad_(False)
-        self.optimizer = Adam(self.q.parameters(), tuning.learning_rate, tuning.max_grad_norm)
-        return [self.optimizer]
+        self.optimizer = context.optimizer(self.q)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = Step(self.take_gradient_step, context.compute)
+        self.n_step = NStepTargets(self.signals, self.actor.senses)
+        self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
+
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.pacer.store(trajectories, step)
+
+    def is_due(self) -> bool:
+        return self.pacer.is_due()
 
     def update(self, step: int) -> Iterator[None]:
-        tuning = self.tuning
-        last_step = int(tuning.exploration_fraction * self.context.settings.max_steps)
-        chance = scheduled(Schedule.LINEAR, 1, tuning.exploration_final, step, last_step)
+        self.schedules.follow(step)
+        last_step = int(self.tuning.exploration_fraction * self.context.settings.max_steps)
+        chance = scheduled(Schedule.LINEAR, 1, self.tuning.exploration_final, step, last_step)
         self.actor.exploration.fill_(chance)
         self.context.metrics.add_values("Policy/Exploration", chance)
-        return super().update(step)
+        for _ in self.pacer.take_owed():
+            self.pacer.report(self.gradient_step(self.pacer.sample(step)))
+            yield
+            if self.cloning:
+                yield from self.cloning.update(step)
+        yield from self.pacer.train_signals()
 
-    def descend(self, batch: Tensors) -> tuple[Results, Tensor]:
+    def take_gradient_step(self, batch: Tensors) -> Results:
+        loss, results = self.loss(batch)
+        norm = self.optimizer.minimise(loss)
+        update_target(self.target, self.q, self.tuning.tau)
+        return results | {"Losses/Value Loss": loss, "Policy/Gradient Norm": norm}
+
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        n_step = self.n_step
         memory = batch[keys.at_start(keys.MEMORY)] if self.actor.memory_size else None
-        later = self.later(batch, self.target, memory)
-        judge = self.later(batch, self.q, memory) if self.tuning.double else later
-        allowed = batch.ahead(self.tuning.n_step - 1)[keys.following(keys.ACTION_MASK)]
-        backup = self.backup(batch, self.best(later, judge, allowed))
+        later = n_step.later(batch, self.target, memory)
+        judge = n_step.later(batch, self.q, memory) if self.tuning.double else later
+        rewards, discount = n_step.returns(batch)
+        backup = rewards + discount * self.best(later, judge, n_step.later_mask(batch))
         taken = self._at(self.q(self.actor.senses.read(batch), memory), batch[keys.DISCRETE])
         errors = (taken - backup.unsqueeze(2)).flatten(1)
         losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        loss = self.weighted_mean(batch, losses)
-        norm = self.optimizer.minimise(loss)
-        self.follow(self.target, self.q)
-        statistics = self.signals.tagged("Value", taken.detach().mean(dim=2), batch.loss_mask())
-        return statistics | {"Losses/Value Loss": loss, "Policy/Gradient Norm": norm}, errors
+        results = self.signals.tagged("Value", taken.detach().mean(dim=2), batch.loss_mask())
+        return n_step.weighted_mean(batch, losses), results | n_step.priorities(batch, errors)
 
     def best(self, q: Tensor, judge: Tensor, allowed: Tensor) -> Tensor:
         """[rows, signals]: the branches' mean `q` at the allowed choices that `judge` prefers."""

@@ -6,7 +6,7 @@ went on, are predicted from the state that they arrive with.
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,19 +14,23 @@ from torch import Tensor
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
-from trainers.algorithms.off_policy import OffPolicy
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.sequence_grid import sequence_grid
-from trainers.engine.adam import Adam
+from trainers.engine.adam import update_target
+from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
-from trainers.experience.update_buffer import UpdateBuffer
+from trainers.experience.trajectory import Trajectories
 from trainers.maths.distributions import ActionDistribution, join
 from trainers.maths.losses import binary_cross_entropy, masked_mean
-from trainers.maths.returns import generalized_advantages
+from trainers.maths.returns import Transitions, lambda_returns
 from trainers.networks.actor import Actor
 from trainers.networks.critics import flat_action
 from trainers.networks.rssm import DreamerActor, latent_code
 from trainers.networks.world import BinnedHead, Predictions
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import DreamerHyperparameters
 from trainers.settings.network import DREAMER_MEMORY, NetworkSettings
 
@@ -47,16 +51,7 @@ def divergence_loss(posterior: Tensor, prior: Tensor) -> Tensor:
     return divergence(posterior.detach(), prior) + _REPRESENTATION_WEIGHT * towards_prior
 
 
-def lambda_returns(
-    rewards: Tensor, discounts: Tensor, continues: Tensor, values: Tensor, lambd: float
-) -> Tensor:
-    """For each time but the last of `values`, given the reward and discount that follow it."""
-    now, then = values[:-1], values[1:]
-    return now + generalized_advantages(rewards, discounts, continues, now, then, lambd, len(now))
-
-
-class Dreamer(OffPolicy):
-    has_pictures = True
+class Dreamer(Algorithm):
     tuning: DreamerHyperparameters
     actor: DreamerActor
     states: Tensor  # of the latest batch, handed from the model's step to the behaviour's
@@ -66,9 +61,10 @@ class Dreamer(OffPolicy):
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
         return DreamerActor(spec, settings)
 
-    def build(self) -> list[Adam]:
-        context, actor, tuning = self.context, self.actor, self.tuning
-        network = context.settings.network_settings
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context)
+        actor, tuning, network = self.actor, self.tuning, context.settings.network_settings
         self._length = max((network.memory or DREAMER_MEMORY).sequence_length, 2)
         self._windows = max(tuning.batch_size // self._length, 1)
         if not all(signal.episodic for signal in self.signals):
@@ -76,35 +72,107 @@ class Dreamer(OffPolicy):
                 "Dreamer ends the value of curiosity and rnd with the episode, like any other."
             )
         self._gamma = next(iter(self.signals)).gamma
-        state, shape = (
-            actor.memory_size + actor.dynamics.code_size,
-            (actor.body.size, len(network.widths)),
-        )
+        state = actor.memory_size + actor.dynamics.code_size
+        shape = actor.body.size, len(network.widths)
         self.world = Predictions(context.spec, actor.memory_size, *shape)
         self.critic = BinnedHead(state, *shape)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.register_buffer("percentiles", torch.zeros(2))
-        self.register_buffer(
-            "states", torch.zeros(self._length * self._windows, state), persistent=False
-        )
-        model = [*actor.body.parameters(), *actor.dynamics.parameters(), *self.world.parameters()]
-        modelling = set(model)
-        behaviour = [p for p in actor.parameters() if p not in modelling]
-        self.model_optimizer, self.behaviour_optimizer = (
-            Adam(parameters, tuning.learning_rate, tuning.max_grad_norm)
-            for parameters in (model, [*behaviour, *self.critic.parameters()])
-        )
-        self.gradient_step = Step(self._fit_model, context.compute)
-        self._behaviour_step = Step(self._fit_behaviour, context.compute)
-        return [self.model_optimizer, self.behaviour_optimizer]
+        rows = self._length * self._windows
+        self.register_buffer("states", torch.zeros(rows, state), persistent=False)
+        self.model_optimizer = context.optimizer(actor.body, actor.dynamics, self.world)
+        heads = actor.mean, actor.log_std, actor.logits
+        self.behaviour_optimizer = context.optimizer(*heads, actor.trunk, self.critic)
+        self.schedules = Schedules(context, self.model_optimizer, self.behaviour_optimizer)
+        self.gradient_step = Step(self.fit_model, context.compute)
+        self.behaviour_step = Step(self.fit_behaviour, context.compute)
+        self.pacer = ReplayPacer(context, self.signals, sequence_length=1)
+        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
 
-    def make_replay(self, capacity: int) -> UpdateBuffer:
-        return UpdateBuffer(1, capacity, self.context.device)
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.pacer.store(trajectories, step)
 
-    def learn(self, step: int) -> None:
-        batch = self.replay.windows(self._windows, self._length, self.context.random)
-        self.context.metrics.add(self.gradient_step(batch))
-        self.context.metrics.add(self._behaviour_step(batch))
+    def is_due(self) -> bool:
+        return self.pacer.is_due()
+
+    def update(self, step: int) -> Iterator[None]:
+        self.schedules.follow(step)
+        for _ in self.pacer.take_owed():
+            batch = self.pacer.buffer.windows(self._windows, self._length, self.context.random)
+            self.pacer.report(self.gradient_step(batch))
+            self.pacer.report(self.behaviour_step(batch))
+            yield
+        yield from self.pacer.train_signals()
+
+    def fit_model(self, batch: Tensors) -> Results:
+        loss, statistics = self.model_loss(batch)
+        self.model_optimizer.minimise(loss)
+        return statistics
+
+    def fit_behaviour(self, batch: Tensors) -> Results:
+        loss, statistics = self.behaviour_loss(batch)
+        norm = self.behaviour_optimizer.minimise(loss)
+        update_target(self.target, self.critic, self.tuning.tau)
+        return statistics | {"Policy/Gradient Norm": norm}
+
+    def model_loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        world, observations = self.world, self.actor.senses.read(batch)
+        states, posterior = self._filter(batch, observations, seen=self._length)
+        self.states.copy_(states.detach())
+        pairs = zip(world.observations(states), observations, strict=True)
+        errors = join([(guess - truth).square().flatten(1) for guess, truth in pairs])
+        rewards, discounts, is_step = self._outcomes(batch)
+        before, after = slice(-self._windows), slice(self._windows, None)
+        flags = world.flags(states)
+        prior = world.expect(states[:, : self.actor.memory_size])
+        losses = {
+            "Losses/Reconstruction Loss": errors.sum(dim=1).mean(),
+            "Losses/Dynamics Loss": divergence_loss(posterior, prior).mean(),
+            "Losses/Reward Loss": masked_mean(
+                world.reward.errors(world.reward(states[after]), rewards[before]), is_step[before]
+            ),
+            "Losses/Continue Loss": masked_mean(
+                binary_cross_entropy(flags[after, 0], discounts[before]), is_step[before]
+            ),
+        }
+        if self.actor.logits is not None:
+            mask_errors = binary_cross_entropy(flags[:, 1:], batch[keys.ACTION_MASK].float())
+            losses["Losses/Mask Loss"] = masked_mean(mask_errors.sum(dim=1), is_step)
+        return torch.stack(list(losses.values())).sum(), losses
+
+    def behaviour_loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        critic, lambd, starts = self.critic, self.tuning.lambd, len(self.states)
+        states, flags, taken = self._imagine()
+        acting, reached = slice(-starts), slice(starts, None)
+        estimates = critic(states)
+        with torch.no_grad():
+            *_, is_step = replayed = self._outcomes(batch)
+            values = critic.mean(estimates).view(-1, starts)
+            rewards = self.world.reward.mean(self.world.reward(states[reached])).view(-1, starts)
+            discounts = flags[reached, 0].sigmoid().view(-1, starts)
+            steps = Transitions.along(rewards, discounts, torch.ones_like(discounts), values)
+            returns = lambda_returns(steps, lambd)
+            # A start counts unless it is terminal, and later steps by their chance of coming.
+            ended = batch[keys.TERMINATED].roll(self._windows)
+            ended[: self._windows] = True  # what came before a window is not known
+            alive = 1 - ended.float() * (1 - is_step)
+            weights = torch.cat([alive.unsqueeze(0), discounts[:-1]]).cumprod(dim=0).flatten()
+            advantages = ((returns - values[:-1]) / self._spread(returns)).flatten()
+            slow = self.target.mean(self.target(states[acting]))
+
+        policy = self._policy(states[acting], flags[acting, 1:] > 0)
+        log_probs = policy.log_probs(taken.get(keys.RAW_CONTINUOUS), taken.get(keys.DISCRETE))
+        gain = log_probs.sum(dim=1) * advantages + self.tuning.beta * policy.entropy()
+        policy_loss = -(weights * gain).mean()
+        value_loss = (weights * critic.errors(estimates[acting], returns.flatten(), slow)).mean()
+        replayed_loss = self._replayed_value_loss(replayed, estimates, returns[0], slow)
+        loss = policy_loss + value_loss + _REPLAYED_CRITIC_WEIGHT * replayed_loss
+        return loss, {
+            "Losses/Policy Loss": policy_loss,
+            "Losses/Value Loss": value_loss,
+            "Policy/Imagined Return": returns[0].mean(),
+        }
 
     def _in_time(self, column: Tensor) -> Tensor:
         return torch.unflatten(column, 0, (self._length, -1))
@@ -131,32 +199,6 @@ class Dreamer(OffPolicy):
         discounts = self._gamma * (~batch[keys.TERMINATED]).float()
         return self.signals.rewards(batch).sum(dim=1), discounts, (~batch[keys.CLOSING]).float()
 
-    def _fit_model(self, batch: Tensors) -> Results:
-        world, observations = self.world, self.actor.senses.read(batch)
-        states, posterior = self._filter(batch, observations, seen=self._length)
-        self.states.copy_(states.detach())
-        pairs = zip(world.observations(states), observations, strict=True)
-        errors = join([(guess - truth).square().flatten(1) for guess, truth in pairs])
-        rewards, discounts, is_step = self._outcomes(batch)
-        before, after = slice(-self._windows), slice(self._windows, None)
-        flags = world.flags(states)
-        prior = world.expect(states[:, : self.actor.memory_size])
-        losses = {
-            "Losses/Reconstruction Loss": errors.sum(dim=1).mean(),
-            "Losses/Dynamics Loss": divergence_loss(posterior, prior).mean(),
-            "Losses/Reward Loss": masked_mean(
-                world.reward.errors(world.reward(states[after]), rewards[before]), is_step[before]
-            ),
-            "Losses/Continue Loss": masked_mean(
-                binary_cross_entropy(flags[after, 0], discounts[before]), is_step[before]
-            ),
-        }
-        if self.actor.logits is not None:
-            mask_errors = binary_cross_entropy(flags[:, 1:], batch[keys.ACTION_MASK].float())
-            losses["Losses/Mask Loss"] = masked_mean(mask_errors.sum(dim=1), is_step)
-        self.model_optimizer.minimise(torch.stack(list(losses.values())).sum())
-        return losses
-
     def _policy(self, states: Tensor, allowed: Tensor) -> ActionDistribution:
         actor, features = self.actor, self.actor.trunk(states)
         branches = actor.branches(features, allowed) if actor.logits is not None else []
@@ -180,48 +222,15 @@ class Dreamer(OffPolicy):
         }
         return torch.cat(states), torch.cat(flags), taken
 
-    def _fit_behaviour(self, batch: Tensors) -> Results:
-        critic, lambd, starts = self.critic, self.tuning.lambd, len(self.states)
-        states, flags, taken = self._imagine()
-        acting, reached = slice(-starts), slice(starts, None)
-        estimates = critic(states)
-        with torch.no_grad():
-            *_, is_step = replayed = self._outcomes(batch)
-            values = critic.mean(estimates).view(-1, starts)
-            rewards = self.world.reward.mean(self.world.reward(states[reached])).view(-1, starts)
-            discounts = flags[reached, 0].sigmoid().view(-1, starts)
-            returns = lambda_returns(rewards, discounts, torch.ones_like(discounts), values, lambd)
-            # A start counts unless it is terminal, and later steps by their chance of coming.
-            ended = batch[keys.TERMINATED].roll(self._windows)
-            ended[: self._windows] = True  # what came before a window is not known
-            alive = 1 - ended.float() * (1 - is_step)
-            weights = torch.cat([alive.unsqueeze(0), discounts[:-1]]).cumprod(dim=0).flatten()
-            advantages = ((returns - values[:-1]) / self._spread(returns)).flatten()
-            slow = self.target.mean(self.target(states[acting]))
-
-        policy = self._policy(states[acting], flags[acting, 1:] > 0)
-        log_probs = policy.log_probs(taken.get(keys.RAW_CONTINUOUS), taken.get(keys.DISCRETE))
-        gain = log_probs.sum(dim=1) * advantages + self.tuning.beta * policy.entropy()
-        policy_loss = -(weights * gain).mean()
-        value_loss = (weights * critic.errors(estimates[acting], returns.flatten(), slow)).mean()
-        replayed_loss = self._replayed_value_loss(replayed, estimates, returns[0], slow)
-        loss = policy_loss + value_loss + _REPLAYED_CRITIC_WEIGHT * replayed_loss
-        norm = self.behaviour_optimizer.minimise(loss)
-        self.follow(self.target, critic)
-        return {
-            "Losses/Policy Loss": policy_loss,
-            "Losses/Value Loss": value_loss,
-            "Policy/Imagined Return": returns[0].mean(),
-            "Policy/Gradient Norm": norm,
-        }
-
     def _replayed_value_loss(
         self, outcomes: Sequence[Tensor], estimates: Tensor, imagined: Tensor, slow: Tensor
     ) -> Tensor:
         """Real rewards, with the imagined returns to bootstrap from, keep the critic grounded."""
         rewards, discounts, is_step = map(self._in_time, outcomes)
-        inputs = rewards[:-1], discounts[:-1], is_step[1:], self._in_time(imagined)
-        returns = lambda_returns(*inputs, self.tuning.lambd).flatten()
+        steps = Transitions.along(
+            rewards[:-1], discounts[:-1], is_step[1:], self._in_time(imagined)
+        )
+        returns = lambda_returns(steps, self.tuning.lambd).flatten()
         errors = self.critic.errors(estimates[: len(returns)], returns, slow[: len(returns)])
         return masked_mean(errors, is_step[:-1].flatten())
 
@@ -235,13 +244,11 @@ class Dreamer(OffPolicy):
     @torch.no_grad()
     def pictures(self) -> dict[str, Array]:
         """What happened, above what the model imagined on seeing only the first quarter of it."""
-        if not self.replay.steps:
+        if not (replay := self.pacer.buffer).steps:
             return {}
         # Nothing here draws on the run's random streams, so summaries do not change its course.
-        random = np.random.default_rng(self.replay.steps)
-        batch = Tensors(
-            self.replay.windows(_SHOWN_WINDOWS, self._length, random), self.context.device
-        )
+        windows = replay.windows(_SHOWN_WINDOWS, self._length, np.random.default_rng(replay.steps))
+        batch = Tensors(windows, self.context.device)
         observations = self.actor.senses.read(batch)
         states, _ = self._filter(batch, observations, seen=-(-self._length // 4), greedy=True)
         pairs = zip(observations, self.world.observations(states), strict=True)

@@ -1,43 +1,121 @@
-"""MA-POCA (Cohen et al., 2022): PPO for groups, with credit that outlasts an agent."""
+"""MA-POCA (Cohen et al., 2022): PPO for groups, with credit that outlasts an agent.
 
-from collections.abc import Sequence
+V values the whole group. The baseline Q also knows what the agent's groupmates did, but not what it
+did. With R the λ-return of V, the advantage is A = R - Q, and the rest is as for PPO:
+
+    loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH
+           + max((Q - R)², (Q_clipped - R)²) / 4
+"""
+
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from trainers.algorithms.ppo import Proximal
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.lag import report_lag
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.values import transitions
+from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
-from trainers.maths.losses import clipped_squared_error, masked_mean
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.losses import (
+    clipped_squared_error,
+    clipped_surrogate,
+    masked_mean,
+    standardized,
+)
+from trainers.maths.returns import lambda_returns
+from trainers.networks.cpc import cpc_for
 from trainers.networks.critics import GroupCritic
 from trainers.networks.memory import RecurrentState
 from trainers.rewards.extrinsic import GroupExtrinsic
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import (
+    ProximalHyperparameters,
+)
 
-BASELINE = Key("baseline")
+OLD_BASELINES = Key("baseline")
 _MEMORIES = (keys.CRITIC_MEMORY, Key("baseline_memory"))
 
 
-class POCA(Proximal):
-    extrinsic = GroupExtrinsic
+class POCA(Algorithm):
+    tuning: ProximalHyperparameters
 
-    def build_critic(self) -> nn.Module:
-        spec, network = self.context.spec, self.context.settings.network_settings
-        self.critic = GroupCritic(spec, network, self.signals.names)
-        memory = self.critic.memory
-        self._carries = [RecurrentState(memory) if memory else None for _ in _MEMORIES]
-        return self.critic
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context, GroupExtrinsic)
+        self.critic = GroupCritic(
+            context.spec, context.settings.network_settings, self.signals.names
+        )
+        self.cpc = cpc_for(context, self.actor)
+        self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.states = [RecurrentState(self.critic.memory, key) for key in _MEMORIES]
+        self.groupmate_columns = self.critic.columns
+        self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
+        self.tolerable_backlog = self.tuning.buffer_size
 
-    @property
-    def groupmate_columns(self) -> Sequence[Key]:
-        spec = self.context.spec
-        columns = [keys.observation(index) for index in range(len(spec.observations))]
-        columns += [keys.RAW_CONTINUOUS] if spec.actions.continuous else []
-        return columns + ([keys.DISCRETE] if spec.actions.branches else [])
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.signals.observe(trajectories)
+        self.buffer.append(trajectories)
+
+    def is_due(self) -> bool:
+        return self.buffer.steps > self.tuning.buffer_size
+
+    def update(self, step: int) -> Iterator[None]:
+        context, tuning, buffer = self.context, self.tuning, self.buffer
+        self.schedules.follow(step)
+        trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
+        report_lag(context, trajectories)
+        values, baselines = self.estimate(trajectories)
+        # An agent that dies before its group bootstraps from the value of the survivors alone.
+        # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
+        group_is_over = trajectories.rows[keys.TERMINATED] & ~trajectories.rows[keys.MATES_REMAIN]
+        steps = transitions(self.signals, trajectories, rewards, values, group_is_over)
+        buffer.set_column(keys.RETURNS, returns := lambda_returns(steps, tuning.lambd))
+        buffer.set_column(OLD_BASELINES, baselines)
+        self.signals.report("Baseline Estimate", baselines, context.mask(trajectories.is_step))
+        advantages = (returns - baselines).mean(dim=1, keepdim=True)
+        if tuning.normalize_advantages:
+            advantages = standardized(advantages, context.mask(trajectories.is_step))
+        buffer.set_column(keys.ADVANTAGE, advantages)
+        for _ in range(tuning.num_epoch):
+            for batch in buffer.minibatches(tuning.batch_size, context.random):
+                context.metrics.add(self.gradient_step(batch))
+                self.signals.learn(batch)
+                yield
+        buffer.clear()
+        if self.cloning:
+            yield from self.cloning.update(step)
+
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        mask, actor = batch.loss_mask(), self.actor.forward_pass(batch)
+        log_ratios, epsilon = actor.log_probs - batch[keys.LOG_PROBS], self.schedules.epsilon
+        gain = masked_mean(clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], epsilon), mask)
+        (values, baselines), returns = self.predict(batch), batch[keys.RETURNS]
+        value_loss = masked_mean((values - returns).square(), mask)
+        errors = clipped_squared_error(baselines, batch[OLD_BASELINES], returns, epsilon)
+        baseline_loss = masked_mean(errors, mask)
+        entropy = masked_mean(actor.policy.entropy(), mask)
+        loss = 0.5 * (value_loss + 0.5 * baseline_loss) - gain - self.schedules.beta * entropy
+        statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        statistics["Losses/Baseline Loss"] = baseline_loss
+        if self.cpc:
+            statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
+            loss = loss + self.tuning.cpc_weight * cpc_loss
+        return loss, statistics
 
     @torch.no_grad()
-    def estimate(self, trajectories: Trajectories, rewards: Tensor) -> Tensor:
+    def estimate(self, trajectories: Trajectories) -> list[Tensor]:
+        """V and Q for every row of the buffer."""
         rows, critic = trajectories.rows, self.critic
         critic.most_members.clamp_(min=1 + int(rows[keys.MATES_PRESENT].sum(axis=1).max()))
         encodings = evaluate(
@@ -46,33 +124,13 @@ class POCA(Proximal):
             self.context.compute,
         )
         present = critic.members(Tensors(rows, encodings.device))
-        values, baselines = (
-            critic.estimate(self.remember(carry, key, features, trajectories), present)
-            for carry, key, features in zip(
-                self._carries, _MEMORIES, encodings.unbind(1), strict=True
-            )
-        )
-        self.buffer.set_column(BASELINE, baselines)
-        self.signals.report("Baseline Estimate", baselines, self.on_device(trajectories.is_step))
-        # An agent that dies before its group bootstraps from the value of the survivors alone.
-        # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
-        group_is_over = rows[keys.TERMINATED] & ~rows[keys.MATES_REMAIN]
-        returns = self.lambda_returns(trajectories, rewards, values, group_is_over)
-        self.buffer.set_column(keys.RETURNS, returns)
-        return returns - baselines
+        pairs = zip(self.states, encodings.unbind(1), strict=True)
+        return [critic.estimate(state.fill(self.buffer, x), present) for state, x in pairs]
 
-    def critic_loss(
-        self, batch: Tensors, observations: list[Tensor], actor_features: Tensor
-    ) -> tuple[Tensor, Results]:
-        critic, estimates = self.critic, []
+    def predict(self, batch: Tensors) -> Iterator[Tensor]:
+        """V and Q for a batch."""
+        critic = self.critic
         for key, features in zip(_MEMORIES, critic.encode(batch, self.actor.senses), strict=True):
             if critic.memory is not None:
                 features, _ = critic.memory(features, batch[keys.at_start(key)])
-            estimates.append(critic.estimate(features, critic.members(batch)))
-        values, baselines = estimates
-        returns, mask = batch[keys.RETURNS], batch.loss_mask()
-        value_loss = masked_mean((values - returns).square(), mask)
-        errors = clipped_squared_error(baselines, batch[BASELINE], returns, self.epsilon)
-        baseline_loss = masked_mean(errors, mask)
-        statistics = {"Losses/Value Loss": value_loss, "Losses/Baseline Loss": baseline_loss}
-        return value_loss + 0.5 * baseline_loss, statistics
+            yield critic.estimate(features, critic.members(batch))

@@ -1,54 +1,96 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""Proximal policy optimisation (Schulman et al., 2017), as ML-Agents' settings are tuned to it.
+
+Each reward signal has a value V and a λ-return R. The advantage A is the mean of their R - V.
+
+    loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH
+
+Each continuous dimension and each branch has its own ratio ρ = π / π_old, and the value is not
+clipped. Terms are means over steps, padding aside, and over those components or the signals. The
+entropy H is the mean over continuous dimensions plus the sum over branches.
+"""
 
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor
 
-from trainers.algorithms.a2c import A2C
-from trainers.algorithms.on_policy import OnPolicy
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.lag import report_lag
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
-from trainers.engine.step import Tensors
+from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.experience.batch import Batch
-from trainers.maths.losses import clipped_surrogate
-from trainers.maths.schedules import EPSILON_FLOOR, scheduled
-from trainers.settings.hyperparameters import PPOHyperparameters, ProximalHyperparameters
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.losses import (
+    clipped_surrogate,
+    masked_mean,
+    standardized,
+)
+from trainers.maths.returns import lambda_returns
+from trainers.networks.cpc import cpc_for
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import (
+    PPOHyperparameters,
+)
 
 
-class Proximal(OnPolicy):
-    """Several passes over a large buffer, made safe by clipping. It works with any critic."""
-
-    tuning: ProximalHyperparameters
-    epsilon: Tensor
+class PPO(Algorithm):
+    tuning: PPOHyperparameters
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
+        self.signals = RewardSignals(context)
+        self.critic = ValueEstimator(context, self.actor, self.signals)
+        self.cpc = cpc_for(context, self.actor)
+        self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.optimizer)
+        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
+        self.tolerable_backlog = self.tuning.buffer_size
 
-    def objective(self, batch: Tensors, log_probs: Tensor) -> Tensor:
-        # Each action component has its own ratio, which is what ML-Agents' epsilon is tuned to.
-        log_ratios = log_probs - batch[keys.LOG_PROBS]
-        return clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], self.epsilon)
-
-    def batches(self) -> Iterator[Batch]:
-        for _ in range(self.tuning.num_epoch):
-            yield from self.buffer.minibatches(self.tuning.batch_size, self.context.random)
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.signals.observe(trajectories)
+        self.buffer.append(trajectories)
 
     def is_due(self) -> bool:
         return self.buffer.steps > self.tuning.buffer_size
 
-    @property
-    def tolerable_backlog(self) -> int:
-        return self.tuning.buffer_size
+    def update(self, step: int) -> Iterator[None]:
+        context, tuning, buffer = self.context, self.tuning, self.buffer
+        self.schedules.follow(step)
+        trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
+        report_lag(context, trajectories)
+        values = self.critic.estimate(self.actor, buffer)
+        steps = transitions(self.signals, trajectories, rewards, values)
+        returns = lambda_returns(steps, tuning.lambd)
+        buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        advantages = (returns - values).mean(dim=1, keepdim=True)
+        if tuning.normalize_advantages:
+            advantages = standardized(advantages, context.mask(trajectories.is_step))
+        buffer.set_column(keys.ADVANTAGE, advantages)
+        for _ in range(tuning.num_epoch):
+            for batch in buffer.minibatches(tuning.batch_size, context.random):
+                context.metrics.add(self.gradient_step(batch))
+                self.signals.learn(batch)
+                yield
+        buffer.clear()
+        if self.cloning:
+            yield from self.cloning.update(step)
 
-    def follow_schedules(self, step: int) -> None:
-        super().follow_schedules(step)
-        tuning, last_step = self.tuning, self.context.settings.max_steps
-        epsilon = scheduled(tuning.epsilon_schedule, tuning.epsilon, EPSILON_FLOOR, step, last_step)
-        self.epsilon.fill_(epsilon)
-        self.context.metrics.add_values("Policy/Epsilon", epsilon)
-
-
-class PPO(Proximal, A2C):
-    tuning: PPOHyperparameters
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        mask, actor = batch.loss_mask(), self.actor.forward_pass(batch)
+        log_ratios, epsilon = actor.log_probs - batch[keys.LOG_PROBS], self.schedules.epsilon
+        gain = masked_mean(clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], epsilon), mask)
+        errors = self.critic.predict(batch, actor) - batch[keys.RETURNS]
+        value_loss = masked_mean(errors.square(), mask)
+        entropy = masked_mean(actor.policy.entropy(), mask)
+        loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
+        statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        if self.cpc:
+            statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
+            loss = loss + self.tuning.cpc_weight * cpc_loss
+        return loss, statistics

@@ -1,63 +1,58 @@
-"""Soft actor-critic (Haarnoja et al., 2018), with a state-value network, for any kind of action."""
+"""Soft actor-critic (Haarnoja et al., 2018), with a state-value network, for any kind of action.
+
+Every critic has a head for each reward signal, and losses are means over signals and real steps.
+Continuous actions share one entropy coefficient α, and each of the B branches has its own. Let H be
+each one's entropy, sg a stopped gradient, and Q(π) the value of the policy's own action: a fresh
+continuous sample, and the expectation over choices, averaged over branches.
+
+    Q1, Q2:  w (Q(a) - sg(n steps' rewards + γⁿ V_target))² / 2, where w undoes prioritized sampling
+    V:       (V - sg(min(Q1(π), Q2(π)) + the continuous α H + the branches' mean α H))² / 2
+    policy:  -max(B, 1) Q1(π) - Σ sg(α) H
+    α:       log α (sg(H) - the entropy sought), for the continuous actions plus the branches' mean
+"""
 
 import copy
 import math
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from envs_api.specs import BehaviorSpec
-from trainers.algorithms.q_learning import QLearning
-from trainers.engine.adam import Adam
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.temperatures import Temperatures
+from trainers.engine.adam import update_target
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Tensors
+from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
 from trainers.maths.distributions import (
-    ActionDistribution,
-    categorical_entropy,
-    gaussian_log_prob,
     join,
     one_hot,
-    tanh_log_slope,
 )
 from trainers.maths.losses import masked_mean
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import SACHyperparameters
 from trainers.settings.network import NetworkSettings
 
-_DISCRETE_ENTROPY_SHARE = 0.2  # of a uniform branch's, as the target
 
-
-class Temperatures(nn.Module):
-    """The entropy coefficients: one for all continuous actions, then one for each branch."""
-
-    targets: Tensor
-    weights: Tensor
-
-    def __init__(self, context: Context, initial: float) -> None:
-        super().__init__()
-        actions = context.spec.actions
-        targets = [-float(actions.continuous)] if actions.continuous else []
-        targets += [_DISCRETE_ENTROPY_SHARE * math.log(size) for size in actions.branches]
-        weights = [1.0] * bool(actions.continuous) + [
-            1 / len(actions.branches) for _ in actions.branches
-        ]
-        self.logs = nn.Parameter(torch.full((len(targets),), math.log(initial)))
-        self.register_buffer("targets", torch.tensor(targets), persistent=False)
-        self.register_buffer("weights", torch.tensor(weights), persistent=False)  # branches average
-
-
-class SAC(QLearning):
+class SAC(Algorithm):
     tuning: SACHyperparameters
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
         return Actor(spec, settings, squashed=True)
 
-    def build(self) -> list[Adam]:
-        context, tuning = self.context, self.tuning
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.signals = RewardSignals(context)
         spec, network = context.spec, context.settings.network_settings
         names, outputs = self.signals.names, max(spec.actions.choices, 1)
         self.q1, self.q2 = (
@@ -66,20 +61,54 @@ class SAC(QLearning):
         )
         self.value = Critic(Body(spec, network), names)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
-        self.temperatures = Temperatures(context, tuning.init_entcoef)
-        critics = [*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()]
-        self.policy_optimizer, self.critic_optimizer, self.temperature_optimizer = (
-            Adam(parameters, tuning.learning_rate, tuning.max_grad_norm)
-            for parameters in (self.actor.parameters(), critics, self.temperatures.parameters())
+        self.temperatures = Temperatures(
+            spec.actions,
+            self.tuning.init_entcoef,
+            continuous_entropy=-spec.actions.continuous,
+            branch_entropies=[0.2 * math.log(size) for size in spec.actions.branches],
         )
-        return [self.policy_optimizer, self.critic_optimizer, self.temperature_optimizer]
+        self.policy_optimizer = context.optimizer(self.actor)
+        self.critic_optimizer = context.optimizer(self.q1, self.q2, self.value)
+        self.temperature_optimizer = context.optimizer(self.temperatures)
+        self.optimizers = self.policy_optimizer, self.critic_optimizer, self.temperature_optimizer
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, *self.optimizers)
+        self.gradient_step = Step(self.take_gradient_step, context.compute)
+        self.n_step = NStepTargets(self.signals, self.actor.senses)
+        self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
 
-    def descend(self, batch: Tensors) -> tuple[Results, Tensor]:
-        actions = self.context.spec.actions
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        self.pacer.store(trajectories, step)
+
+    def is_due(self) -> bool:
+        return self.pacer.is_due()
+
+    def update(self, step: int) -> Iterator[None]:
+        self.schedules.follow(step)
+        for _ in self.pacer.take_owed():
+            self.pacer.report(self.gradient_step(self.pacer.sample(step)))
+            yield
+            if self.cloning:
+                yield from self.cloning.update(step)
+        yield from self.pacer.train_signals()
+
+    def take_gradient_step(self, batch: Tensors) -> Results:
+        """Each optimiser follows its own loss alone, and all are worked out before any moves."""
+        losses, results = self.loss(batch)
+        gradients = [o.gradient(loss) for o, loss in zip(self.optimizers, losses, strict=True)]
+        norms = [o.descend(part) for o, part in zip(self.optimizers, gradients, strict=True)]
+        update_target(self.target, self.value, self.tuning.tau)
+        return results | {"Policy/Gradient Norm": norms[0]}
+
+    def loss(self, batch: Tensors) -> tuple[list[Tensor], Results]:
+        """The policy's, the critics' and the entropy coefficients'."""
+        actions, n_step = self.context.spec.actions, self.n_step
         mask, observations = batch.loss_mask(), self.actor.senses.read(batch)
-        memory = (
-            torch.zeros_like(batch[keys.at_start(keys.MEMORY)]) if self.actor.memory_size else None
-        )
+        memory = None  # the critics', which start each sequence blank
+        if self.actor.memory_size:
+            memory = torch.zeros_like(batch[keys.at_start(keys.MEMORY)])
 
         def q(network: Critic, continuous: list[Tensor], choices: Tensor | None) -> Tensor:
             """[rows, signals]: the mean over branches of the outputs, weighted by `choices`."""
@@ -89,16 +118,15 @@ class SAC(QLearning):
             weighted: Tensor = outputs.unflatten(1, (-1, actions.choices)) * choices.unsqueeze(1)
             return weighted.sum(dim=2) / len(actions.branches)
 
-        # Each Q learns the reward plus the value of what followed.
         taken = [batch[keys.CONTINUOUS]] if actions.continuous else []
         chosen = join(one_hot(batch[keys.DISCRETE], actions.branches)) if actions.branches else None
-        backup = self.backup(batch, self.later(batch, self.target, memory))
+        rewards, discount = n_step.returns(batch)
+        backup = rewards + discount * n_step.later(batch, self.target, memory)
         errors = [q(network, taken, chosen) - backup for network in (self.q1, self.q2)]
-        q1_loss, q2_loss = (0.5 * self.weighted_mean(batch, error.square()) for error in errors)
+        q1_loss, q2_loss = (0.5 * n_step.weighted_mean(batch, error.square()) for error in errors)
 
-        # V learns the smaller Q of the current policy's actions, plus the entropy bonus.
         policy = self.actor.distribution(batch, self.actor.features(batch, observations))
-        fresh, entropies = _sample(policy)
+        fresh, entropies = policy.sample_squashed()
         probabilities = join(policy.branches).exp() if actions.branches else None
         q1 = q(self.q1, fresh, probabilities)
         alphas, weights = self.temperatures.logs.detach().exp(), self.temperatures.weights
@@ -108,43 +136,13 @@ class SAC(QLearning):
         values = self.value(observations, memory)
         value_loss = 0.5 * masked_mean((values - soft_value).square(), mask)
 
-        # The policy climbs Q1 and the entropy, summed over branches. Each α seeks its target.
         gain = max(len(actions.branches), 1) * q1.mean(dim=1) + (entropies * alphas).sum(dim=1)
         policy_loss = -masked_mean(gain, mask)
         surplus = (entropies.detach() - self.temperatures.targets) * weights
         temperature_loss = masked_mean((self.temperatures.logs * surplus).sum(dim=1), mask)
 
-        losses = policy_loss, q1_loss + q2_loss + value_loss, temperature_loss
-        gradients = [o.gradient(loss) for o, loss in zip(self.optimizers, losses, strict=True)]
-        norms = [
-            o.descend(gradient) for o, gradient in zip(self.optimizers, gradients, strict=True)
-        ]
-        self.follow(self.target, self.value)
-        statistics = self._statistics(alphas, values.detach(), mask) | {
-            "Losses/Policy Loss": policy_loss,
-            "Losses/Value Loss": value_loss,
-            "Losses/Q1 Loss": q1_loss,
-            "Losses/Q2 Loss": q2_loss,
-            "Policy/Gradient Norm": norms[0],
-        }
-        return statistics, errors[0]
-
-    def _statistics(self, alphas: Tensor, values: Tensor, mask: Tensor | None) -> Results:
-        actions = self.context.spec.actions
-        statistics = self.signals.tagged("Value", values, mask)
-        if actions.continuous:
-            statistics["Policy/Continuous Entropy Coeff"] = alphas[0]
-        if actions.branches:
-            statistics["Policy/Discrete Entropy Coeff"] = alphas[-len(actions.branches) :].mean()
-        return statistics
-
-
-def _sample(policy: ActionDistribution) -> tuple[list[Tensor], Tensor]:
-    """A fresh continuous action, if any, and [rows, temperatures] entropies (its own estimated)."""
-    entropies = [categorical_entropy(branch).unsqueeze(1) for branch in policy.branches]
-    if not (gaussian := policy.gaussian):
-        return [], join(entropies)
-    raw = gaussian.sample()
-    action = raw.tanh()
-    surprise = tanh_log_slope(action) - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
-    return [action], join([surprise.sum(dim=1, keepdim=True), *entropies])
+        losses = {"Policy": policy_loss, "Value": value_loss, "Q1": q1_loss, "Q2": q2_loss}
+        results = {f"Losses/{name} Loss": loss for name, loss in losses.items()}
+        results |= self.signals.tagged("Value", values.detach(), mask)
+        results |= self.temperatures.tagged(alphas) | n_step.priorities(batch, errors[0])
+        return [policy_loss, q1_loss + q2_loss + value_loss, temperature_loss], results

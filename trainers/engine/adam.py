@@ -1,18 +1,22 @@
-"""Adam as one fused operator, with no Python state, so that a tape can hold it."""
+"""Adam and target networks, with no Python state, so that a tape can hold them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
+
+from trainers.engine.recording import PHASE
+from trainers.engine.step import Compute, Results, Step, Tensors
+
+_SECOND_DECAY, _EPSILON = 0.999, 1e-8
 
 
 def pack(network: nn.Module) -> None:
     """Lay a network's parameters end to end in memory, so that `runs` finds few of them."""
     parameters = list(network.parameters())
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
-    for parameter, part in zip(
-        parameters, flat.split([p.numel() for p in parameters]), strict=True
-    ):
+    parts = flat.split([parameter.numel() for parameter in parameters])
+    for parameter, part in zip(parameters, parts, strict=True):
         parameter.data = part.view_as(parameter)
 
 
@@ -31,6 +35,16 @@ def runs(parameters: Iterable[Tensor]) -> list[Tensor]:
 def _follows(first: Tensor, second: Tensor) -> bool:
     same_storage = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
     return same_storage and first.storage_offset() + len(first) == second.storage_offset()
+
+
+@torch.no_grad()
+def update_target(target: nn.Module, live: nn.Module, tau: float) -> None:
+    """Move a target network a share `tau` of the way to the live one."""
+    slow, fast = runs(target.parameters()), runs(live.parameters())
+    if list(map(len, slow)) != list(map(len, fast)):  # they lie differently in memory
+        slow, fast = list(target.parameters()), list(live.parameters())
+    for behind, ahead in zip(slow, fast, strict=True):
+        behind.lerp_(ahead, tau)
 
 
 class Adam(nn.Module):
@@ -67,6 +81,15 @@ class Adam(nn.Module):
         """Take one step, and return the gradient's norm."""
         return self.descend(self.gradient(loss))
 
+    def step_on(self, loss: Callable[[Tensors], tuple[Tensor, Results]], compute: Compute) -> Step:
+        """A gradient step on a function that gives a batch's loss, and statistics to report."""
+
+        def gradient_step(batch: Tensors) -> Results:
+            value, statistics = loss(batch)
+            return statistics | {"Policy/Gradient Norm": self.minimise(value)}
+
+        return Step(gradient_step, compute)
+
     def gradient(self, loss: Tensor) -> Tensor:
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts])
@@ -79,7 +102,27 @@ class Adam(nn.Module):
         unusable = 1 - (norm < torch.inf).float()
         self.skipped += unusable
         self.steps += 1 - unusable
-        weights = runs(self._trained)
+        move = self._move_fused if PHASE.get() == "recording" else self._move
+        move(runs(self._trained), gradient, unusable)
+        return norm
+
+    def _move(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
+        gradient, usable, steps = (
+            gradient.nan_to_num(0, 0, 0),
+            1 - unusable,
+            self.steps.clamp(min=1),
+        )
+        gradient *= usable
+        self.first_moment.lerp_(gradient, usable * (1 - self._momentum))
+        self.second_moment.lerp_(gradient.square_(), usable * (1 - _SECOND_DECAY))
+        spread = (self.second_moment / (1 - _SECOND_DECAY**steps)).sqrt_().add_(_EPSILON)
+        rate = usable * self.learning_rate / (1 - self._momentum**steps)
+        changes = (self.first_moment / spread).mul_(rate).split(list(map(len, weights)))
+        for run, change in zip(weights, changes, strict=True):
+            run -= change
+
+    def _move_fused(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
+        """A private operator, so it is used only where a failure falls back to `_move`."""
         sizes = [len(run) for run in weights]
         torch._fused_adam_(
             weights,
@@ -90,11 +133,10 @@ class Adam(nn.Module):
             [self.steps] * len(weights),
             lr=self.learning_rate,
             beta1=self._momentum,
-            beta2=0.999,
+            beta2=_SECOND_DECAY,
             weight_decay=0.0,
-            eps=1e-8,
+            eps=_EPSILON,
             amsgrad=False,
             maximize=False,
             found_inf=unusable,
         )
-        return norm

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 
 from envs_api.specs import BehaviorSpec
+from envs_api.steps import Array
+from trainers.engine.adam import Adam
 from trainers.engine.metrics import Metrics
 from trainers.engine.step import Compute
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.experience.demonstrations import add_previous
+from trainers.experience.device import upload
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource
@@ -32,6 +35,20 @@ class Context:
         if self.settings.network_settings.reads_previous:
             add_previous(demonstrations, self.spec.actions)
         return demonstrations
+
+    def optimizer(self, *networks: object) -> Adam:
+        """Its moments are stored in this order. What is not a network is passed over."""
+        tuning = self.settings.hyperparameters
+        trained = [p for n in networks if isinstance(n, torch.nn.Module) for p in n.parameters()]
+        return Adam(trained, tuning.learning_rate, tuning.max_grad_norm)
+
+    def mask(self, flags: Array) -> torch.Tensor:
+        return upload(flags, self.device).float()
+
+    @property
+    def tally(self) -> Metrics:
+        """The name that plug-ins for 0.1 use."""
+        return self.metrics
 
     @property
     def sequence_length(self) -> int:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from trainers.engine.tape import Recorder
+from trainers.engine.recording import phase
 
 _LAUNCHING = threading.RLock()
 
@@ -19,27 +19,27 @@ def alone_on(device: torch.device) -> Iterator[None]:
         yield
 
 
-def capture(
-    function: Callable[[], dict[str, Tensor]],
-) -> tuple[Callable[[], None], dict[str, Tensor]]:
-    """How to replay the function, and the tensors that then hold its results. It is not run.
+def capture(function: Callable[[], dict[str, Tensor]]) -> Callable[[], dict[str, Tensor]]:
+    """A replay of the function, which is not run. If this raises, nothing has changed."""
+    from trainers.engine.recorder import Recorder
 
-    Raises RuntimeError, with nothing changed, if it cannot be captured.
-    """
     # Libraries set themselves up on first use, which a capture forbids. So rehearse, and undo.
-    stream = torch.cuda.Stream()
+    stream, recorder = torch.cuda.Stream(), Recorder()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        recorder = Recorder(for_tape=False)
         try:
-            with recorder:
+            with phase("recording"), recorder:
                 function()
         finally:
             recorder.undo()
-    torch.cuda.current_stream().wait_stream(stream)
-    if recorder.obstacle:
-        raise RuntimeError(recorder.obstacle)
+            stream.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    capturing = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+    with phase("recording"), capturing:
         results = {name: value.detach() for name, value in function().items()}
-    return graph.replay, results
+
+    def replay() -> dict[str, Tensor]:
+        graph.replay()
+        return results
+
+    return replay

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from envs_api.steps import Array
 from trainers.engine import cuda_graph
-from trainers.engine.tape import Recorder
+from trainers.engine.recording import NotRecordableError, phase, require_recordable
 from trainers.experience import keys
 from trainers.experience.batch import Batch, round_up
 from trainers.experience.device import CPU, upload
@@ -54,11 +53,10 @@ class Tensors:
     def _fetch(self, key: Key) -> Tensor:
         if self._rows is None:
             return upload(self._columns[key], self._device)
-        with _disable_current_modes():  # fetching an input is no part of a recording
+        with phase("fetching"):
             tensor = upload(self._columns[key], self._device)
-            return torch.cat(
-                [tensor, tensor.new_zeros(self._rows - len(self._columns), *tensor.shape[1:])]
-            )
+            padding = tensor.new_zeros(self._rows - len(self._columns), *tensor.shape[1:])
+            return torch.cat([tensor, padding])
 
     def loss_mask(self) -> Tensor | None:
         """Which rows are real, or None where there can be no padding."""
@@ -79,16 +77,26 @@ class _Ahead(Tensors):
 
 
 class _Recording:
-    def __init__(self, replay: Callable[[], None], inputs: list[Tensors], results: Results) -> None:
-        self.replay, self.results = replay, results
-        # NumPy copies small arrays faster than torch does.
-        self._inputs: list[dict[Key, Any]] = [
-            {
-                key: tensor.numpy() if tensor.is_cpu else tensor
-                for key, tensor in tensors.read.items()
-            }
-            for tensors in inputs
-        ]
+    def __init__(self, function: Callable[..., Results], inputs: list[Tensors], cuda: bool) -> None:
+        def call() -> Results:
+            owner = getattr(function, "__self__", function)
+            require_recordable(function if hasattr(function, "recordable") else owner)
+            return function(*inputs)
+
+        from trainers.engine.tape import Tape  # only now, since it needs torch's private names
+
+        self._tensors = inputs
+        self.replay = (
+            cuda_graph.capture(call)
+            if cuda
+            else Tape(call, lambda: [t for batch in inputs for t in batch.read.values()])
+        )
+
+    @cached_property
+    def _inputs(self) -> list[dict[Key, Any]]:
+        """NumPy copies small arrays faster than torch does."""
+        reads = (tensors.read for tensors in self._tensors)
+        return [{key: t.numpy() if t.is_cpu else t for key, t in read.items()} for read in reads]
 
     def load(self, batches: Iterable[Columns]) -> bool:
         """Copy in new batches, unless a column's width has changed."""
@@ -106,10 +114,13 @@ class _Recording:
 class Step:
     """Calls `function(*Tensors)`, replaying a tape or a CUDA graph of it where that is possible.
 
-    The function must do the same operations every time: no branching on values, and any number
-    that changes between calls held in a tensor. Its results are valid until the next call.
+    A user's function is recorded only if it, or the object whose method it is, has `recordable =
+    True`. That promises the same torch operators every time: no NumPy, no branching on values, and
+    any number that changes between calls held in a tensor. Results are valid until the next call.
     With `independent_rows`, batches of similar sizes share a tape, and results may have extra rows.
     """
+
+    has_warned = False
 
     def __init__(
         self, function: Callable[..., Results], compute: Compute, *, independent_rows: bool = False
@@ -132,65 +143,39 @@ class Step:
 
     def _call(self, batches: tuple[Columns, ...]) -> Results:
         sizes = tuple(round_up(len(b)) if self._independent_rows else len(b) for b in batches)
-        if recording := self._recordings.get(sizes):
-            if not recording.load(batches):
-                return self._record(sizes, batches)
-            recording.replay()
-            return recording.results
-        if (
-            self._may_record
-            and sizes not in self._recordings
-            and len(self._recordings) < _MAX_TAPES
-        ):
-            return self._record(sizes, batches)
-        return self._function(*(Tensors(batch, self._device) for batch in batches))
+        recording, failure = self._recordings.get(sizes), None
+        is_new = sizes not in self._recordings and len(self._recordings) < _MAX_TAPES
+        if self._may_record and (recording or is_new):
+            loaded = recording and recording.load(batches)
+            try:
+                return (
+                    recording if recording and loaded else self._record(sizes, batches)
+                ).replay()
+            except NotRecordableError as obstacle:
+                log.debug("A step runs eagerly: %s.", obstacle)
+            except Exception as error:  # torch's internals may have changed in any way
+                failure = f"{type(error).__name__}: {error}"
+            self._recordings[sizes] = None
+        # If the fault was the function's own, it is raised from here.
+        results = self._function(*(Tensors(batch, self._device) for batch in batches))
+        if failure and not Step.has_warned:
+            Step.has_warned = True
+            log.warning("A step runs without the fast path, and so more slowly (%s).", failure)
+        return results
 
     def arrays(self, *batches: Columns) -> dict[str, Array]:
         """The results of a call, on the host."""
         results = self(*batches)
         # A tape's results are the same tensors every time, and the arrays are views of them.
         if results is not self._converted[0] or self._device.type != "cpu":
-            self._converted = (
-                results,
-                {name: value.cpu().numpy() for name, value in results.items()},
-            )
+            self._converted = results, {name: t.cpu().numpy() for name, t in results.items()}
         return self._converted[1]
 
-    def _record(self, sizes: tuple[int, ...], batches: tuple[Columns, ...]) -> Results:
-        self._recordings[sizes] = None
+    def _record(self, sizes: tuple[int, ...], batches: tuple[Columns, ...]) -> _Recording:
         inputs = [Tensors(b, self._device, size) for b, size in zip(batches, sizes, strict=True)]
-        if self._device.type == "cuda":
-            try:
-                replay, results = cuda_graph.capture(partial(self._function, *inputs))
-            except RuntimeError as error:
-                log.warning(
-                    "A step runs eagerly, since it is not usable as a CUDA graph: %s", error
-                )
-            else:
-                self._recordings[sizes] = _Recording(replay, inputs, results)
-            return self._call(batches)
-        with Recorder() as recorder:
-            results = self._function(*inputs)
-        if recorder.obstacle:
-            log.debug("A step runs eagerly: %s.", recorder.obstacle)
-            return results
-        # Undo the call and replay it. This checks the tape, and makes the first call round exactly
-        # as later ones do, so that a resumed run matches one that never stopped.
-        results = {name: value.detach() for name, value in results.items()}
-        expected = {name: value.clone() for name, value in results.items()}
-        recorder.undo()
-        try:
-            tape = recorder.tape(list(results.values()))
-            tape.replay_with_same_noise()
-            for name, value in results.items():
-                if not torch.allclose(value, expected[name], rtol=1e-2, atol=1e-4, equal_nan=True):
-                    raise ValueError(f"'{name}' came out differently")
-        except (RuntimeError, TypeError, ValueError) as error:
-            log.warning("A step runs without the fast path, whose check failed: %s.", error)
-            recorder.undo()
-            return self._call(batches)
-        self._recordings[sizes] = _Recording(tape.replay, inputs, results)
-        return results
+        recording = _Recording(self._function, inputs, self._device.type == "cuda")
+        self._recordings[sizes] = recording
+        return recording
 
 
 @torch.no_grad()

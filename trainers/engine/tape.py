@@ -6,44 +6,90 @@ pass, the backward pass and the optimiser as a flat list of kernels on fixed ten
 nothing on replay, and constant or unused results are never computed again.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from trainers.engine.kernels import Kernel, Operator, bind
+from trainers.engine.kernels import Kernel, bind
+from trainers.engine.recorder import Call, Recorder, address, tensors_in
+from trainers.engine.recording import phase
 
 MAX_BYTES = 2**26  # a step with more intermediates than this is bound by arithmetic anyway
-
-_UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-
-
-class _Call(NamedTuple):
-    op: Operator
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
-    results: Sequence[Any]
-    reads: set[int]  # storages, by address
-    writes: set[int]
-
-    @property
-    def is_random(self) -> bool:
-        return torch.Tag.nondeterministic_seeded in self.op.tags
+_CHECKS = 8  # on inputs that never change. One check on new inputs counts for them all
 
 
 class Tape:
-    def __init__(self, calls: Sequence[_Call]) -> None:
+    """Calls a function of fixed `inputs`. If a call raises, it has changed nothing.
+
+    Until the tape is trusted, each call runs the function, undoes that, and checks a replay against
+    it. The replay stands, so the first calls round exactly as later ones do, and a resumed run
+    matches one that never stopped.
+    """
+
+    def __init__(
+        self, function: Callable[[], dict[str, Tensor]], inputs: Callable[[], list[Tensor]]
+    ) -> None:
+        self._function, self._inputs = function, inputs
+        self._program: list[str] | None = None
+        self._checks_left, self._has_strayed = _CHECKS, False
+
+    def __call__(self) -> dict[str, Tensor]:
+        if self._checks_left <= 0:
+            _run(self._kernels)
+            return self._results
+        recorder, random_state = Recorder(MAX_BYTES), torch.get_rng_state()
+        try:
+            with phase("recording"), recorder:
+                results = {name: value.detach() for name, value in self._function().items()}
+            if self._program is None:
+                self._bind(recorder, results)
+            return self._check(recorder, {name: value.clone() for name, value in results.items()})
+        except Exception:
+            recorder.undo()
+            torch.set_rng_state(random_state)
+            raise
+
+    def _bind(self, recorder: Recorder, results: dict[str, Tensor]) -> None:
+        self._program, self._results = recorder.program, results
+        self._first_inputs = [tensor.clone() for tensor in self._inputs()]
+        self._calls = calls = _without_constants(_without_unused(recorder, results))
         self._kernels = [bind(call.op, call.args, call.kwargs, call.results) for call in calls]
-        self._is_random = [call.is_random for call in calls]
+        written = {storage for call in calls for storage in call.writes}
+        self._intermediates = [t for storage, t in recorder.created.items() if storage in written]
 
-    def replay(self) -> None:
-        _run(self._kernels)
+    def _check(self, eager: Recorder, expected: dict[str, Tensor]) -> dict[str, Tensor]:
+        if eager.program != self._program:
+            raise ValueError("its operators or constants change from call to call")
+        effects = [(t, before, t.clone()) for t, before in eager.overwritten.values()]
+        eager.undo()
+        self._replay_poisoned([call.noise for call in eager.calls if call.noise])
+        if all(_close(self._results[n], v, 0, 1e-2, 1e-4) for n, v in expected.items()) and all(
+            _close(tensor, after, before, 5e-2, 0) for tensor, before, after in effects
+        ):
+            same_inputs = all(map(torch.equal, self._inputs(), self._first_inputs))
+            self._checks_left -= 1 if same_inputs else _CHECKS
+            return self._results
+        # Rounding can tip a discrete choice, so one difference costs only more checks.
+        if self._has_strayed:
+            raise ValueError("its replay came out differently")
+        self._has_strayed, self._checks_left = True, 2 * _CHECKS
+        for tensor, _, after in effects:
+            tensor.copy_(after)
+        return expected
 
-    def replay_with_same_noise(self) -> None:
-        _run([k for k, random in zip(self._kernels, self._is_random, strict=True) if not random])
+    def _replay_poisoned(self, noises: list[list[Tensor]]) -> None:
+        """With the eager run's random numbers, and no old answer for an idle kernel to leave."""
+        for tensor in self._intermediates:
+            tensor.fill_(torch.nan if tensor.is_floating_point() else 0)
+        draws = iter(noises)
+        with torch.random.fork_rng(devices=[]):
+            for call, kernel in zip(self._calls, self._kernels, strict=True):
+                _run([kernel])
+                if call.noise:
+                    for drawn, noise in zip(tensors_in(call.results), next(draws), strict=True):
+                        drawn.copy_(noise.where(~drawn.isnan(), drawn))
 
 
 def _run(kernels: Sequence[Kernel]) -> None:
@@ -54,111 +100,33 @@ def _run(kernels: Sequence[Kernel]) -> None:
             kernel()
 
 
-class Recorder(TorchDispatchMode):
-    """Runs operators as usual while it is entered, and notes each one."""
-
-    def __init__(self, *, for_tape: bool = True) -> None:
-        """One that is not `for_tape` never gives up, so its `undo` always works."""
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.obstacle: str | None = None  # why there can be no tape
-        self._calls: list[_Call] = []
-        self._created: dict[int, Tensor] = {}  # held, so that no address is used twice
-        self._bytes = 0
-        self._overwritten: list[tuple[Tensor, Tensor]] = []
-        self._for_tape = for_tape
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports torch's compiler, which takes seconds
-
-    def __torch_dispatch__(
-        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if op is torch.ops.aten.lift_fresh.default:  # a literal, which each call must get anew
-            op = torch.ops.aten.clone.default
-        if not self.obstacle and _UNREPEATABLE.intersection(op.tags):
-            self._give_up(f"{op} makes the computation depend on the data")
-        if (self.obstacle and self._for_tape) or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        # Aliases keep today's shapes and strides, whatever is later done to the originals.
-        frozen_args, frozen_kwargs = _detached(args), {k: _detached(v) for k, v in kwargs.items()}
-        written = list(_written(op, frozen_args, frozen_kwargs))
-        self._overwritten += [(t, t.clone()) for t in written if _address(t) not in self._created]
-        result = op(*args, **kwargs)
-        results = _detached(result if isinstance(result, tuple | list) else [result])
-        reads = {
-            _address(tensor) for tensor in _tensors([frozen_args, list(frozen_kwargs.values())])
-        }
-        new = {_address(t): t for t in _tensors(results) if _address(t) not in reads and t.numel()}
-        if new or written:  # anything else is a view
-            writes = {*new, *map(_address, written)}
-            if "empty" not in op.overloadpacket.__name__:  # those only allocate
-                self._calls.append(_Call(op, frozen_args, frozen_kwargs, results, reads, writes))
-            self._created |= new
-            self._bytes += sum(tensor.nbytes for tensor in new.values())
-            if self._bytes > MAX_BYTES and self._for_tape:
-                self._give_up("it is too large to gain from a tape")
-        return result
-
-    def _give_up(self, obstacle: str) -> None:
-        self.obstacle = obstacle
-        if self._for_tape:
-            self._calls, self._created, self._overwritten = [], {}, []
-
-    def undo(self) -> None:
-        """Put back every tensor that existed beforehand."""
-        for tensor, before in reversed(self._overwritten):
-            tensor.copy_(before)
-
-    def tape(self, outputs: Sequence[Tensor]) -> Tape:
-        """The calls needed to refresh `outputs` and to repeat every lasting effect."""
-        return Tape(self._without_constants(self._without_unused(outputs)))
-
-    def _without_unused(self, outputs: Sequence[Tensor]) -> list[_Call]:
-        needed, kept = set(map(_address, outputs)), []
-        for call in reversed(self._calls):
-            if call.is_random or call.writes & needed or call.writes - self._created.keys():
-                kept.append(call)
-                needed |= call.reads
-        return kept[::-1]
-
-    def _without_constants(self, calls: list[_Call]) -> list[_Call]:
-        mutated = {address for call in calls for address in call.writes & call.reads}
-        constant: set[int] = set()
-        kept = []
-        for call in calls:
-            shape_only = call.op.overloadpacket.__name__ in ("ones_like", "zeros_like", "new_zeros")
-            if (shape_only or call.reads <= constant) and not (
-                call.is_random or call.writes & mutated
-            ):
-                constant |= call.writes
-            else:
-                kept.append(call)
-        return kept
+def _close(got: Tensor, wanted: Tensor, origin: Tensor | int, share: float, floor: float) -> bool:
+    """Within a share of how far `wanted` is from `origin`, beyond float32's own rounding."""
+    got, wanted, start = (
+        torch.as_tensor(t).double().nan_to_num(1e99, 1e99, -1e99) for t in (got, wanted, origin)
+    )
+    margin = share * (wanted - start).norm() + 1e-6 * wanted.norm() + floor
+    return bool((got - wanted).norm() <= margin)
 
 
-def _address(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+def _without_unused(recorder: Recorder, results: dict[str, Tensor]) -> list[Call]:
+    """The calls needed to refresh the results and to repeat every lasting effect."""
+    needed, kept = set(map(address, results.values())), []
+    for call in reversed(recorder.calls):
+        if call.noise or call.writes & needed or call.writes - recorder.created.keys():
+            kept.append(call)
+            needed |= call.reads
+    return kept[::-1]
 
 
-def _detached(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_detached(item) for item in value]
-    return value.detach() if isinstance(value, Tensor) else value
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _tensors(item)
-
-
-def _written(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
-    for position, argument in enumerate(op._schema.arguments if op._schema.is_mutable else ()):
-        if argument.alias_info and argument.alias_info.is_write:
-            yield from _tensors(
-                args[position] if position < len(args) else kwargs.get(argument.name)
-            )
+def _without_constants(calls: list[Call]) -> list[Call]:
+    mutated = {storage for call in calls for storage in call.writes & call.reads}
+    constant: set[int] = set()
+    kept = []
+    for call in calls:
+        shape_only = call.op.overloadpacket.__name__ in ("ones_like", "zeros_like", "new_zeros")
+        if (shape_only or call.reads <= constant) and not (call.noise or call.writes & mutated):
+            constant |= call.writes
+        else:
+            kept.append(call)
+    return kept

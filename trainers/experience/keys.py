@@ -68,10 +68,8 @@ MATES_PRESENT = mates(Key("present"))
 # What an update works out.
 ADVANTAGE = Key("advantage")
 RETURNS = Key("returns")  # one for each reward signal
-VALUES = Key("values")  # as the critic gave them before the update
-RHO = Key("rho")  # the V-trace weight that an advantage was worked out with
 CRITIC_MEMORY = Key("critic_memory")
-USABLE = Key("usable")  # 0 for a step that is burn-in, or too old
+FRESH_ENOUGH = Key("usable")  # 0 for a step that is burn-in, or too old
 PRIORITY = Key("priority")  # of the sequence that starts here
 IMPORTANCE = Key("importance")  # the weight that undoes prioritized sampling
 

@@ -110,7 +110,7 @@ def trained_policy(
     run: Path, behavior: str | None, spec: BehaviorSpec | None, *, deterministic: bool
 ) -> ActorPolicy:
     actor = stored_actor(run, behavior and split_name(behavior)[0], spec)
-    return ActorPolicy(actor, Compute(), deterministic=deterministic or actor.greedy)
+    return ActorPolicy(actor, Compute(), deterministic=deterministic)
 
 
 def expert_policy(behavior: str, spec: BehaviorSpec) -> Policy:

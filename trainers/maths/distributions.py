@@ -82,6 +82,17 @@ class ActionDistribution:
             columns.insert(0, density)
         return join(columns)
 
+    def sample_squashed(self) -> tuple[list[Tensor], Tensor]:
+        """A tanh-squashed continuous action, if any, and columns of entropies: one estimated from
+        that sample, then each branch's.
+        """
+        entropies = [categorical_entropy(branch).unsqueeze(1) for branch in self.branches]
+        if not (gaussian := self.gaussian):
+            return [], join(entropies)
+        action = (raw := gaussian.sample()).tanh()
+        surprise = tanh_log_slope(action) - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
+        return [action], join([surprise.sum(dim=1, keepdim=True), *entropies])
+
     def entropy(self) -> Tensor:
         """The mean over continuous dimensions plus the sum over branches, as in ML-Agents."""
         terms = [categorical_entropy(branch) for branch in self.branches]

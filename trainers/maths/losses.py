@@ -17,6 +17,11 @@ def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
     return (by_row * mask).sum() / mask.sum().clamp(min=1)
 
 
+def standardized(values: Tensor, mask: Tensor) -> Tensor:
+    centred = values - masked_mean(values, mask)
+    return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-10)
+
+
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
     """PPO's objective min(ρA, clip(ρ, 1 - ε, 1 + ε)A), for each element of `log_ratio`.
 

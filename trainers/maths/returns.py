@@ -1,6 +1,7 @@
 """Returns and advantages over trajectories that lie end to end along axis 0."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,10 +13,7 @@ def discounted_sum(term_t: Tensor, decay_t: Tensor, longest: int) -> Tensor:
     A zero in `decay_t` ends a trajectory, which is at most `longest` rows. Each pass doubles the
     rows summed, so a thousand steps take ten passes.
     """
-    total, decay = (
-        term_t.to(torch.float64, copy=True),
-        decay_t.expand_as(term_t).to(torch.float64, copy=True),
-    )
+    total, decay = (t.expand_as(term_t).to(torch.float64, copy=True) for t in (term_t, decay_t))
     reach = 1
     while reach < min(longest, len(total)):
         total[:-reach] += decay[:-reach] * total[reach:]
@@ -24,38 +22,30 @@ def discounted_sum(term_t: Tensor, decay_t: Tensor, longest: int) -> Tensor:
     return total.to(term_t.dtype)
 
 
-def generalized_advantages(
-    r_t: Tensor,
-    discount_t: Tensor,
-    continues_t: Tensor,
-    v_t: Tensor,
-    v_next: Tensor,
-    lambd: float,
-    longest: int,
-) -> Tensor:
-    """GAE (Schulman et al., 2016): A[t] = δ[t] + λ · discount[t] · continues[t] · A[t + 1].
+class Transitions(NamedTuple):
+    r_t: Tensor
+    discount_t: Tensor  # 0 where an episode terminates, which stops bootstrapping
+    continues_t: Tensor  # 0 wherever a trajectory ends for any reason, which stops the trace
+    v_t: Tensor
+    v_next: Tensor
+    longest: int  # of the trajectories
 
-    `discount_t` is 0 where an episode terminates, which stops bootstrapping. `continues_t` is 0
-    wherever a trajectory ends for any reason, which stops the trace. A + V is the λ-return.
-    """
+    @classmethod
+    def along(cls, r_t: Tensor, discount_t: Tensor, continues_t: Tensor, values: Tensor) -> Self:
+        """`values` has one more row than the rest."""
+        return cls(r_t, discount_t, continues_t, values[:-1], values[1:], len(r_t))
+
+
+def lambda_returns(steps: Transitions, lambd: float) -> Tensor:
+    """V + A, by GAE (Schulman et al., 2016): A[t] = δ[t] + λ · discount[t] · A[t + 1]."""
+    r_t, discount_t, continues_t, v_t, v_next, longest = steps
     delta_t = r_t + discount_t * v_next - v_t
-    return discounted_sum(delta_t, lambd * discount_t * continues_t, longest)
+    return v_t + discounted_sum(delta_t, lambd * discount_t * continues_t, longest)
 
 
-def vtrace(
-    r_t: Tensor,
-    discount_t: Tensor,
-    continues_t: Tensor,
-    v_t: Tensor,
-    v_next: Tensor,
-    rho_t: Tensor,
-    c_t: Tensor,
-    longest: int,
-) -> tuple[Tensor, Tensor]:
-    """V-trace (Espeholt et al., 2018): value targets, and advantages.
-
-    `rho_t` and `c_t` are the importance ratios, already limited. The rest is as for GAE.
-    """
+def vtrace(steps: Transitions, rho_t: Tensor, c_t: Tensor) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al., 2018): value targets and advantages, given the limited ratios."""
+    r_t, discount_t, continues_t, v_t, v_next, longest = steps
     delta_t = r_t + discount_t * v_next - v_t
     correction = discounted_sum(rho_t * delta_t, c_t * discount_t * continues_t, longest)
     later = torch.cat([correction[1:], torch.zeros_like(correction[:1])])

@@ -2,7 +2,7 @@
 
 from trainers.settings.fields import Schedule
 
-LEARNING_RATE_FLOOR, EPSILON_FLOOR, BETA_FLOOR = 1e-10, 0.1, 1e-5
+FLOORS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}
 
 
 def scheduled(schedule: Schedule, start: float, floor: float, step: int, last_step: int) -> float:

@@ -1,15 +1,17 @@
 """The policy network: the part of an algorithm that acts, and that is exported."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
-from trainers.engine.step import Results, Tensors
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import (
     FORBIDDEN_LOGIT,
     ActionDistribution,
@@ -27,6 +29,19 @@ from trainers.settings.network import Deviation, NetworkSettings
 RAW_RANGE = 3.0  # an unsquashed policy's actions are clipped to this, and then divided by it
 LOG_STD_LIMITS = (-20.0, 2.0)
 NEXT_MEMORY = "next_memory"
+
+
+class ForwardPass(NamedTuple):
+    observations: list[Tensor]  # preprocessed
+    encoded: Tensor  # before the LSTM
+    features: Tensor  # after it
+    policy: ActionDistribution
+    log_probs: Tensor  # of the stored action: a column for each continuous dimension and branch
+
+
+def stored_log_probs(policy: ActionDistribution, batch: Tensors) -> Tensor:
+    continuous = batch[keys.RAW_CONTINUOUS] if policy.gaussian else None
+    return policy.log_probs(continuous, batch[keys.DISCRETE] if policy.branches else None)
 
 
 class Actor(nn.Module):
@@ -69,6 +84,17 @@ class Actor(nn.Module):
     def policy(self, batch: Tensors) -> ActionDistribution:
         """Over stored sequences, each from the memory that it was collected with."""
         return self.distribution(batch, self.features(batch, self.senses.read(batch)))
+
+    def forward_pass(self, batch: Tensors) -> ForwardPass:
+        """`policy`, with all that leads to it and follows from it."""
+        encoded = self.body.encode(observations := self.senses.read(batch))
+        policy = self.distribution(batch, features := self.recall(batch, encoded))
+        return ForwardPass(observations, encoded, features, policy, stored_log_probs(policy, batch))
+
+    def encode_rows(self, body: Body, buffer: UpdateBuffer, context: Context) -> Tensor:
+        """Any body's features before its LSTM, for every row, without gradients."""
+        batches = buffer.in_order(context.evaluation_rows)
+        return evaluate(lambda rows: body.encode(self.senses.read(rows)), batches, context.compute)
 
     def published(self, *, weights: bool) -> dict[str, Tensor]:
         """What a copy needs to catch up: the normalisers, and perhaps the rest."""

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
+from trainers.engine.recording import require_recordable
 from trainers.experience import previous
 from trainers.maths.distributions import join
 from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
 from trainers.networks.images import image_encoder
 from trainers.networks.layers import ACTIVATIONS, HyperDense, dense_stack
 from trainers.networks.memory import Memory
-from trainers.settings.network import GoalConditioning, NetworkSettings
+from trainers.settings.network import ENCODERS, GoalConditioning, NetworkSettings
 
 
 class ObservationEncoder(nn.Module):
@@ -30,6 +31,7 @@ class ObservationEncoder(nn.Module):
             image_encoder(s, settings.vis_encode_type, width) if s.is_image else nn.Identity()
             for s in sensors
         )
+        self._has_plug_in = settings.vis_encode_type not in ENCODERS.built_in
         sizes = {i: width if sensors[i].is_image else sensors[i].shape[0] for i in self.fixed}
         self.size = sum(sizes.values())
         self.entities = None
@@ -41,6 +43,8 @@ class ObservationEncoder(nn.Module):
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The whole encoding, and the parts of it that are goals."""
+        if self._has_plug_in:
+            require_recordable(*self.encoders.modules())
         encoded = {i: self.encoders[i](observations[i]) for i in self.fixed}
         parts = [join(list(encoded.values()))] if encoded else []
         if self.entities is not None:

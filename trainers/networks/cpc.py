@@ -3,19 +3,32 @@
 import torch
 from torch import Tensor, nn
 
+from envs_api.specs import ActionSpec
+from trainers.engine.context import Context
+from trainers.engine.step import Tensors
+from trainers.experience import keys
+from trainers.maths.distributions import join
 from trainers.maths.losses import binary_cross_entropy, masked_mean
+from trainers.networks.actor import Actor, ForwardPass
+from trainers.networks.critics import flat_action
 from trainers.networks.layers import dense, dense_stack
+from trainers.settings.hyperparameters import OnPolicyHyperparameters
 
 _EMBEDDING = 32
 
 
 class ActionConditionalCPC(nn.Module):
-    def __init__(self, encoding: int, memory: int, actions: int, horizon: int) -> None:
+    def __init__(self, encoding: int, memory: int, actions: ActionSpec, horizon: int) -> None:
         super().__init__()
-        self._encoding, self._horizon = encoding, horizon
-        self.embed = dense(actions, _EMBEDDING)
+        self._encoding, self._actions, self._horizon = encoding, actions, horizon
+        self.embed = dense(actions.flat_size, _EMBEDDING)
         self.cell = nn.GRUCell(_EMBEDDING, memory)
         self.score = dense_stack(memory + encoding, [memory]).append(dense(memory, 1))
+
+    def loss(self, batch: Tensors, actor: ForwardPass) -> Tensor:
+        actions = join(flat_action(batch, self._actions, keys.CONTINUOUS))
+        length = len(actions) // len(batch[keys.at_start(keys.MEMORY)])
+        return self.forward(actor.encoded, actor.features, actions, batch[keys.LOSS_MASK], length)
 
     def forward(
         self, encoded: Tensor, remembered: Tensor, actions: Tensor, real: Tensor, length: int
@@ -45,3 +58,10 @@ class ActionConditionalCPC(nn.Module):
             return masked_mean(binary_cross_entropy(scores, target), at_offsets(mask))
 
         return loss(truth, 1, real) + loss(decoy, 0, real * real_decoy)
+
+
+def cpc_for(context: Context, actor: Actor) -> ActionConditionalCPC | None:
+    tuning, width = context.settings.hyperparameters, context.settings.network_settings.widths[-1]
+    if not (isinstance(tuning, OnPolicyHyperparameters) and tuning.cpc_weight):
+        return None
+    return ActionConditionalCPC(width, actor.body.size, context.spec.actions, tuning.cpc_horizon)

@@ -75,6 +75,10 @@ class GroupCritic(nn.Module):
                 f"poca needs hidden_units to be a multiple of {HEADS}, not {width}."
             )
         self._actions = spec.actions
+        #: What it reads of each groupmate.
+        self.columns = [keys.observation(index) for index in range(len(spec.observations))]
+        self.columns += [keys.RAW_CONTINUOUS] if spec.actions.continuous else []
+        self.columns += [keys.DISCRETE] if spec.actions.branches else []
         self.encoder = ObservationEncoder(spec, settings)
         action_size = spec.actions.flat_size
         self.observed = embedding(self.encoder.size, width)

@@ -8,6 +8,7 @@ from torch.nn import functional
 from trainers.experience import keys
 from trainers.experience.device import upload
 from trainers.experience.trajectory import Trajectories, positions_within
+from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import join
 
 # torch's fused LSTM repacks its weights on every CPU call. That makes it three times slower than
@@ -52,12 +53,10 @@ class Memory(nn.Module):
         input_weights, hidden_weights, input_bias, hidden_bias = self.lstm.parameters()
         hidden, cell = memory.chunk(2, dim=1)
         outputs = []
-        for drive in functional.linear(sequences, input_weights, input_bias + hidden_bias).unbind(
-            1
-        ):
-            write, keep, candidate, show = torch.addmm(drive, hidden, hidden_weights.t()).chunk(
-                4, dim=1
-            )
+        drives = functional.linear(sequences, input_weights, input_bias + hidden_bias)
+        for drive in drives.unbind(1):
+            gates = torch.addmm(drive, hidden, hidden_weights.t())
+            write, keep, candidate, show = gates.chunk(4, dim=1)
             cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
             outputs.append(hidden := show.sigmoid() * cell.tanh())
         return join(outputs).view(-1, self.width), torch.cat([hidden, cell], dim=1)
@@ -66,13 +65,16 @@ class Memory(nn.Module):
 class RecurrentState:
     """Runs a `Memory` that does not act, such as a critic's, with each agent's own history."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory | None, key: keys.Key) -> None:
+        self._memory, self._key = memory, key
         self._latest: dict[int, Tensor] = {}  # by agent, from one call to the next
 
     @torch.no_grad()
-    def unroll(self, features: Tensor, trajectories: Trajectories) -> tuple[Tensor, Tensor]:
-        """The output at every row, and the memory that went into that row."""
+    def fill(self, buffer: UpdateBuffer, features: Tensor) -> Tensor:
+        """The output at every row. The memory that went into each is stored under the key."""
+        if self._memory is None:
+            return features
+        trajectories = buffer.trajectories()
         rows, starts = len(features), trajectories.starts
         # `after` has the state after each row, then a row of zeros, then the carried states.
         blank = features.new_zeros(rows + 1, self._memory.size)
@@ -96,4 +98,5 @@ class RecurrentState:
         for wave in order.split(np.bincount(depths).tolist()):
             after[wave] = self._memory.forward(features[wave], after[sources[wave]])[1]
         self._latest = {agent: after[row].clone() for agent, (row, _) in latest.items()}
-        return after[:rows, : self._memory.width], after[sources]
+        buffer.set_column(self._key, after[sources])
+        return after[:rows, : self._memory.width]

@@ -92,7 +92,7 @@ class Discriminator(RewardSignal):
             )
             for _ in range(2)
         )
-        self._step = Step(self._descend, context.compute)
+        self._step = Step(self._gradient_step, context.compute)
 
     def reward(self, batch: Tensors) -> Tensor:
         after = self._score(batch, keys.following)
@@ -119,7 +119,7 @@ class Discriminator(RewardSignal):
         logits: Tensor = self.verdict(self.body.encode(self.senses(observations)))
         return logits.squeeze(1)
 
-    def _descend(self) -> Results:
+    def _gradient_step(self) -> Results:
         samples = (
             self.examples.sample(2 * _BATCH),
             self.latest.sample(_BATCH),

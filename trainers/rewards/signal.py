@@ -51,7 +51,7 @@ class LearnedSignal(RewardSignal):
             context.spec, normalize=settings.network_settings.normalize
         )
         self._learning_rate = settings.learning_rate
-        self._step = Step(self._descend, context.compute)
+        self._step = Step(self._gradient_step, context.compute)
 
     def optimise(self, parameters: Iterable[nn.Parameter]) -> None:
         self.optimizer = Adam(parameters, self._learning_rate)
@@ -69,7 +69,7 @@ class LearnedSignal(RewardSignal):
     def learn(self, batch: Batch) -> None:
         self.context.metrics.add(self._step(*self.batches(batch)))
 
-    def _descend(self, *batches: Tensors) -> Results:
+    def _gradient_step(self, *batches: Tensors) -> Results:
         loss, statistics = self.loss(*batches)
         self.optimizer.minimise(loss)
         return statistics

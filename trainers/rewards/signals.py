@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers.engine.context import Context
+from trainers.engine.recording import require_recordable
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience.batch import Batch
 from trainers.experience.device import upload
@@ -50,7 +51,7 @@ class RewardSignals(nn.Module):
 
     def __init__(self, context: Context, extrinsic: SignalKind = Extrinsic) -> None:
         super().__init__()
-        self._context, self._totals = context, EpisodeTotals()
+        self.context, self._totals = context, EpisodeTotals()
         self.names = list(context.settings.reward_signals)
         for name, settings in context.settings.reward_signals.items():
             kind = extrinsic if name == "extrinsic" else SIGNALS[name]
@@ -65,6 +66,7 @@ class RewardSignals(nn.Module):
     @torch.no_grad()
     def rewards(self, batch: Tensors) -> Tensor:
         """[rows, signals], as they are paid."""
+        require_recordable(*self)
         return self._paid([signal.reward(batch) for signal in self], batch)
 
     def _paid(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
@@ -77,7 +79,7 @@ class RewardSignals(nn.Module):
 
     def score(self, buffer: UpdateBuffer) -> Tensor:
         """The rewards of every row of new experience. Episode totals go to the statistics."""
-        context, trajectories = self._context, buffer.trajectories()
+        context, trajectories = self.context, buffer.trajectories()
         unshaped = evaluate(
             lambda batch: join([signal.reward(batch).unsqueeze(1) for signal in self]),
             buffer.in_order(context.evaluation_rows),
@@ -95,7 +97,7 @@ class RewardSignals(nn.Module):
         return rewards
 
     def report(self, what: str, values: Tensor, mask: Tensor | None) -> None:
-        self._context.metrics.add(self.tagged(what, values, mask))
+        self.context.metrics.add(self.tagged(what, values, mask))
 
     def tagged(self, what: str, values: Tensor, mask: Tensor | None) -> Results:
         """The mean of each signal's column, under its tag."""
@@ -105,7 +107,7 @@ class RewardSignals(nn.Module):
     def _report_episodes(self, outline: list[Outline], sums: Tensor) -> None:
         totals = [t for t in self._totals.add(outline, sums.cpu().numpy()) if t is not None]
         for name, column in zip(self.names, np.transpose(totals), strict=False):
-            self._context.metrics.add_values(_tag(name, "Reward"), column)
+            self.context.metrics.add_values(_tag(name, "Reward"), column)
 
     def observe(self, trajectories: Trajectories) -> None:
         for signal in self:

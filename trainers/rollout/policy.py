@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Array, Steps
-from trainers.engine.step import Compute, Step
+from trainers.engine.recording import require_recordable
+from trainers.engine.step import Compute, Results, Step, Tensors
 from trainers.experience import keys, previous
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
@@ -32,11 +32,17 @@ class Policy(Protocol):
 class ActorPolicy:
     """Acts with an actor's live weights."""
 
-    def __init__(self, actor: Actor, compute: Compute, *, deterministic: bool) -> None:
+    def __init__(
+        self, actor: Actor, compute: Compute, *, deterministic: bool, training: bool = False
+    ) -> None:
         self.actor, self.memory_size = actor, actor.memory_size
-        self.reads_previous, self.deterministic = actor.senses.reads_previous, deterministic
-        act = partial(actor.act, deterministic=deterministic)
-        self._step = Step(act, compute, independent_rows=True)
+        self.reads_previous = actor.senses.reads_previous
+        self.deterministic = deterministic or (actor.greedy and not training)
+        self._step = Step(self._act, compute, independent_rows=True)
+
+    def _act(self, batch: Tensors) -> Results:
+        require_recordable(self.actor)
+        return self.actor.act(batch, deterministic=self.deterministic)
 
     def __call__(
         self, steps: Steps, memory: Array, previous: Array | None = None
@@ -45,11 +51,8 @@ class ActorPolicy:
         inputs[keys.ACTION_MASK], inputs[keys.MEMORY] = steps.action_mask, memory
         if previous is not None:
             inputs[keys.PREVIOUS] = previous
-        rows = len(steps)
-        return {
-            name: array[:rows].copy()
-            for name, array in self._step.arrays(AgentBuffer(inputs)).items()
-        }
+        rows, results = len(steps), self._step.arrays(AgentBuffer(inputs))
+        return {name: array[:rows].copy() for name, array in results.items()}
 
 
 class Decision(NamedTuple):

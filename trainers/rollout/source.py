@@ -9,7 +9,6 @@ from envs_api.parameters import Sampler
 from envs_api.pool import Aggregation, Exchange, Pool, Statistic
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Actions, Steps
-from envs_api.unity.pool import UnityPool
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import timing
 from trainers.monitoring.timing import Stopwatch
@@ -31,8 +30,6 @@ class Rollout:
 class RolloutSource(Protocol):
     """Games with their teams, here or on a cluster."""
 
-    is_unity: bool
-
     def play(self) -> Rollout:
         """Play on for a moment."""
 
@@ -46,7 +43,6 @@ class LocalRollouts(Generic[C]):
     def __init__(self, pool: Pool, source: TeamFactory[C], stopwatch: Stopwatch) -> None:
         self._pool, self._source, self._lap = pool, source, stopwatch.lap
         self._teams: dict[str, Team[C]] = {}
-        self.is_unity = isinstance(pool, UnityPool)
 
     def play(self) -> Rollout:
         exchanges = self._pool.receive()

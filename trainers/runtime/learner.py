@@ -98,8 +98,8 @@ class Learner:
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
         deterministic = self.settings.network_settings.deterministic
-        deterministic |= actor.greedy and not self.algorithm
-        return ActorPolicy(actor, self.plan.acting, deterministic=deterministic)
+        training = self.algorithm is not None
+        return ActorPolicy(actor, self.plan.acting, deterministic=deterministic, training=training)
 
     @property
     def is_training(self) -> bool:
@@ -256,7 +256,8 @@ class Learner:
             log.warning("Could not write statistics, and will try again: %s", error)
 
     def _write_pictures(self, events: EventFile, step: int) -> None:
-        if self.algorithm and self.algorithm.has_pictures and self.updater:
+        # Pausing waits for a gradient step, which only an algorithm that draws should cost.
+        if self.updater and self.algorithm and type(self.algorithm).pictures != Algorithm.pictures:
             with self.updater.paused():
                 pictures = self.algorithm.pictures()
             for tag, pixels in pictures.items():

@@ -21,10 +21,11 @@ _HOUSEKEEPING_SECONDS = 0.25
 
 
 class Loop:
-    def __init__(self, run: Run, stop: StopRequest, display: ProgressDisplay) -> None:
-        self._run, self._stop, self._display = run, stop, display
+    def __init__(
+        self, run: Run, stop: StopRequest, display: ProgressDisplay, *, in_unity: bool
+    ) -> None:
+        self._run, self._stop, self._display, self._in_unity = run, stop, display, in_unity
         self._teams: dict[str, Team[Learner]] = {}
-        self._in_unity = False
         self._housekeeping_due = 0.0
 
     def train_offline(self, learner: Learner) -> None:
@@ -43,7 +44,7 @@ class Loop:
 
     def play(self, games: RolloutSource) -> None:
         """Run until every behavior that has appeared is done, or a stop is requested."""
-        run, lap, self._in_unity = self._run, self._run.stopwatch.lap, games.is_unity
+        run, lap = self._run, self._run.stopwatch.lap
         games.set_parameters(run.curriculum.samplers())
         for name in run.curriculum.lesson_numbers:
             run.curriculum.announce(name)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from envs_api.opening import is_unity
 from envs_api.pool import Pool
 from trainers.monitoring.progress import ProgressDisplay
 from trainers.rollout.games import open_games
@@ -44,7 +45,8 @@ def run_session(
             stack.callback(folder.release)
         prepare(run := Run(settings, folder))
         display = ProgressDisplay()
-        loop, completed = Loop(run, stop, display), False
+        in_unity = not pool and is_unity(settings.env_settings.env_path)
+        loop, completed = Loop(run, stop, display, in_unity=in_unity), False
         stack.callback(gc.unfreeze)
         try:
             with suppress(KeyboardInterrupt), display:

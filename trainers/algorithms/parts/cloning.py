@@ -13,7 +13,7 @@ from trainers.experience import keys
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution, join
 from trainers.maths.losses import masked_mean
-from trainers.maths.schedules import LEARNING_RATE_FLOOR, scheduled
+from trainers.maths.schedules import FLOORS, scheduled
 from trainers.networks.actor import Actor
 from trainers.settings.fields import Schedule
 from trainers.settings.rewards import CloningSettings
@@ -47,7 +47,7 @@ class Cloning(nn.Module):
         self._rate = tuning.learning_rate * settings.strength
         self._batch_size = settings.batch_size or tuning.batch_size
         self.optimizer = Adam(actor.parameters(), self._rate, tuning.max_grad_norm)
-        self._step = Step(lambda batch: self._descend(actor, batch), context.compute)
+        self._step = Step(lambda batch: self._gradient_step(actor, batch), context.compute)
         demonstrations = context.demonstrations(settings)
         self._demonstrations = UpdateBuffer.holding(
             demonstrations, context.sequence_length, context.device
@@ -63,7 +63,7 @@ class Cloning(nn.Module):
         # As in ML-Agents the rate lags one call behind, so there is cloning at the first update
         # even when `steps` is shorter than the buffer.
         schedule = Schedule.LINEAR if counted else Schedule.CONSTANT
-        rate = scheduled(schedule, self._rate, LEARNING_RATE_FLOOR, self._last_step, counted)
+        rate = scheduled(schedule, self._rate, FLOORS["learning_rate"], self._last_step, counted)
         self.optimizer.learning_rate.fill_(rate)
         self._context.counters["cloned_at"] = step
         most_batches = settings.samples_per_update // self._batch_size or None
@@ -77,8 +77,13 @@ class Cloning(nn.Module):
     def _last_step(self) -> int:
         return int(self._context.counters["cloned_at"])
 
-    def _descend(self, actor: Actor, batch: Tensors) -> Results:
+    def _gradient_step(self, actor: Actor, batch: Tensors) -> Results:
         errors = imitation_error(actor, actor.policy(batch), batch, sampled=True)
         loss = masked_mean(errors, batch.loss_mask())
         self.optimizer.minimise(loss)
         return {LOSS_TAG: loss}
+
+
+def cloning_for(context: Context, actor: Actor) -> Cloning | None:
+    settings = context.settings.behavioral_cloning
+    return Cloning(context, settings, actor) if settings else None

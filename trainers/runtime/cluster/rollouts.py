@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs_api.errors import TiltyardError
-from envs_api.opening import is_unity
 from envs_api.parameters import Sampler
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
@@ -42,7 +41,6 @@ class _WorkerHandle:
 class RayRollouts:
     def __init__(self, cluster: Cluster, run: Run, source: TeamFactory[Learner]) -> None:
         self._cluster, self._run, self._source = cluster, run, source
-        self.is_unity = is_unity(run.settings.env_settings.env_path)
         self._teams: dict[str, Team[Learner]] = {}
         self._samplers: dict[str, Sampler] = {}
         self._workers = [self._launch(n, n) for n in range(run.settings.env_settings.num_envs)]
@@ -50,7 +48,7 @@ class RayRollouts:
         self._playing: dict[Any, _WorkerHandle] = {}
 
     def play(self) -> Rollout:
-        # WorkerRequest go out only now, so that they carry whatever the last rollout taught.
+        # Requests go out only now, so that they carry whatever the last rollout taught.
         while self._idle:
             worker = self._idle.pop()
             self._playing[worker.actor.play.remote(self._request(worker))] = worker

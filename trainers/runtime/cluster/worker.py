@@ -67,7 +67,7 @@ class RemoteLearner:
         kind = ALGORITHMS[setup.settings.trainer_type]
         actor = kind.make_actor(setup.spec, setup.settings.network_settings)
         self.policy = ActorPolicy(
-            actor, Compute(fast_path=fast_path), deterministic=setup.deterministic
+            actor, Compute(fast_path=fast_path), deterministic=setup.deterministic, training=True
         )
 
 

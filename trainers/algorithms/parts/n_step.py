@@ -1,0 +1,67 @@
+"""Targets that look n steps ahead, and losses on them that are weighted by priority."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from trainers.algorithms.parts.replay import ERRORS
+from trainers.engine.step import Results, Tensors
+from trainers.experience import keys
+from trainers.maths.losses import masked_mean
+from trainers.maths.returns import n_step_return
+from trainers.networks.preprocessing import ObservationPreprocessor
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import QLearningHyperparameters
+
+
+class NStepTargets:
+    """A row's n steps stop early at the end of its trajectory."""
+
+    def __init__(self, signals: RewardSignals, senses: ObservationPreprocessor) -> None:
+        tuning = signals.context.settings.hyperparameters
+        assert isinstance(tuning, QLearningHyperparameters)
+        self._signals, self._senses = signals, senses
+        self._n, self._is_prioritized = tuning.n_step, bool(tuning.priority_alpha)
+
+    def returns(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """[rows, signals] each: the discounted rewards, and γⁿ, or 0 after a termination."""
+        steps = [batch.ahead(k) for k in range(self._n)]
+        return n_step_return(
+            [self._signals.rewards(step) for step in steps],
+            [self._signals.discounts(step[keys.TERMINATED]) for step in steps],
+            batch[keys.STEPS_LEFT].unsqueeze(1),
+        )
+
+    @torch.no_grad()
+    def later(
+        self,
+        batch: Tensors,
+        network: Callable[[list[Tensor], Tensor | None], Tensor],
+        memory: Tensor | None,
+    ) -> Tensor:
+        """A network's output on the observation that each row's steps lead to."""
+        if memory is None:
+            return network(self._senses.read(batch.ahead(self._n - 1), keys.following), None)
+        outputs = network(self._senses.read(batch, partial(keys.extended, self._n)), memory)
+        left = batch[keys.STEPS_LEFT]
+        rows = torch.arange(len(left), device=left.device)
+        skipped = rows // (len(left) // len(memory)) * self._n  # the earlier sequences' extra rows
+        return outputs.index_select(0, rows + skipped + left.clamp(max=self._n))
+
+    def later_mask(self, batch: Tensors) -> Tensor:
+        """The choices that are allowed there."""
+        return batch.ahead(self._n - 1)[keys.following(keys.ACTION_MASK)]
+
+    def weighted_mean(self, batch: Tensors, losses: Tensor) -> Tensor:
+        """Of [rows, k] losses, undoing the bias of prioritized sampling."""
+        if self._is_prioritized:
+            losses = losses * batch[keys.IMPORTANCE].unsqueeze(1)
+        return masked_mean(losses, batch.loss_mask())
+
+    def priorities(self, batch: Tensors, errors: Tensor) -> Results:
+        """What a gradient step adds to its results, given its [rows, k] errors."""
+        if not self._is_prioritized:
+            return {}
+        return {ERRORS: errors.detach().abs().mean(dim=1) * batch[keys.LOSS_MASK]}

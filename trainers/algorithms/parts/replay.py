@@ -1,0 +1,83 @@
+"""Filling a replay buffer, pacing gradient steps to the game's, and drawing their batches."""
+
+import math
+from collections.abc import Iterator
+
+from trainers.algorithms.parts.lag import report_lag
+from trainers.engine.context import Context
+from trainers.engine.step import Results
+from trainers.experience import keys
+from trainers.experience.batch import Batch
+from trainers.experience.priorities import PrioritizedReplay
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.schedules import scheduled
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.fields import Schedule
+from trainers.settings.hyperparameters import OffPolicyHyperparameters, QLearningHyperparameters
+
+ERRORS = "errors"  # among a gradient step's results: each row's, which set its priority
+_REFILL_BATCHES = 100
+_UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
+
+
+class ReplayPacer:
+    def __init__(self, context: Context, signals: RewardSignals, sequence_length: int) -> None:
+        tuning = context.settings.hyperparameters
+        assert isinstance(tuning, OffPolicyHyperparameters)
+        self._context, self._signals, self._tuning = context, signals, tuning
+        self.backlog = math.ceil(_UPDATES_BEHIND * tuning.steps_per_update)
+        # Room for `buffer_size` steps, and the closing rows of trajectories of full length.
+        steps = max(tuning.buffer_size, 2 * tuning.batch_size)
+        layout = sequence_length, steps + steps // context.settings.time_horizon + 1, context.device
+        alpha = tuning.priority_alpha if isinstance(tuning, QLearningHyperparameters) else 0
+        self.buffer = PrioritizedReplay(*layout, alpha) if alpha else UpdateBuffer(*layout)
+
+    def store(self, trajectories: Trajectories, step: int) -> None:
+        tuning, counters = self._tuning, self._context.counters
+        self._signals.observe(trajectories)
+        self._signals.score(UpdateBuffer.holding(trajectories, device=self._context.device))
+        trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left()
+        self.buffer.append(trajectories)
+        report_lag(self._context, trajectories)
+        # A run resumed without its buffer first collects enough not to overfit, and owes nothing
+        # for that time.
+        enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
+        if self.buffer.steps < min(counters["most_held"], enough, tuning.buffer_size // 3):
+            return
+        counters["most_held"] = max(counters["most_held"], self.buffer.steps)
+        counted = min(trajectories.steps, max(step - tuning.buffer_init_steps, 0))
+        counters["owed"] += counted / tuning.steps_per_update
+        counters["owed_to_signals"] += counted / tuning.reward_signal_steps_per_update
+
+    def is_due(self) -> bool:
+        return self._context.counters["owed"] >= 1 and self.buffer.steps >= self._tuning.batch_size
+
+    def take_owed(self, counter: str = "owed") -> range:
+        """The gradient steps to take now."""
+        owed, self._context.counters[counter] = divmod(self._context.counters[counter], 1)
+        return range(int(owed))
+
+    def sample(self, step: int) -> Batch:
+        context, tuning = self._context, self._tuning
+        if not isinstance(self.buffer, PrioritizedReplay):
+            return self.buffer.sample(tuning.batch_size, context.random)
+        assert isinstance(tuning, QLearningHyperparameters)
+        beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, step, context.settings.max_steps)
+        batch, self._drawn = self.buffer.sample_by_priority(tuning.batch_size, context.random, beta)
+        return batch
+
+    def report(self, results: Results) -> None:
+        """Take the results of a gradient step on the latest sample."""
+        if isinstance(self.buffer, PrioritizedReplay):
+            results = dict(results)
+            self.buffer.report(self._drawn, results.pop(ERRORS))
+        self._context.metrics.add(results)
+
+    def train_signals(self) -> Iterator[None]:
+        for _ in self.take_owed("owed_to_signals"):
+            if self._signals.any_learned:
+                self._signals.learn(
+                    self.buffer.sample(self._tuning.batch_size, self._context.random)
+                )
+                yield
