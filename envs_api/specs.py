@@ -1,6 +1,6 @@
 """What a behavior's agents observe and how they act."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -35,6 +35,13 @@ class ObservationSpec:
     name: str = ""
     goal: bool = False
     dtype: Literal["float32", "uint8"] = "float32"
+    #: An image of whole numbers, such as a board, which mean themselves even when given as bytes.
+    counts: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def takes_pixels(self) -> bool:
+        """Whether bytes given for it are 255 times its values."""
+        return self.dtype == "uint8" or (self.is_image and not self.counts)
 
     @property
     def is_vector(self) -> bool:
@@ -99,7 +106,11 @@ class BehaviorSpec:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        data = asdict(self)
+        for sensor in data["observations"]:
+            if not sensor["counts"]:  # so that 0.1 can still read what it could have written
+                del sensor["counts"]
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

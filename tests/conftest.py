@@ -22,6 +22,16 @@ torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
@@ -41,3 +51,8 @@ def corpus():
     if not (folder / "configs.json").is_file():
         pytest.skip("TILTYARD_CORPUS does not name the folder of real users' files")
     return folder
+
+
+@pytest.fixture
+def show_progress(caplog):
+    caplog.set_level("INFO")

@@ -51,6 +51,7 @@ def test_the_path_from_a_recording_to_a_tuned_model():
     assert min(curve("results/tuned/Balance")) > 18
 
 
+@pytest.mark.slow
 def test_the_experiments():
     for words in commands(page("experiments.md")):
         assert tiltyard([*words, *["--set=sweep.trials=2"] * (words[0] == "sweep")]) == 0

@@ -17,6 +17,7 @@ from typing import get_args
 import attrs
 
 import envs_api
+import tiltyard
 import trainers
 from envs_api.scenes import SCENES
 from envs_api.wrappers.game import Options
@@ -31,7 +32,7 @@ from trainers.settings.run import RunSettings
 
 
 def exported():
-    for package in (envs_api, trainers):
+    for package in (envs_api, tiltyard, trainers):
         found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
         for name in (package.__name__, *(m.name for m in found if "__main__" not in m.name)):
             module = importlib.import_module(name)
@@ -114,7 +115,7 @@ def test_every_public_name_is_in_the_manual():
 
 
 def test_environments_and_settings_load_without_torch():
-    modules = "envs_api.demos, envs_api.opening, envs_api.wrappers, trainers.cli.learn"
+    modules = "tiltyard.demos, tiltyard.wrappers, envs_api.opening, trainers.cli.learn"
     check = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 

@@ -31,7 +31,7 @@ from tests.helpers import (
     write_config,
     write_noise_demo,
 )
-from tests.runtime.test_moving_in import assert_models_agree
+from tests.storage.test_mlagents_checkpoints import assert_models_agree
 from trainers.cli.main import tiltyard
 from trainers.experiments.reports.reading import read_run
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
-from envs_api.steps import Actions, Steps, as_values
+from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.export.contract import implied_spec
 from trainers.rollout import policy as runtime_policy
@@ -78,7 +78,7 @@ class Policy:
         action_mask: ArrayLike | None = None,
         reward: ArrayLike | None = None,
     ) -> Actions:
-        """`observations` has an [agents, ...] array for each sensor. Pixels are uint8 or 0-1."""
+        """`observations` has an [agents, ...] array for each sensor. Bytes may be scaled to 0-1."""
         sensors = [np.asarray(values) for values in observations]
         wanted = [sensor.shape for sensor in self.spec.observations]
         if [s.shape[1:] for s in sensors] != wanted or len({len(s) for s in sensors}) > 1:
@@ -86,8 +86,7 @@ class Policy:
                 f"The policy takes a list of arrays with the shapes {wanted}, each with an axis of "
                 f"agents in front, but was given {[s.shape for s in sensors]}."
             )
-        pairs = zip(sensors, self.spec.observations, strict=True)
-        values = [as_values(array) if sensor.is_image else array for array, sensor in pairs]
+        values = list(map(_values, sensors, self.spec.observations))
         floats = replace(self.spec, observations=tuple(map(ObservationSpec, wanted)))
         ids, mask = (
             np.arange(len(sensors[0])),
@@ -117,6 +116,17 @@ class Policy:
             return Actions.zeros(self.spec.actions, 0)
         # Each row counts as a game of its own, so that it can be reset alone.
         return self._agents.decide(self._policy, steps.agent_id, steps).actions
+
+
+def _values(given: Array, sensor: ObservationSpec) -> Array:
+    if sensor.dtype == "uint8" and given.dtype.kind in "iu":  # bytes, if in a wider type
+        return given / np.float32(255)
+    if sensor.dtype == "uint8" and given.max(initial=0) > 1.001:
+        raise TiltyardError(
+            f"The sensor '{sensor.name}' takes bytes, or floats from 0 to 1, but was given floats "
+            f"up to {given.max():g}. Pass the game's own uint8 array."
+        )
+    return as_values(given) if sensor.takes_pixels else given
 
 
 def load_policy(

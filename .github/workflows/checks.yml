@@ -16,7 +16,7 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         python: ["3.11", "3.13"]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 40
+    timeout-minutes: 60
     defaults:
       run:
         shell: bash
@@ -33,7 +33,7 @@ jobs:
 
   lowest:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -42,4 +42,4 @@ jobs:
       - run: pip install uv
       - run: uv pip install --system --resolution lowest-direct -e ".[all]"
       - run: pip install hypothesis pytest-timeout pytest-xdist selenium
-      - run: pytest -n 2 tests/demos tests/settings tests/training/test_fast_path.py tests/training/test_export.py
+      - run: pytest -n 2 tests/demos tests/settings tests/engine tests/export

@@ -76,7 +76,10 @@ class _Sensor:
                 order = "last" if self._channels_last else "first"
                 log.info("Reading '%s' with channels %s; --image-layout overrides.", name, order)
             shape = (shape[2], *shape[:2]) if self._channels_last else shape
-        self.spec = ObservationSpec(shape, name, dtype="uint8" if pixels else "float32")
+        counts = len(shape) == 3 and not pixels and space.dtype.kind in "iu"
+        self.spec = ObservationSpec(
+            shape, name, dtype="uint8" if pixels else "float32", counts=counts
+        )
 
     def column(self, observations: Sequence[Any]) -> Array:
         for key in self._path:

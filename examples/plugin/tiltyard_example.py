@@ -5,7 +5,7 @@ from __future__ import annotations
 from attrs import frozen
 from torch import nn
 
-from trainers.extend import (
+from tiltyard.extend import (
     Adam,
     Algorithm,
     Hyperparameters,

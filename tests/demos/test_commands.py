@@ -15,6 +15,7 @@ from envs_api.demos import read_demo
 from envs_api.demos.reader import open_demos
 from envs_api.scenes import SCENES
 from tests.demos.test_files import transitions, write_counting
+from tests.export.test_onnx import make_actor, setting
 from tests.helpers import (
     CAMERA,
     ENTITIES,
@@ -26,7 +27,6 @@ from tests.helpers import (
     train,
     write_noise_demo,
 )
-from tests.training.test_export import make_actor, setting
 from trainers.cli.main import tiltyard
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.export.policy import export_policy

@@ -57,6 +57,7 @@ def players(raylet):
     return [member for member in family(raylet) if "--mlagents-port" in member.cmdline()]
 
 
+@pytest.mark.slow
 def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
     changes = "max_steps=400000", "summary_freq=3000", "early_stopping.target_reward=18"
     flags = [f"--set=behaviors.Balance.{change}" for change in changes]
@@ -77,6 +78,7 @@ def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
     )
 
 
+@pytest.mark.slow
 def test_a_population_places_its_members_on_nodes_and_outlives_one(nodes):
     rate = {"behaviors.Balance.hyperparameters.learning_rate": {"log_uniform": [1e-4, 1e-2]}}
     section = {"method": "pbt", "trials": 2, "rounds": 3, "parallel": 2, "parameters": rate}
@@ -90,6 +92,7 @@ def test_a_population_places_its_members_on_nodes_and_outlives_one(nodes):
         assert len(curve(member / "Balance")) == 6 and (member / "Balance.onnx").exists()
 
 
+@pytest.mark.slow
 def test_a_local_cluster_runs_self_play_and_lessons():
     criteria = {"behavior": "Duel", "measure": "progress", "threshold": 0.3, "require_reset": True}
     lessons = [

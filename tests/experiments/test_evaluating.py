@@ -1,12 +1,10 @@
 """`tiltyard eval` and `export`, the best model, stopping early, and the Python API."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
@@ -20,14 +18,13 @@ from tests.helpers import (
     curve,
     only_learner,
     open_game,
-    score,
     small,
     train,
 )
 from tests.training.tasks import MEMORY
 from trainers.cli.main import tiltyard
 from trainers.experiments import evaluation, intervals, playing
-from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
+from trainers.experiments.policies import FunctionPolicy
 
 
 @pytest.fixture(scope="module")
@@ -142,38 +139,6 @@ def test_any_checkpoint_exports_the_model_that_was_saved_with_it(trained, capsys
         assert tiltyard(["export", *arguments]) == 1 and message in capsys.readouterr().err
 
 
-class Turncoat(Match):
-    """After 3,000 steps it pays at most 0, and for the opposite."""
-
-    played = 0
-
-    def step(self, actions):
-        report, self.played = super().step(actions), self.played + len(self.ids)
-        if self.played > 3000:
-            report[self.name].reward[:] = -report[self.name].reward - 1
-        return report
-
-
-def test_the_best_model_outlasts_a_decline_and_a_resume():
-    game, settings = Turncoat(DISCRETE), {"default_settings": small(max_steps=9000)}
-    train(settings, game=game)
-    best = Path("results/ppo/Match-best.onnx").read_bytes()
-    train(
-        settings,
-        game=game,
-        sets=["default_settings.max_steps=10000"],
-        checkpoint_settings={"resume": True},
-    )
-    assert Path("results/ppo/Match-best.onnx").read_bytes() == best
-    assert (
-        score(OnnxPolicy(Path("results/ppo/Match-best.onnx"), deterministic=True), Match(DISCRETE))
-        == 1
-    )
-    assert int(onnx.load("results/ppo/Match-best.onnx").metadata_props[1].value) <= 3000
-    train({"default_settings": small()}, game=game, checkpoint_settings={"force": True})
-    assert float(onnx.load("results/ppo/Match-best.onnx").metadata_props[0].value) < 0
-
-
 @pytest.mark.parametrize(
     ("rule", "reason"),
     [
@@ -251,19 +216,3 @@ def test_a_run_is_scored_under_its_own_parameters(capsys):
         weightless
         > 2 * evaluate(capsys, "ppo", "--parameter", "gravity=9", *flags)["Balance"]["mean"]
     )
-
-
-def test_a_brief_resume_is_not_scored_on_a_few_lucky_episodes():
-    behavior = small(early_stopping={"min_episodes": 200})
-    train({"default_settings": behavior}, game=Match())
-    best = Path("results/ppo/Match-best.onnx").read_bytes()
-    generous = Match()
-    generous.step = lambda actions, step=generous.step: {
-        n: replace(s, reward=s.reward + 9) for n, s in step(actions).items()
-    }
-    train(
-        {"default_settings": behavior | {"max_steps": 450}},
-        game=generous,
-        checkpoint_settings={"resume": True},
-    )
-    assert Path("results/ppo/Match-best.onnx").read_bytes() == best

@@ -49,6 +49,7 @@ def kill_once(text, *arguments, then=lambda: True):
     assert workers
 
 
+@pytest.mark.slow
 def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_balance():
     kill_once(
         "Trial 3:",
@@ -73,6 +74,7 @@ def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_ba
     assert max(curve("results/s-best/Balance")) >= SOLVED
 
 
+@pytest.mark.slow
 def test_a_population_does_the_same():
     changes = "method=pbt", "trials=5", "rounds=4"
     flags = [*POOR, *(f"--set=sweep.{change}" for change in changes)]
@@ -110,6 +112,7 @@ def test_mutation_stays_in_range_and_leaves_the_networks_shape_alone():
     )
 
 
+@pytest.mark.slow
 def test_a_grid_of_players_in_parallel_with_seeds_and_a_failing_trial(capsys):
     parameters = {
         "behaviors.Balance.network_settings.hidden_units": {"choice": [8, [4, 4], 0]},
@@ -126,6 +129,7 @@ def test_a_grid_of_players_in_parallel_with_seeds_and_a_failing_trial(capsys):
     assert "- 4\n" in Path("results/s/trial_002_seed_1/configuration.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_trial_that_kills_its_process_costs_only_itself():
     Path("crashing.py").write_text(
         "import os, gymnasium\n"
@@ -147,6 +151,7 @@ def test_a_trial_that_kills_its_process_costs_only_itself():
     assert "died, with code 9" in crashed.error and whole.state is State.COMPLETE
 
 
+@pytest.mark.slow
 def test_the_fewest_steps_to_a_target_win_and_laggards_are_pruned():
     section = {
         "method": "grid",
@@ -161,6 +166,7 @@ def test_the_fewest_steps_to_a_target_win_and_laggards_are_pruned():
     assert reached == f"{sweep_state().trials[1].curves[0][-1].step:,} steps"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_saves_the_trial_in_hand():
     process = start("sweep", *POOR, "--set", "behaviors.Balance.max_steps=1e9")
@@ -201,6 +207,7 @@ def test_mistakes_are_refused_before_anything_is_written(section, message, capsy
     )
 
 
+@pytest.mark.slow
 def test_a_sweeps_folder_is_guarded(capsys):
     def refused(message, section, *flags, **options):
         return sweep(section, *flags, **options) == 1 and message in capsys.readouterr().err
@@ -224,6 +231,7 @@ def test_a_sweeps_folder_is_guarded(capsys):
     assert refused("is no sweep", section, "--force")
 
 
+@pytest.mark.slow
 def test_a_later_lesson_beats_a_higher_score_and_edits_in_mid_sweep_change_nothing():
     criteria = {"behavior": "Balance", "threshold": 3, "min_lesson_length": 5}
     lessons = [

@@ -23,7 +23,7 @@ from tests.helpers import (
     start,
     write_config,
 )
-from tests.runtime.test_runs import contents
+from tests.runs import contents
 from trainers.cli.main import learn
 from trainers.storage.checkpoints import list_checkpoints, newest_checkpoint, read_checkpoint
 
@@ -134,6 +134,7 @@ def test_a_run_that_cannot_write_says_so_and_resumes_later(launch, capsys):
     assert saved_step() == step and learn(longer) == 0
 
 
+@pytest.mark.slow
 def test_a_crashed_player_is_restarted_until_the_limit_and_then_the_run_is_saved(launch):
     trainer = launch(
         "learn", write_config({"Balance": FOREVER}), "--max-lifetime-restarts", 1, *PLAYER
@@ -222,6 +223,7 @@ def test_a_stored_runs_life(capsys):
     )
 
 
+@pytest.mark.slow
 @posix_only
 def test_stopping_inference_leaves_the_run_as_it_was(launch):
     config = write_config({"Balance": small(checkpoint_interval=100)})
@@ -254,6 +256,7 @@ def test_a_bad_message_on_the_socket_ends_the_run_with_its_cause(sent, message, 
         assert reply.result().header.status == 400
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_terminal_shows_progress_an_eta_and_what_holds_back_the_next_lesson():
     criteria = {"behavior": "[b]x", "threshold": 99}

@@ -54,6 +54,7 @@ def test_offline_cloning_from_images():
     assert score(exported("Match"), Match(HYBRID, EYE, lit_half)) > LEARNED
 
 
+@pytest.mark.slow
 def test_offline_cloning_with_memory():
     record_expert(SCENES["hallway"](), "shown", episodes=60)
     network = {
@@ -202,6 +203,7 @@ def canvas_error(policy):
         return np.mean([pixel_error(r.steps.observations[0]) for r in records if r.steps.endings])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("payment", ["change", "episode_end"])
 def test_the_discriminator_alone_halves_the_pixel_error_of_blank_and_of_random_strokes(payment):
     random = np.random.default_rng(0)

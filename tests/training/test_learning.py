@@ -28,6 +28,7 @@ from tests.training.tasks import (
     final_reward,
     lit_half,
     ready,
+    usually,
 )
 from trainers.networks.attention import SelfAttention
 from trainers.settings.network import VisualEncoder
@@ -47,6 +48,7 @@ def test_every_kind_of_action(trainer, actions):
     assert final_reward(small(trainer, max_steps=steps), Match(ACTIONS[actions])) > LEARNED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "poca", "a2c", "dqn"])
 def test_memory_and_its_absence(trainer):
     remembering = small(trainer, max_steps=15_000, network_settings=MEMORY)
@@ -54,6 +56,7 @@ def test_memory_and_its_absence(trainer):
     assert final_reward(small(trainer, max_steps=15_000), Match(DISCRETE, delay=2)) < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", VisualEncoder)
 def test_every_image_encoder(encoder):
     tuning = {"shared_critic": True, "learning_rate": 1e-3, "num_epoch": 2}
@@ -105,6 +108,7 @@ def test_a_goal_hypernetwork_multiplies_where_one_plain_layer_is_slow():
     assert reward("none") < 0.5 < LEARNED < reward("hyper")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scene", ["balance", "hallway"])
 def test_scenes_are_solved_over_the_wire_and_by_the_exported_model(scene):
     train(CONFIG / f"ppo/{scene}.yaml", game=TILTYARD, env_settings={"env_args": ["scene", scene]})
@@ -113,21 +117,25 @@ def test_scenes_are_solved_over_the_wire_and_by_the_exported_model(scene):
     assert score(exported(behavior), f"scene:{scene}", episodes=48) >= solved
 
 
+@pytest.mark.slow
 def test_hallway_is_not_solved_without_memory():
     ready("ppo/hallway.yaml", "hallway", network_settings={"memory": None})
     assert max(curve("results/ppo/Hallway")) < 0.1
 
 
+@pytest.mark.slow
 def test_cartpole():
     train(CONFIG / "ppo/cartpole.yaml", game="gym:CartPole-v1", env_settings={"num_envs": 8})
     assert score(exported("CartPole-v1"), "gym:CartPole-v1", episodes=10) >= 475
 
 
+@pytest.mark.slow
 def test_sac_solves_balance():
     ready("sac/balance.yaml", "balance")
     assert score(exported("Balance"), "scene:balance", episodes=36) >= SCENES["balance"].solved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trainer", "solves"), [("poca", True), ("ppo", False)])
 def test_only_poca_learns_the_sacrifice_in_coop(trainer, solves):
     ready("poca/coop.yaml", "coop", trainer_type=trainer, early_stopping={"target_reward": 0.6})
@@ -135,26 +143,30 @@ def test_only_poca_learns_the_sacrifice_in_coop(trainer, solves):
     assert rewards[-1] >= SCENES["coop"].solved if solves else max(rewards) < 0.3
 
 
-def maze_results(*configs):
-    """Whether each seed solves it, as far as they are asked for. Luck plays a part here, for and
-    against, so `benchmarks.exploration` has the rates.
-    """
-    for seed in (3, 2, 4):
+def solves_the_maze(*configs):
+    """With the median of three seeds. `benchmarks.exploration` has the rates over more."""
+
+    def solves(seed):
         target = {"target_reward": (solved := SCENES["maze"].solved)}
         more = (CONFIG / name for name in configs)
         ready("ppo/maze.yaml", "maze", *more, seed=seed, early_stopping=target)
-        yield curve("results/ppo/Maze")[-1] >= solved
+        return curve("results/ppo/Maze")[-1] >= solved
+
+    return usually(solves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aid", ["ppo/maze_curiosity", "ppo/maze_rnd", "imitation/maze"])
 def test_a_bonus_or_demonstrations_solve_the_maze(aid):
-    assert any(maze_results(f"{aid}.yaml"))
+    assert solves_the_maze(f"{aid}.yaml")
 
 
+@pytest.mark.slow
 def test_ppo_alone_fails_it():
-    assert not all(maze_results())
+    assert not solves_the_maze()
 
 
+@pytest.mark.slow
 def test_attention_solves_sorter_as_its_curriculum_advances():
     ready("ppo/sorter.yaml", "sorter", max_steps=40_000)
     lessons = curve("results/ppo/Sorter", "Environment/Lesson Number/tiles")
@@ -162,6 +174,7 @@ def test_attention_solves_sorter_as_its_curriculum_advances():
     assert score(exported("Sorter"), "scene:sorter", episodes=500) >= SCENES["sorter"].solved
 
 
+@pytest.mark.slow
 def test_without_the_tiles_that_attention_reads_sorter_stays_in_its_first_lesson(monkeypatch):
     pool = SelfAttention.forward
     monkeypatch.setattr(
@@ -183,6 +196,7 @@ def duel_result(first, second):
     return np.mean(rewards)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
 def test_self_play_beats_its_early_snapshots(trainer):
     self_play = {

@@ -46,6 +46,7 @@ class Repaid(Match):
         return report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["appo", "impala"])
 def test_the_asynchronous_methods_solve_hallway_on_a_thread_of_their_own(trainer):
     def solves(seed):
@@ -128,6 +129,7 @@ def test_dreamer_learns_hybrid_actions_and_so_does_its_exported_model():
     assert score(exported("Match"), Match(HYBRID)) > LEARNED
 
 
+@pytest.mark.slow
 def test_dreamer_learns_from_images_and_shows_what_it_imagines():
     def game():
         return Match(
@@ -272,6 +274,7 @@ def test_only_autoregressive_branches_can_agree_while_staying_unpredictable(auto
     assert (score(exported("Match"), game, episodes=640) > LEARNED) == autoregressive
 
 
+@pytest.mark.slow
 def test_cpc_learns_to_predict_while_hallway_is_solved():
     ready(
         "ppo/hallway.yaml",

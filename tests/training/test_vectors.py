@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from envs_api import ActionSpec, ObservationSpec
+from tests.experience.test_buffers import OBS, counting
 from tests.helpers import CONTINUOUS, VECTOR, small, spec_of
-from tests.training.test_experience import OBS, counting
 from tests.training.variety import collect, learner_for
 from trainers.algorithms.dqn import dueling
 from trainers.algorithms.dreamer import divergence_loss

@@ -25,6 +25,7 @@ class Algorithm(nn.Module, ABC):
 
     #: The class of a plug-in's `hyperparameters`.
     Settings: ClassVar[type[Hyperparameters]] = Hyperparameters
+    squashed: ClassVar[bool] = False  # whether continuous actions pass through tanh
     #: How many steps may wait to be observed while an update runs beside the game.
     tolerable_backlog = 0
 
@@ -39,7 +40,7 @@ class Algorithm(nn.Module, ABC):
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
-        return Actor(spec, settings)
+        return Actor(spec, settings, squashed=cls.squashed)
 
     def pictures(self) -> dict[str, Array]:
         """uint8 [height, width, 3] images for the next summary, by tag."""

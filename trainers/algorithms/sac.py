@@ -18,7 +18,6 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.n_step import NStepTargets
@@ -35,20 +34,15 @@ from trainers.maths.distributions import (
     one_hot,
 )
 from trainers.maths.losses import masked_mean
-from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import SACHyperparameters
-from trainers.settings.network import NetworkSettings
 
 
 class SAC(Algorithm):
     tuning: SACHyperparameters
-
-    @classmethod
-    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
-        return Actor(spec, settings, squashed=True)
+    squashed = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

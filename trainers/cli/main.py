@@ -6,6 +6,7 @@ import io
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -41,9 +42,16 @@ def learn(argv: Sequence[str] | None = None) -> int:
     return _run("learn", sys.argv[1:] if argv is None else argv, "learn")
 
 
+def _unless_reported(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer thread dies aloud on a full disk, of which the run warns by itself."""
+    if not isinstance(failure.exc_value, OSError):
+        threading.__excepthook__(failure)
+
+
 def _exit_after(command: Callable[[], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would redirect it in a local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    threading.excepthook = _unless_reported
     status = command()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # one more Ctrl+C must not spoil a clean exit
     sys.exit(status)

@@ -1,5 +1,6 @@
 """The thirteen checks that Unity's Inspector makes of a model, and its list of safe operators."""
 
+import json
 from collections.abc import Iterator
 from itertools import count, takewhile
 
@@ -10,6 +11,7 @@ from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 MODEL_VERSION = 3
 PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
+SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say which sensors take pixels
 
 #: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
 SAFE_OPERATORS = frozenset(
@@ -59,6 +61,8 @@ def contract_problems(
 
 def implied_spec(model: onnx.ModelProto) -> BehaviorSpec:
     """The shapes that a model takes and gives. It does not say which sensors are goals."""
+    if stated := next((p.value for p in model.metadata_props if p.key == SPEC_KEY), None):
+        return BehaviorSpec.from_json(json.loads(stated))
     inputs, constants = _inputs(model), constant_outputs(model)
     names = takewhile(inputs.__contains__, map("obs_{}".format, count()))
     actions = ActionSpec(

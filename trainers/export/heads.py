@@ -10,7 +10,7 @@ from torch import nn
 from trainers.export.graph import Graph, Value
 from trainers.export.layers import emit
 from trainers.maths.distributions import FORBIDDEN_LOGIT
-from trainers.networks.actor import LOG_STD_LIMITS, RAW_RANGE, Actor
+from trainers.networks.actor import LOG_STD_LIMITS, RAW_RANGE, TANH_LIMIT, Actor
 from trainers.networks.rssm import DreamerActor
 
 
@@ -29,7 +29,18 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
 
     assert actor.mean is not None
     assert actor.log_std is not None
-    likeliest = in_game_units(mean := emit(actor.mean, graph, features))
+    mean = emit(actor.mean, graph, features)
+    if actor.converts_mean and actor.squashed:
+        action = graph.op("Div", mean, RAW_RANGE)
+        held = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
+        odds = graph.op(
+            "Div", graph.op("Add", held, 1.0), graph.op("Add", graph.op("Mul", held, -1.0), 1.0)
+        )
+        atanh = graph.op("Mul", graph.op("Log", odds), 0.5)
+        mean = graph.op("Add", atanh, graph.op("Sub", action, held))
+    elif actor.converts_mean:
+        mean = graph.op("Mul", graph.op("Tanh", mean), RAW_RANGE)
+    likeliest = in_game_units(mean)
     if actor.greedy:
         return Pair(likeliest, likeliest)
     if isinstance(actor.log_std, nn.Linear):

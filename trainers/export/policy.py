@@ -1,11 +1,13 @@
 """An actor as the model that Unity loads."""
 
+import json
+
 import numpy as np
 import onnx
 
 from envs_api.errors import TiltyardError
 from trainers.experience import previous
-from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, contract_problems
+from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, SPEC_KEY, contract_problems
 from trainers.export.graph import Graph, Value
 from trainers.export.heads import Pair, continuous_actions, discrete_actions
 from trainers.export.layers import emit, emit_entities, emit_hyper_dense, emit_memory
@@ -36,6 +38,8 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
         after = remember(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
         graph.output("recurrent_out", after, [1, size])
     model = graph.model()
+    if any(sensor.takes_pixels != sensor.is_image for sensor in spec.observations):
+        model.metadata_props.add(key=SPEC_KEY, value=json.dumps(spec.to_json()))
     onnx.checker.check_model(model, full_check=True)
     if problems := contract_problems(model, spec, for_unity=not actor.senses.reads_previous):
         raise TiltyardError(f"Unity would refuse the exported model: {'; '.join(problems)}.")

@@ -2,14 +2,19 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from trainers.runtime.learner import Learner
+
+class Bar(NamedTuple):
+    behavior: str
+    step: int
+    last_step: int | None
+    reward: float | None
 
 
 class ProgressDisplay:
@@ -36,19 +41,18 @@ class ProgressDisplay:
         if self._live:
             self._live.stop()
 
-    def show(self, learners: Iterable[Learner], notes: Sequence[str]) -> None:
+    def show(self, bars: Iterable[Bar], notes: Sequence[str]) -> None:
         if not self._live:
             return
-        for learner in learners:
-            if learner.name not in self._tasks:
-                total = learner.settings.max_steps if learner.algorithm else None
-                self._tasks[learner.name] = self._bars.add_task(
-                    learner.name, total=total, completed=learner.step, detail=""
+        for name, step, total, reward in bars:
+            if name not in self._tasks:
+                self._tasks[name] = self._bars.add_task(
+                    name, total=total, completed=step, detail=""
                 )
-            task, reward = self._tasks[learner.name], learner.recent_reward
+            task = self._tasks[name]
             detail = f"{self._bars.tasks[task].speed or 0:,.0f}/s"
             detail += "" if reward is None else f"  reward {reward:.3f}"
-            self._bars.update(task, completed=learner.step, detail=detail)
+            self._bars.update(task, completed=step, detail=detail)
         if self._tasks:
             self._live.start()
             self._live.update(Group(self._bars, *map(Text, notes)), refresh=True)

@@ -1,21 +1,11 @@
-"""How well a behavior is doing, which of its models was best, and whether to stop early."""
+"""How well a behavior is doing, and whether to stop early."""
 
 import math
 import time
-from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import onnx
-from google.protobuf.message import DecodeError
-
-from envs_api.files import write_atomically
-from trainers.export.policy import export_policy
-from trainers.networks.actor import Actor
 from trainers.settings.behavior import StoppingSettings
-
-_SCORE_KEY = "tiltyard.score"
 
 
 class Score(NamedTuple):
@@ -49,14 +39,8 @@ class Scorer:
         value, settings = fmean(self.returns) if elo is None else elo, self._settings
         target = settings.target_reward
         reached = not self.lessons_left and target is not None and value >= target
-        score = Score(
-            self._behavior,
-            step,
-            time.monotonic() - self._started,
-            value,
-            reached,
-            self.lessons_left,
-        )
+        seconds = time.monotonic() - self._started
+        score = Score(self._behavior, step, seconds, value, reached, self.lessons_left)
         self.returns = []
         if value > self.record[0] + settings.min_improvement:
             self.record = value, step
@@ -71,24 +55,3 @@ class Scorer:
         if minutes is not None and time.monotonic() - self._started > 60 * minutes:
             return f"its {minutes:g} minutes are up"
         return self._verdict
-
-
-class BestModel:
-    """The file holds its own score, so that a kill between checkpoints cannot part the two."""
-
-    def __init__(self, path: Path, *, resuming: bool) -> None:
-        self._path, self.score = path, -math.inf
-        if not resuming:
-            path.unlink(missing_ok=True)
-        with suppress(OSError, DecodeError, KeyError, ValueError):
-            model = onnx.load_model_from_string(path.read_bytes())
-            self.score = float({p.key: p.value for p in model.metadata_props}[_SCORE_KEY])
-
-    def offer(self, actor: Actor, score: Score) -> None:
-        """A tie goes to the later model, which has had more practice."""
-        if score.value >= self.score:
-            model = export_policy(actor)
-            facts = {_SCORE_KEY: repr(score.value), "tiltyard.step": str(score.step)}
-            onnx.helper.set_model_props(model, facts)
-            write_atomically(self._path, model.SerializeToString())
-            self.score = score.value

@@ -24,10 +24,11 @@ from trainers.networks.autoregressive import AutoregressiveHead, Pick
 from trainers.networks.body import Body
 from trainers.networks.layers import dense
 from trainers.networks.preprocessing import ObservationPreprocessor
-from trainers.settings.network import Deviation, NetworkSettings
+from trainers.settings.network import ActionMean, Deviation, NetworkSettings
 
 RAW_RANGE = 3.0  # an unsquashed policy's actions are clipped to this, and then divided by it
 LOG_STD_LIMITS = (-20.0, 2.0)
+TANH_LIMIT = 0.99  # the largest action that is mapped exactly onto a squashed policy's
 NEXT_MEMORY = "next_memory"
 
 
@@ -57,6 +58,10 @@ class Actor(nn.Module):
         if not (spec.actions.continuous or spec.actions.branches):
             raise TiltyardError("The agent has no actions. Give it some in Behavior Parameters.")
         self.spec, self.squashed = spec, squashed
+        #: Whether its last layer was trained for the other kind of actor.
+        self.converts_mean = settings.action_mean is (
+            ActionMean.LINEAR if squashed else ActionMean.TANH
+        )
         self.senses = ObservationPreprocessor(
             spec, normalize=settings.normalize, previous=settings.reads_previous
         )
@@ -67,9 +72,8 @@ class Actor(nn.Module):
         self.log_std: nn.Linear | nn.Parameter | None = None
         if continuous:
             free = nn.Parameter(torch.zeros(1, continuous))
-            varies = {Deviation.AUTO: squashed, Deviation.FREE: False}.get(
-                settings.action_std, True
-            )
+            kind = settings.action_std
+            varies = squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
             self.log_std = dense(features, continuous, gain=0.2) if varies else free
         self.logits = self.chain = None
         if settings.autoregressive and len(spec.actions.branches) > 1:
@@ -120,9 +124,15 @@ class Actor(nn.Module):
     def gaussian(self, features: Tensor) -> Gaussian | None:
         if self.mean is None or self.log_std is None:
             return None
+        mean = self.mean(features)
+        if self.converts_mean and self.squashed:  # going on straight past the limit keeps a slope
+            held = (action := mean / RAW_RANGE).clamp(-TANH_LIMIT, TANH_LIMIT)
+            mean = held.atanh() + (action - held)
+        elif self.converts_mean:
+            mean = RAW_RANGE * mean.tanh()
         if isinstance(self.log_std, nn.Linear):
-            return Gaussian(self.mean(features), self.log_std(features).clamp(*LOG_STD_LIMITS))
-        return Gaussian(self.mean(features), self.log_std)
+            return Gaussian(mean, self.log_std(features).clamp(*LOG_STD_LIMITS))
+        return Gaussian(mean, self.log_std)
 
     def branches(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         """The log-probabilities of independent branches."""

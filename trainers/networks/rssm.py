@@ -15,7 +15,7 @@ from trainers.networks.actor import NEXT_MEMORY, Actor
 from trainers.networks.critics import flat_action
 from trainers.networks.layers import Standardize, dense
 from trainers.networks.preprocessing import ObservationPreprocessor, Symlog
-from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
+from trainers.settings.network import DREAMER_MEMORY, ActionMean, Deviation, NetworkSettings
 
 CLASSES = 4  # in each latent. Their axis comes first, since torch is slow along a short last one
 _UNIFORM_SHARE = 0.01
@@ -81,7 +81,9 @@ class DreamerActor(Actor):
     greedy = True
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-        plain = evolve(settings, memory=None, action_std=Deviation.STATE_DEPENDENT)
+        plain = evolve(
+            settings, memory=None, action_std=Deviation.STATE_DEPENDENT, action_mean=ActionMean.AUTO
+        )
         super().__init__(spec, plain)
         self.senses = ObservationPreprocessor(spec, normalize=settings.normalize, otherwise=Symlog)
         self.memory_size, width = (settings.memory or DREAMER_MEMORY).memory_size, self.body.size

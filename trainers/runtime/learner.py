@@ -12,6 +12,7 @@ from torch import nn
 
 from envs_api.errors import TiltyardError
 from envs_api.pool import Aggregation
+from envs_api.steps import Array
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.bc import BC
@@ -21,7 +22,8 @@ from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.monitoring import statistics
-from trainers.monitoring.scores import BestModel, Score, Scorer
+from trainers.monitoring.best_model import BestModel
+from trainers.monitoring.scores import Score, Scorer
 from trainers.monitoring.statistics import Period
 from trainers.monitoring.tensorboard import EventFile
 from trainers.networks.actor import Actor
@@ -50,11 +52,8 @@ class Learner:
         self.spec, self.settings, self.random = context.spec, context.settings, context.random
         kind = ALGORITHMS[self.settings.trainer_type]
         self.algorithm: Algorithm | None = kind(context) if training else None
-        actor = (
-            self.algorithm.actor
-            if self.algorithm
-            else kind.make_actor(self.spec, self.settings.network_settings)
-        )
+        network = self.settings.network_settings
+        actor = self.algorithm.actor if self.algorithm else kind.make_actor(self.spec, network)
         self._networks = self.algorithm or nn.ModuleDict({"actor": actor})
         self._networks.to(context.device)
         if context.device.type == "cpu":  # on a GPU, cuDNN lays out an LSTM's weights itself
@@ -116,14 +115,14 @@ class Learner:
         self.scorer.start_over(self.step)
         self.scorer.lessons_left = lessons_left
         if self.best:
-            self.best.score = -math.inf
+            self.best.score, self.best.episodes = -math.inf, []
 
     def score(self, step: int, *, last_chance: bool = False) -> None:
         elo = self.snapshots.elo if self.snapshots else None
         if not ((score := self.scorer.take(step, elo, last_chance=last_chance)) and self.best):
             return
         try:
-            self.best.offer(self.policy.actor, score)
+            self.best.offer(score)
         except OSError as error:
             log.warning("Could not save the best model of %s: %s", self.name, error)
         self.on_score(score)
@@ -148,23 +147,22 @@ class Learner:
     def absorb(self, trajectories: Trajectories) -> list[float]:
         """Count new experience and pass it on. Returns the finished episodes' rewards."""
         was_training, rows, returns = self.is_training, trajectories.rows, []
-        columns = [
-            rows[keys.REWARD],
-            rows[keys.GROUP_REWARD],
-            trajectories.is_step,
-            rows[keys.ENTROPY],
-        ]
+        summed = keys.REWARD, keys.GROUP_REWARD, keys.POLICY_VERSION, keys.ENTROPY
+        columns = [*(rows[key] for key in summed), trajectories.is_step]
         sums = trajectories.sums(np.array(columns).T)
+        if self.best:
+            self.best.watch(self.policy_version, self.step)
         self._has_groups = self._has_groups or bool(self.groupmate_columns or columns[1].any())
-        *_, all_steps, entropy = sums.sum(axis=0)
-        self._entropy_and_steps += entropy, all_steps
+        self._entropy_and_steps += sums.sum(axis=0)[-2:]
         episodes = self._totals.add(trajectories.outline(), sums)
         for length, totals in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
             if totals is not None:
-                reward, group_reward, steps, _ = totals.tolist()
+                reward, group_reward, versions, _, steps = totals.tolist()
                 returns.append(reward)
                 self.scorer.returns.append(reward + group_reward)
+                if self.best:
+                    self.best.episodes.append((round(versions / steps), reward + group_reward))
                 self.period.add(statistics.REWARD, reward, Aggregation.HISTOGRAM)
                 self.period.add(statistics.EPISODE_LENGTH, steps)
                 if self._has_groups:
@@ -209,6 +207,7 @@ class Learner:
             "step": self.step,
             "spec": self.spec.to_json(),
             "network_settings": unstructure(self.settings.network_settings),
+            "reward_signals": list(self.settings.reward_signals),
             "counters": dict(self._context.counters),
             "random": self.random.bit_generator.state,
             "rewards": self.rewards_by_checkpoint,
@@ -248,17 +247,12 @@ class Learner:
         log.info("%s", period.console_line(self.name, step, seconds, scalars, training=training))
         self.report_skipped_steps()
         self.score(step)
-        try:
-            if self.events:
-                self.events.write_numbers(step, scalars, period.histograms())
-                self._write_pictures(self.events, step)
-        except OSError as error:
-            log.warning("Could not write statistics, and will try again: %s", error)
+        if self.events:
+            self.events.write(step, scalars, period.histograms(), self._pictures())
 
-    def _write_pictures(self, events: EventFile, step: int) -> None:
+    def _pictures(self) -> dict[str, Array]:
         # Pausing waits for a gradient step, which only an algorithm that draws should cost.
         if self.updater and self.algorithm and type(self.algorithm).pictures != Algorithm.pictures:
             with self.updater.paused():
-                pictures = self.algorithm.pictures()
-            for tag, pixels in pictures.items():
-                events.write_picture(step, tag, pixels)
+                return self.algorithm.pictures()
+        return {}

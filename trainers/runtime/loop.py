@@ -8,7 +8,7 @@ from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import timing
-from trainers.monitoring.progress import ProgressDisplay
+from trainers.monitoring.progress import Bar, ProgressDisplay
 from trainers.rollout.source import RolloutSource
 from trainers.rollout.team import Team
 from trainers.runtime.learner import Learner
@@ -138,7 +138,11 @@ class Loop:
             self._housekeeping_due = time.monotonic() + _HOUSEKEEPING_SECONDS
             for learner in self._run.learners.values():
                 learner.stop_early(learner.scorer.reason_to_stop())
-            self._display.show(self._run.learners.values(), self._run.curriculum.status_lines())
+            bars = (
+                Bar(name, x.step, x.settings.max_steps if x.algorithm else None, x.recent_reward)
+                for name, x in self._run.learners.items()
+            )
+            self._display.show(bars, self._run.curriculum.status_lines())
 
     def _save(self, learners: list[Learner]) -> None:
         if self._run.folder:

@@ -6,7 +6,6 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import version
 
 import attrs
@@ -18,7 +17,8 @@ from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.export.policy import export_policy
-from trainers.monitoring.scores import BestModel, Score
+from trainers.monitoring.best_model import BestModel
+from trainers.monitoring.scores import Score
 from trainers.monitoring.tensorboard import EventFile
 from trainers.monitoring.timing import Stopwatch
 from trainers.runtime import hardware, memory_check
@@ -30,6 +30,7 @@ from trainers.settings.loading import to_yaml
 from trainers.settings.run import RunSettings
 from trainers.storage.folder import STATUS_VERSION, RunFolder, check_behavior_name
 from trainers.storage.mlagents_checkpoints import fingerprint
+from trainers.storage.restoring import inherit_settings
 from trainers.storage.starting import StartingPoints
 
 log = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ class Run:
                     f"{start.checkpoint.path} was trained with {difference} as '{name}' has now. "
                     "Restore the agent's sensors and actions, or start a new run."
                 )
+        settings = inherit_settings(settings, start.checkpoint, spec) if start else settings
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
         plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
         random = np.random.default_rng(seeds)
@@ -118,9 +120,12 @@ class Run:
         learner.scorer.lessons_left = self.curriculum.lessons_left
         learner.last_step = round(self.pause_at * settings.max_steps)
         learner.run_statistics, learner.on_score = self._statistics, self.on_score
-        learner.best = BestModel(
-            folder.path / f"{name}-best.onnx", resuming=learner.origin == "resumed"
-        )
+        best, resuming = folder.path / f"{name}-best.onnx", learner.origin == "resumed"
+        learner.best = BestModel(best, learner.policy.actor, settings, resuming)
+        if to_yaml(settings) != to_yaml(self.settings.for_behavior(name)):
+            self.settings = attrs.evolve(
+                self.settings, behaviors=self.settings.behaviors | {name: settings}
+            )
         # Without `force`, so that running the saved file cannot wipe the run it describes.
         harmless = attrs.evolve(self.settings.checkpoint_settings, force=False)
         folder.write_configuration(
@@ -167,8 +172,12 @@ class Run:
         log.info("%s", report)
         for learner in learners:
             if learner.events:
-                with suppress(OSError):  # a full disk has been reported already
-                    learner.events.write_text(learner.step, "Time", report)
+                learner.events.write_text(learner.step, "Time", report)
+
+    def close(self) -> None:
+        for learner in self.learners.values():
+            if learner.events:
+                learner.events.close()
 
     def save_finally(self) -> None:
         """Save every learner that can be saved, and only then raise the first failure."""

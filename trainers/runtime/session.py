@@ -35,15 +35,13 @@ def run_session(
         stop = stack.enter_context(StopRequest())
         # Acting is too small to share, and idle threads would spin on the cores that games need.
         stack.enter_context(hardware.using_threads(1))
-        folder = (
-            None
-            if settings.checkpoint_settings.inference
-            else RunFolder(settings.checkpoint_settings)
-        )
+        start = settings.checkpoint_settings
+        folder = None if start.inference else RunFolder(start)
         if folder:
             folder.claim()
             stack.callback(folder.release)
         prepare(run := Run(settings, folder))
+        stack.callback(run.close)
         display = ProgressDisplay()
         in_unity = not pool and is_unity(settings.env_settings.env_path)
         loop, completed = Loop(run, stop, display, in_unity=in_unity), False

@@ -29,6 +29,12 @@ class Deviation(StrEnum):
     STATE_DEPENDENT = "state_dependent"
 
 
+class ActionMean(StrEnum):
+    AUTO = "auto"
+    LINEAR = "linear"
+    TANH = "tanh"
+
+
 class GoalConditioning(StrEnum):
     HYPER = "hyper"
     NONE = "none"
@@ -78,6 +84,12 @@ class NetworkSettings(Lenient):
     action_std: Deviation = setting(
         Deviation.AUTO,
         "The spread of continuous actions. `auto` depends on the state for sac and dreamer only.",
+        ours=True,
+    )
+    action_mean: ActionMean = setting(
+        ActionMean.AUTO,
+        "How the last layer gives the likeliest continuous action. `auto` follows the weights that "
+        "a run starts from, and otherwise the trainer: tanh for sac.",
         ours=True,
     )
     autoregressive: bool = setting(

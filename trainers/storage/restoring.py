@@ -1,12 +1,24 @@
 """Loading weights into an algorithm, and saying exactly what was and was not loaded."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+import attrs
+import torch
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec
+from trainers.algorithms import ALGORITHMS
+from trainers.algorithms.algorithm import Algorithm
+from trainers.networks.actor import RAW_RANGE, Actor
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import ActionMean
+from trainers.settings.source import read_file
+from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.layout import CONFIGURATION
 from trainers.storage.starting import Start
 
 log = logging.getLogger(__name__)
@@ -73,16 +85,63 @@ def restore_weights(
         )
 
 
+def inherit_settings(
+    settings: BehaviorSettings, checkpoint: Checkpoint, spec: BehaviorSpec
+) -> BehaviorSettings:
+    """Keep what gives stored tensors their meaning: the signals' order, and the actions' units."""
+    signals = settings.reward_signals
+    kept = {name: signals[name] for name in _signal_order(checkpoint) if name in signals}
+    settings = attrs.evolve(settings, reward_signals=kept | signals)
+    stored = checkpoint.state.get("network_settings", {}).get("action_mean")
+    trained_with = ActionMean(stored or _usual_mean(checkpoint.state["trainer_type"]))
+    stated = settings.network_settings.action_mean
+    wanted = _usual_mean(settings.trainer_type) if stated is ActionMean.AUTO else stated
+    if trained_with is wanted or not spec.actions.continuous:
+        return settings
+    if stated is not ActionMean.AUTO:
+        raise TiltyardError(
+            f"{checkpoint.path} was trained with `action_mean: {trained_with}`. Set that again."
+        )
+    network = attrs.evolve(settings.network_settings, action_mean=trained_with)
+    return attrs.evolve(settings, network_settings=network)
+
+
+def _usual_mean(trainer: str) -> ActionMean:
+    return ActionMean.TANH if ALGORITHMS.get(trainer, Algorithm).squashed else ActionMean.LINEAR
+
+
+def _signal_order(checkpoint: Checkpoint) -> list[str]:
+    """0.1 left it out of its checkpoints, but the run's configuration has it."""
+    state = checkpoint.state
+    if checkpoint.path and "behavior" in state and "reward_signals" not in state:
+        with suppress(TiltyardError, KeyError, TypeError, AttributeError):
+            run = read_file(checkpoint.path.resolve().parent.parent / CONFIGURATION)
+            behavior = run["behaviors"].get(state["behavior"]) or run["default_settings"]
+            state["reward_signals"] = list(behavior["reward_signals"])
+    return list(state.get("reward_signals", []))
+
+
+def _fit_deviation(weights: dict[str, Tensor], actor: Actor, *, was_squashed: bool) -> None:
+    """Give the stored spread of continuous actions the actor's form, and its units."""
+    name, change = "actor.log_std", math.log(RAW_RANGE) * (was_squashed - actor.squashed)
+    if isinstance(actor.log_std, nn.Linear) and name in weights:
+        weights[f"{name}.bias"] = weights.pop(name)[0]
+        weights[f"{name}.weight"] = torch.zeros_like(actor.log_std.weight)
+    elif isinstance(actor.log_std, nn.Parameter) and f"{name}.bias" in weights:
+        log.info("The stored spread of actions depends on the state, so this one starts fresh.")
+        del weights[f"{name}.bias"], weights[f"{name}.weight"]
+        weights[name], change = actor.log_std.detach(), 0
+    for key in weights.keys() & {name, f"{name}.bias"}:
+        weights[key] = weights[key] + change
+
+
 def restore_networks(
     networks: nn.Module, start: Start, settings: BehaviorSettings, *, training: bool
 ) -> None:
     """All of an algorithm from the same algorithm, and otherwise only what all of them share."""
     checkpoint, resuming = start
-    source, trainer, weights = (
-        str(checkpoint.path),
-        checkpoint.state["trainer_type"],
-        checkpoint.part("algorithm"),
-    )
+    source, trainer = str(checkpoint.path), checkpoint.state["trainer_type"]
+    weights = checkpoint.part("algorithm")
     same_algorithm = trainer == settings.trainer_type
     if resuming and not same_algorithm:
         raise TiltyardError(
@@ -99,6 +158,12 @@ def restore_networks(
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
         if training:
             log.info("%s is a %s run, whose critics and optimisers stay behind.", source, trainer)
+    if set(_signal_order(checkpoint)) - settings.reward_signals.keys():
+        # Their heads' moments would go to whichever signals took their places.
+        mixed = "optimizer.", "critic_optimizer."
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith(mixed)}
+    if not resuming and isinstance(actor := networks.get_submodule("actor"), Actor):
+        _fit_deviation(weights, actor, was_squashed=_usual_mean(trainer) is ActionMean.TANH)
     restore_weights(networks, weights, source, resuming=resuming)
 
 

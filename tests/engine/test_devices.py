@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.experience.test_buffers import NEXT, OBS, counting, everything
 from tests.helpers import CAMERA, DISCRETE, Match, only_learner, small, spec_of, train
-from tests.training.test_experience import NEXT, OBS, counting, everything
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import cuda_graph
 from trainers.engine.step import Compute, Step

@@ -1,0 +1,113 @@
+"""Checkpoints on a disk that fills up or fails, and folders that are in use."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+from envs_api import TiltyardError
+from tests.helpers import (
+    Noise,
+    only_learner,
+    small,
+    spec_of,
+    train,
+)
+from tests.runs import RUN, contents, noisy, stored
+from trainers.storage import checkpoints
+
+pytestmark = pytest.mark.usefixtures("show_progress")
+
+
+def test_checkpoints_are_also_taken_by_the_clock():
+    noisy(small(keep_checkpoints=0), checkpoint_minutes=1e-9)
+    assert len(stored()) > 10
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data[:-9] + b"?" + data[-8:], lambda data: b""]
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, caplog):
+    noisy(small(checkpoint_interval=200, keep_checkpoints=1))
+    earlier, latest = stored()
+    latest.write_bytes(damage(latest.read_bytes()))
+    assert only_learner(noisy(small(max_steps=300), resume=True)).first_step == int(
+        earlier.stem.split("-")[1]
+    )
+    assert (
+        f"Falling back to {earlier.name}" in caplog.text and latest.with_suffix(".damaged").exists()
+    )
+    for path in stored():
+        path.write_bytes(b"")
+    with pytest.raises(TiltyardError, match="damaged.*--force"):
+        noisy(resume=True)
+
+
+def test_a_checkpoint_from_the_future_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        noisy()
+    with pytest.raises(TiltyardError, match="format 2.*Upgrade"):
+        noisy(resume=True)
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(monkeypatch, caplog):
+    noisy()
+    good = {path: path.read_bytes() for path in (*stored(), RUN / "Noise.onnx")}
+
+    class FillsTheDisk(Noise):
+        def step(self, actions):
+            def fail(descriptor):
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+            monkeypatch.setattr(os, "fsync", fail)
+            return super().step(actions)
+
+    with pytest.raises(TiltyardError, match="No space left.*last checkpoint still resumes"):
+        noisy(small(max_steps=900, checkpoint_interval=200), FillsTheDisk(spec_of()), resume=True)
+    assert "Training goes on" in caplog.text and not list(RUN.rglob("*.partial"))
+    assert {path: path.read_bytes() for path in (*stored(), RUN / "Noise.onnx")} == good
+
+
+def test_a_full_disk_is_answered_by_removing_old_checkpoints(monkeypatch):
+    def fsync(descriptor):
+        if len(stored()) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    step = only_learner(noisy(small(checkpoint_interval=50))).step
+    assert stored()[-1].name == f"Noise-{step}.safetensors"
+
+
+def test_an_existing_run_needs_resume_or_force_and_force_keeps_what_is_not_ours():
+    with pytest.raises(TiltyardError, match="cannot be resumed"):
+        noisy(resume=True)
+    noisy(small(max_steps=600))
+    Path("outside").mkdir()
+    for path in (
+        RUN / "Noise/notes.txt",
+        Path("outside/events.out.tfevents.1"),
+        Path("outside/model"),
+    ):
+        path.write_text("mine")
+    (RUN / "link").symlink_to(Path("outside").absolute())
+    before = contents(RUN)
+    with pytest.raises(TiltyardError, match="exists already.*--resume.*--force"):
+        noisy()
+    with pytest.raises(TiltyardError, match="no player"):
+        noisy(game="missing-player", force=True)
+    assert contents(RUN) == before
+    (RUN / "Noise.onnx").unlink()
+    (RUN / "Noise.onnx").symlink_to(Path("outside/model").absolute())
+    noisy(force=True)
+    assert len(stored()) == len(list(RUN.glob("Noise/events*"))) == 1
+    assert {*contents("outside").values(), (RUN / "Noise/notes.txt").read_bytes()} == {
+        b"mine"
+    } and len(contents("outside")) == 2
+
+
+@pytest.mark.parametrize("name", ["../escape", "a/b", "run_logs", ""])
+def test_a_behavior_name_cannot_lead_out_of_the_run(name):
+    with pytest.raises(TiltyardError, match="cannot be a folder's name"):
+        train({"default_settings": small()}, game=Noise(spec_of(), names=(f"{name}?team=0",)))
