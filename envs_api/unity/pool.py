@@ -62,10 +62,7 @@ class UnityPool(Pool):
     """Requests and process exits all arrive as the server's events, which wake it at once."""
 
     def __init__(
-        self,
-        launch: LaunchOptions,
-        game: GameOptions,
-        channels: Sequence[SideChannel] = (),
+        self, launch: LaunchOptions, game: GameOptions, channels: Sequence[SideChannel] = ()
     ) -> None:
         self._launch, self._game, self._channels = launch, game, channels
         self._executable = launcher.find_executable(launch.path) if launch.path else None

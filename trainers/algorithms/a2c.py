@@ -19,16 +19,11 @@ from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.losses import (
-    masked_mean,
-    standardized,
-)
+from trainers.maths.losses import masked_mean, standardized
 from trainers.maths.returns import lambda_returns
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
-from trainers.settings.hyperparameters import (
-    A2CHyperparameters,
-)
+from trainers.settings.hyperparameters import A2CHyperparameters
 
 
 class A2C(Algorithm):

@@ -29,9 +29,7 @@ from trainers.maths.losses import (
 from trainers.maths.returns import lambda_returns, vtrace
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
-from trainers.settings.hyperparameters import (
-    APPOHyperparameters,
-)
+from trainers.settings.hyperparameters import APPOHyperparameters
 
 OLD_VALUES = Key("values")
 

@@ -21,16 +21,11 @@ from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.unrolls import Overlap
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.losses import (
-    masked_mean,
-    standardized,
-)
+from trainers.maths.losses import masked_mean, standardized
 from trainers.maths.returns import lambda_returns, vtrace
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
-from trainers.settings.hyperparameters import (
-    IMPALAHyperparameters,
-)
+from trainers.settings.hyperparameters import IMPALAHyperparameters
 
 RHO = Key("rho")  # the weight that an advantage was worked out with
 

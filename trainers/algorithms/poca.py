@@ -35,9 +35,7 @@ from trainers.networks.critics import GroupCritic
 from trainers.networks.memory import RecurrentState
 from trainers.rewards.extrinsic import GroupExtrinsic
 from trainers.rewards.signals import RewardSignals
-from trainers.settings.hyperparameters import (
-    ProximalHyperparameters,
-)
+from trainers.settings.hyperparameters import ProximalHyperparameters
 
 OLD_BASELINES = Key("baseline")
 _MEMORIES = (keys.CRITIC_MEMORY, Key("baseline_memory"))

@@ -29,10 +29,7 @@ from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
-from trainers.maths.distributions import (
-    join,
-    one_hot,
-)
+from trainers.maths.distributions import join, one_hot
 from trainers.maths.losses import masked_mean
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic

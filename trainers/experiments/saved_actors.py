@@ -16,9 +16,7 @@ from trainers.runtime.curriculum import Curriculum
 from trainers.settings.loading import load_settings
 from trainers.settings.network import NetworkSettings
 from trainers.settings.structure import Structurer
-from trainers.storage.layout import (
-    CONFIGURATION,
-)
+from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.storage.restoring import restore_weights
 from trainers.storage.starting import load_checkpoint, stored_behaviors

@@ -13,9 +13,7 @@ import safetensors.torch
 from torch import Tensor
 
 from envs_api.errors import TiltyardError
-from trainers.storage.layout import (
-    CHECKPOINT_SUFFIX,
-)
+from trainers.storage.layout import CHECKPOINT_SUFFIX
 
 log = logging.getLogger(__name__)
 

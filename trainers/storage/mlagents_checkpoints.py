@@ -13,9 +13,7 @@ from torch import Tensor
 
 from envs_api.errors import TiltyardError
 from trainers.storage.checkpoints import Checkpoint
-from trainers.storage.layout import (
-    LOGS,
-)
+from trainers.storage.layout import LOGS
 
 LATEST = "checkpoint.pt"
 

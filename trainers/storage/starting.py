@@ -8,9 +8,7 @@ from envs_api.errors import TiltyardError
 from trainers.settings.run import RunSettings
 from trainers.storage import checkpoints
 from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
-from trainers.storage.layout import (
-    CHECKPOINT_SUFFIX,
-)
+from trainers.storage.layout import CHECKPOINT_SUFFIX
 from trainers.storage.mlagents_checkpoints import (
     LATEST,
     fingerprint,

@@ -12,9 +12,7 @@ from trainers.experiments.reports.reading import StoredRun, is_run, read_run
 from trainers.experiments.sweeps import space, sweep_state
 from trainers.experiments.sweeps.importance import importances
 from trainers.experiments.sweeps.sweep_state import SweepState
-from trainers.storage.layout import (
-    SWEEP,
-)
+from trainers.storage.layout import SWEEP
 
 Group = list[StoredRun]  # runs that differ only in their seeds
 

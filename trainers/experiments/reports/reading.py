@@ -14,11 +14,7 @@ from envs_api.errors import TiltyardError
 from envs_api.steps import Array
 from trainers.settings.loading import load_settings
 from trainers.settings.structure import unstructure
-from trainers.storage.layout import (
-    CONFIGURATION,
-    EVENT_FILES,
-    has_checkpoint,
-)
+from trainers.storage.layout import CONFIGURATION, EVENT_FILES, has_checkpoint
 
 log = logging.getLogger(__name__)
 

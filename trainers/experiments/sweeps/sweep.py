@@ -24,12 +24,7 @@ from trainers.settings.run import RunSettings
 from trainers.settings.source import SettingsError, split_key
 from trainers.settings.structure import unstructure
 from trainers.settings.sweep import Objective
-from trainers.storage.layout import (
-    LOCK,
-    LOGS,
-    SWEEP,
-    has_checkpoint,
-)
+from trainers.storage.layout import LOCK, LOGS, SWEEP, has_checkpoint
 
 log = logging.getLogger(__name__)
 

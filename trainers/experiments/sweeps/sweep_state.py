@@ -13,9 +13,7 @@ from attrs import define, field
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
 from trainers.settings.sweep import Objective
-from trainers.storage.layout import (
-    SWEEP,
-)
+from trainers.storage.layout import SWEEP
 
 FORMAT_VERSION = 1
 #: Added to a last score, this ranks runs that missed the target below all that reached it.

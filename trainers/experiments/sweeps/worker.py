@@ -11,9 +11,7 @@ from typing import Any, Protocol
 
 from envs_api.errors import TiltyardError
 from trainers.settings.run import RunSettings
-from trainers.storage.layout import (
-    LOGS,
-)
+from trainers.storage.layout import LOGS
 
 LOG_FILE = "trial.log"
 _CLOSING_PATIENCE = 60
