@@ -30,6 +30,8 @@ TASKS = {
     "ppo/acrobot": (-100, "-86 (CleanRL)"),
     "a2c/acrobot": (-100, "-83 (RL Zoo)"),
     "dqn/acrobot": (-100, "-77 (RL Zoo)"),
+    "ppo/lunar_lander": (206, "242 (RL Zoo)"),
+    "ppo/hopper": (2049, "2,410 (RL Zoo)"),
     "sac/pendulum": (-200, "-157 (RL Zoo)"),
     "appo/cartpole": (475, ""),
     "impala/cartpole": (475, ""),
@@ -60,8 +62,8 @@ def final_returns(name: str, seeds: range) -> None:
             flags = [*_game_flags(config), "--seed", str(seed), "--torch-threads", "1"]
             _OURS.run(config, flags, results=Path(results))
             returns.append(_evaluate(Path(results, "ppo"), flags[1]))
-    each, (floor, published) = ", ".join(f"{value:.3g}" for value in returns), TASKS[name]
-    cells = name, f"{behavior['max_steps']:,}", each, f"{fmean(returns):.3g}", floor, published
+    each, (floor, published) = ", ".join(f"{value:.4g}" for value in returns), TASKS[name]
+    cells = name, f"{behavior['max_steps']:,}", each, f"{fmean(returns):.4g}", floor, published
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

@@ -1,12 +1,15 @@
 """Proximal policy optimisation (Schulman et al., 2017), as ML-Agents' settings are tuned to it.
 
-Each reward signal has a value V and a λ-return R. The advantage A is the mean of their R - V.
+Each reward signal has its own discount, value V and λ-return R, which bootstraps at every cut but a
+termination. The advantage A is the mean of their R - V, standardised over the buffer. Both are
+fixed for the whole update.
 
-    loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH
+    loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH + cpc_weight · CPC, if that is on
 
-Each continuous dimension and each branch has its own ratio ρ = π / π_old, and the value is not
-clipped. Terms are means over steps, padding aside, and over those components or the signals. The
-entropy H is the mean over continuous dimensions plus the sum over branches.
+Each continuous dimension and each branch has its own ratio ρ = π / π_old. The value is not clipped,
+and with `normalize_returns` it learns the standardised R. Terms are means over steps, padding
+aside, and over those components or the signals. The entropy H is the mean over continuous dimensions
+plus the sum over branches. Cloning and learned signals have losses and optimisers of their own.
 """
 
 from collections.abc import Iterator

@@ -3,11 +3,12 @@
 Every critic has a head for each reward signal, and losses are means over signals and real steps.
 Continuous actions share one entropy coefficient α, and each of the B branches has its own. Let H be
 each one's entropy, sg a stopped gradient, and Q(π) the value of the policy's own action: a fresh
-continuous sample, and the expectation over choices, averaged over branches.
+continuous sample, and the expectation over choices, averaged over branches. γⁿ is 0 after a
+termination, and V_target follows V by `tau`.
 
     Q1, Q2:  w (Q(a) - sg(n steps' rewards + γⁿ V_target))² / 2, where w undoes prioritized sampling
     V:       (V - sg(min(Q1(π), Q2(π)) + the continuous α H + the branches' mean α H))² / 2
-    policy:  -max(B, 1) Q1(π) - Σ sg(α) H
+    policy:  -max(B, 1) Q1(π) - Σ sg(α) H, so that the branches' values are summed
     α:       log α (sg(H) - the entropy sought), for the continuous actions plus the branches' mean
 """
 
