@@ -7,9 +7,9 @@ fixed for the whole update.
     loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH + cpc_weight · CPC, if that is on
 
 Each continuous dimension and each branch has its own ratio ρ = π / π_old. The value is not clipped,
-and with `normalize_returns` it learns the standardised R. Terms are means over steps, padding
-aside, and over those components or the signals. The entropy H is the mean over continuous dimensions
-plus the sum over branches. Cloning and learned signals have losses and optimisers of their own.
+and with `normalize_returns` it learns the standardised R. Terms are means over real steps, and over
+those components or the signals. The entropy H is the mean over continuous dimensions plus the sum
+over branches. Cloning and learned signals have losses and optimisers of their own.
 """
 
 from collections.abc import Iterator
