@@ -115,6 +115,22 @@ def _usage(trainer: psutil.Process) -> tuple[float, float]:
     return cpu, memory / 2**20
 
 
+def evaluate(
+    source: Path, game: str, episodes: int, *flags: str, deterministic: bool = True
+) -> float:
+    """The mean reward of a run or a model, or of its first team, on seeds that no run trains on."""
+    words = [str(source), "--env", game, "--seed", "1000", "--episodes", str(episodes), "--json"]
+    command = [
+        str(SCRIPTS / "tiltyard"),
+        "eval",
+        *words,
+        *flags,
+        *["--deterministic"] * deterministic,
+    ]
+    results = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    return float(results[min(results)]["mean"])
+
+
 def player(scene: str, *options: str) -> list[str]:
     """The flags that have either trainer launch a built-in scene. They must come last."""
     return ["--env", str(SCRIPTS / "tiltyard"), "--env-args", "scene", scene, *options]

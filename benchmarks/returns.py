@@ -4,17 +4,15 @@ Each run trains with its file in config/, and its last model then plays 100 fres
 """
 
 import argparse
-import json
 import math
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 from statistics import fmean, median
 
 import yaml
 
-from benchmarks.harness import SCRIPTS, Trainer
+from benchmarks.harness import SCRIPTS, Trainer, evaluate
 from benchmarks.imitation import score
 from envs_api.scenes import SCENES
 from trainers.experiments.policies import OnnxPolicy
@@ -40,13 +38,6 @@ TASKS = {
 }
 
 
-def _evaluate(source: Path, game: str) -> float:
-    flags = ["--env", game, "--seed", "1000", "--deterministic", "--json"]
-    command = [str(SCRIPTS / "tiltyard"), "eval", str(source), *flags]
-    (result,) = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL)).values()
-    return float(result["mean"])
-
-
 def _game_flags(config: Path) -> list[str]:
     """From the command on the file's first line."""
     found = re.search(r"--env \S+( --num-envs \d+)?", config.read_text())
@@ -61,7 +52,7 @@ def final_returns(name: str, seeds: range) -> None:
         with tempfile.TemporaryDirectory() as results:
             flags = [*_game_flags(config), "--seed", str(seed), "--torch-threads", "1"]
             _OURS.run(config, flags, results=Path(results))
-            returns.append(_evaluate(Path(results, "ppo"), flags[1]))
+            returns.append(evaluate(Path(results, "ppo"), flags[1], 100))
     each, (floor, published) = ", ".join(f"{value:.4g}" for value in returns), TASKS[name]
     cells = name, f"{behavior['max_steps']:,}", each, f"{fmean(returns):.4g}", floor, published
     print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -148,6 +148,7 @@ def small(trainer="ppo", **changes):
         "poca": {"buffer_size": 128},
         "appo": {"buffer_size": 64},
         "sac": replaying | {"init_entcoef": 0.1},
+        "xqc": replaying,
         "dqn": replaying | {"tau": 0.05, "exploration_final": 0.01},
         "dreamer": replaying | {"imagination_horizon": 3},
     }.get(trainer, {})

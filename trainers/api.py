@@ -41,6 +41,8 @@ def train(
     results_dir: str | PathLike[str] | None = None,
     resume: bool | None = None,
     force: bool | None = None,
+    auto: bool = False,
+    minutes: float | None = None,
 ) -> TrainingResult:
     """As `learn` does. Each config is a YAML file or a mapping, and overrides those before it."""
     sections: dict[str, dict[str, Any]] = {
@@ -54,7 +56,7 @@ def train(
     }
     flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
     sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
-    run = run_session(load_settings(sources, flags=flags))
+    run = run_session(load_settings(sources, flags=flags, auto=auto, minutes=minutes))
     if run.interrupted:  # it is saved, and a loop over runs should not go on to the next
         raise KeyboardInterrupt
     folder, learners = run.settings.checkpoint_settings.folder, run.learners

@@ -22,8 +22,17 @@ class _TrainerLeftError(Exception):
 class Player:
     """Dials a trainer on this machine and plays until it is told to stop."""
 
-    def __init__(self, port: int, package_version: str = PACKAGE_VERSION, delay: float = 0) -> None:
-        """`delay` is slept before each request, to stand in for a game that is slow."""
+    def __init__(
+        self,
+        port: int,
+        package_version: str = PACKAGE_VERSION,
+        delay: float = 0,
+        pace: float | None = None,
+    ) -> None:
+        """To stand in for a slow game, `delay` is slept before each request, and each step is
+        stretched so that there are at most `pace` a second.
+        """
+        self._step_seconds = 1 / pace if pace else 0.0
         self._port, self._package_version, self._delay = port, package_version, delay
         options = [
             ("grpc.enable_http_proxy", 0),
@@ -71,6 +80,7 @@ class Player:
         command = self._exchange(packed.UnityMessageProto()).rl_input
         report: dict[str, Steps] | None = None
         while command.command != protocol.QUIT:
+            due = time.perf_counter() + self._step_seconds
             frames = side_channels.split_frames(command.side_channel)
             payloads = (data for channel, data in frames if channel == side_channels.PARAMETERS)
             environment.parameters.update(dict(map(side_channels.decode_parameter, payloads)))
@@ -78,9 +88,10 @@ class Player:
                 report = environment.reset()
             else:
                 report = environment.step({n: _actions(command, n, s) for n, s in report.items()})
-            if self._delay:
-                time.sleep(self._delay)
-            command = self._exchange(self._request(report)).rl_input
+            request = self._request(report)
+            if wait := self._delay + max(due - time.perf_counter(), 0):
+                time.sleep(wait)
+            command = self._exchange(request).rl_input
 
     def _request(self, report: dict[str, Steps]) -> Message:
         request = packed.UnityMessageProto()

@@ -47,6 +47,10 @@ OPTIONS = {
     ),
     "autoregressive": (spec_of(actions=ActionSpec(1, (3, 2, 4))), {"autoregressive": True}),
     "state-dependent": (spec_of(), {"action_std": "state_dependent"}),
+    "batch norm": (spec_of(), {"batch_norm": True, "activation": "relu"}),
+    "batch norm, camera and goal": (spec_of(CAMERA, GOAL), {"batch_norm": True}),
+    "another trainer's mean": (spec_of(), {"action_mean": "linear"}),
+    "tanh mean": (spec_of(), {"action_mean": "tanh"}),
     "free": (spec_of(), {"action_std": "free"}),
     **{kind: (spec_of(CAMERA), {"vis_encode_type": kind}) for kind in VisualEncoder},
     **{kind: (spec_of(), {"activation": kind}) for kind in Activation},
@@ -64,6 +68,8 @@ def make_actor(spec, options, squashed=False):
             tensor += torch.randn_like(tensor) * (
                 0.5 if tensor.dim() < 2 or "mean" in name else 0.05
             )
+            if name.endswith("variance"):
+                tensor.abs_()
     return actor
 
 

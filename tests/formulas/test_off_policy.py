@@ -221,13 +221,18 @@ class WorldModel:
         share = (update - 1).sigmoid()
         return share * (reset.sigmoid() * candidate).tanh() + (1 - share) * memory
 
-    def predict(self, name, state):
-        return (self.head(f"{name}.layers", state).softmax(0) @ self.bins).detach()
+    def effect(self, state, action):
+        """On the reward's logits, and on the discount's."""
+        product = self.block("effect.of_state", state) * self.dense("effect.of_action", action)
+        return self.head("effect.logits", product).split([65, 1])
 
-    def two_hot_error(self, name, state, target):
+    def predict(self, name, state, more=0):
+        return ((self.head(f"{name}.layers", state) + more).softmax(0) @ self.bins).detach()
+
+    def two_hot_error(self, name, state, target, more=0):
         above = int(torch.searchsorted(self.bins, target))
         share = (target - self.bins[above - 1]) / (self.bins[above] - self.bins[above - 1])
-        log_probs = self.head(f"{name}.layers", state).log_softmax(0)
+        log_probs = (self.head(f"{name}.layers", state) + more).log_softmax(0)
         return -share * log_probs[above] - (1 - share) * log_probs[above - 1]
 
     def critic_error(self, state, target):
@@ -256,7 +261,7 @@ def fit_the_model(literal, model, windows):
     errors = {name: [] for name in ("Reconstruction", "Dynamics", "Reward", "Continue", "Mask")}
     states = [[] for _ in windows]
     for rows, found in zip(windows, states, strict=True):
-        memory = torch.zeros(6).double()
+        memory, previous = torch.zeros(6).double(), None
         for before, row in zip([None, *rows], rows, strict=False):
             seen = row.seen.sign() * (1 + row.seen.abs()).log()
             q = model.latents(
@@ -270,11 +275,13 @@ def fit_the_model(literal, model, windows):
             errors["Dynamics"].append(divergence(q.detach(), p) + 0.1 * divergence(q, p.detach()))
             if before and not before.closing:
                 reward = before.reward + before.group_reward
-                errors["Reward"].append(model.two_hot_error("world.reward", state, reward))
+                paying, ending = model.effect(*previous)
+                errors["Reward"].append(model.two_hot_error("world.reward", state, reward, paying))
                 errors["Continue"].append(
-                    cross_entropy(flags[0], 0.9 * (~before.terminated).double())
+                    cross_entropy(flags[0] + ending[0], 0.9 * (~before.terminated).double())
                 )
             action = literal.flat_action(row.continuous, row.discrete)
+            previous = state, action
             memory = 0 * memory if row.closing else model.advance(memory, code, action)
             if not row.closing:
                 errors["Mask"].append(
@@ -282,7 +289,9 @@ def fit_the_model(literal, model, windows):
                 )
             found.append(state.detach())
     losses = {f"Losses/{name} Loss": mean(terms) for name, terms in errors.items()}
-    gradient = literal.gradient(sum(losses.values()), "actor.body.", "actor.dynamics.", "world.")
+    gradient = literal.gradient(
+        sum(losses.values()), "actor.body.", "actor.dynamics.", "world.", "effect."
+    )
     literal.descend("model_optimizer", gradient, max_norm=100)
     literal.report(losses)
     return states
@@ -290,18 +299,20 @@ def fit_the_model(literal, model, windows):
 
 def imagine(model, state):
     """Two steps, each with its state, log-probability, entropy, discount and λ-return."""
-    steps = []
+    steps, rewards = [], []
     for _ in range(2):
         action, log_prob, entropy = model.act(state)
         memory = model.advance(state[:6], state[6:], action)
         after = torch.cat([memory, model.sample(model.latents("world.prior", memory))]).detach()
-        discount = model.head("world.flags", after)[0].sigmoid().detach()
+        paying, ending = model.effect(state, action)
+        discount = (model.head("world.flags", after)[0] + ending[0]).sigmoid().detach()
         steps.append([state, log_prob, entropy, discount, after])
+        rewards.append(model.predict("world.reward", after, paying))
         state = after
     later = model.predict("critic", state)
     for step in reversed(steps):
         blend = 0.2 * model.predict("critic", step[4]) + 0.8 * later
-        step[4] = later = model.predict("world.reward", step[4]) + step[3] * blend
+        step[4] = later = rewards.pop() + step[3] * blend
     return steps
 
 

@@ -11,9 +11,21 @@ import pytest
 from tests.formulas import test_off_policy as off
 from tests.formulas import test_on_policy as on
 from tests.formulas import test_signals_and_cloning as signals
+from tests.formulas import test_xqc as xqc
 
 APPO, GAIL = partial(on.test_appo, vtrace=False), partial(signals.test_gail, form="positive")
+XQC = partial(xqc.test_xqc, remembers=True)
 ERRORS = {
+    ("algorithms.xqc:XQC.loss", XQC): [
+        ("self.atoms + bonus", "self.atoms - bonus"),
+        ("first, second), moved", "second, first), moved"),
+        ("*self.critics, *self.targets", "*self.critics"),
+        ("rewards / scales", "rewards"),
+    ],
+    ("algorithms.xqc:XQC.policy_loss", XQC): [
+        ("features.detach()", "features"),
+        ("entropies @ alphas, mask", "entropies @ alphas, None"),
+    ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),
         ("0.5 * value_loss", "0.6 * value_loss"),
@@ -58,7 +70,7 @@ ERRORS = {
         ("n_step.weighted_mean(batch, losses)", "losses.mean()"),
     ],
     ("algorithms.dreamer:Dreamer.model_loss", off.test_dreamer): [
-        ("states[after]), rewards", "states[before]), rewards"),
+        ("states[after], paying", "states[before], paying"),
         ("mask_errors.sum(dim=1), is_step", "mask_errors.sum(dim=1), None"),
         ("(posterior, prior)", "(posterior.detach(), prior)"),
     ],

@@ -9,7 +9,7 @@ from trainers.algorithms.ppo import PPO
 from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "xqc", "poca"])
 def test_learning_beside_the_game_with_checkpoints_on_the_way(trainer, tmp_path):
     behavior = small(
         trainer,

@@ -214,7 +214,7 @@ def test_a_start_that_does_not_fit_is_refused_and_costs_nothing(behavior, spec, 
 
 
 @pytest.mark.parametrize("stored_by", ["today", "0.1"])
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "dqn"])
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "dqn", "xqc"])
 def test_the_order_of_signals_means_nothing_on_resuming(trainer, stored_by):
     def run(run_id, *order, **start):
         signals = {name: {"network_settings": {"hidden_units": 4}} for name in order}
@@ -245,7 +245,11 @@ def test_a_signal_does_not_inherit_the_moments_of_the_one_it_replaces():
 
 
 @pytest.mark.parametrize("std", ["auto", "free", "state_dependent"])
-@pytest.mark.parametrize("trainers", [("bc", "sac", "ppo"), ("sac", "ppo", "sac")], ids="-".join)
+@pytest.mark.parametrize(
+    "trainers",
+    [("bc", "sac", "ppo"), ("sac", "ppo", "sac"), ("bc", "xqc", "sac"), ("xqc", "ppo")],
+    ids="-".join,
+)
 def test_an_actor_acts_the_same_under_another_algorithm(trainers, std):
     spec, seen = spec_of(actions=CONTINUOUS), [np.random.default_rng(0).normal(0, 25, (200, 4))]
     write_noise_demo("noise.demo", spec)

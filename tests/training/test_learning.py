@@ -41,7 +41,10 @@ def test_random_play_fails_the_matching_task():
 
 @pytest.mark.parametrize(
     ("trainer", "actions"),
-    [*product(["ppo", "sac", "poca", "a2c", "appo", "impala"], ACTIONS), ("dqn", "discrete")],
+    [
+        *product(["ppo", "sac", "xqc", "poca", "a2c", "appo", "impala"], ACTIONS),
+        ("dqn", "discrete"),
+    ],
 )
 def test_every_kind_of_action(trainer, actions):
     steps = 12_000 if trainer in ("a2c", "impala") else 5000  # which use each step only once
@@ -197,7 +200,7 @@ def duel_result(first, second):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac", "xqc"])
 def test_self_play_beats_its_early_snapshots(trainer):
     self_play = {
         "save_steps": 2000,
@@ -207,7 +210,7 @@ def test_self_play_beats_its_early_snapshots(trainer):
         "play_against_latest_model_ratio": 0.2,
     }
     tuning = {"batch_size": 128} | (
-        {"steps_per_update": 16} if trainer == "sac" else {"buffer_size": 1024}
+        {"steps_per_update": 16} if trainer in ("sac", "xqc") else {"buffer_size": 1024}
     )
     behavior = small(
         trainer,

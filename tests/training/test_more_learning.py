@@ -98,7 +98,7 @@ class Fuse(Match):
         return super().step(self.first)
 
 
-@pytest.mark.parametrize("trainer", ["dqn", "sac"])
+@pytest.mark.parametrize("trainer", ["dqn", "sac", "xqc"])
 def test_n_steps_carry_a_late_reward_back_while_the_target_stands_still(trainer):
     def reward(n_step):
         game = Fuse(DISCRETE, delay=4)
@@ -286,13 +286,13 @@ def test_cpc_learns_to_predict_while_hallway_is_solved():
     assert curve("results/ppo/Hallway", "Losses/CPC Loss")[-1] < np.log(2)  # half of guessing's
 
 
-@pytest.mark.parametrize("trainer", ["a2c", "dqn", "appo", "impala", "dreamer"])
+@pytest.mark.parametrize("trainer", ["a2c", "dqn", "xqc", "appo", "impala", "dreamer"])
 def test_one_word_changes_the_trainer_on_every_kind_of_game(trainer, caplog):
     behavior = small(max_steps=300, hyperparameters={"epsilon": 0.1, "num_epoch": 1}) | {
         "trainer_type": trainer
     }
     del behavior["threaded"]
-    if trainer in ("dqn", "dreamer"):
+    if trainer in ("dqn", "xqc", "dreamer"):
         behavior["hyperparameters"] |= {"buffer_init_steps": 250, "steps_per_update": 25}
     games = {TILTYARD: ["scene", "maze"], "gym:CartPole-v1": [], "pettingzoo:mpe2.simple_v3": []}
     with caplog.at_level(logging.WARNING):
@@ -337,10 +337,13 @@ def test_what_cannot_work_is_refused_with_the_reason(behavior, message):
         load_settings([{"default_settings": behavior}])
 
 
-@pytest.mark.parametrize(("first", "second"), [("ppo", "dqn"), ("dqn", "a2c"), ("appo", "appo")])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("ppo", "dqn"), ("dqn", "a2c"), ("appo", "appo"), ("ppo", "xqc"), ("xqc", "ppo")],
+)
 def test_an_actor_moves_between_algorithms_and_onto_a_shared_critic(first, second):
     final_reward(small(first, max_steps=3000), Match(DISCRETE))
-    sharing = {"hyperparameters": {"shared_critic": True}} if second != "dqn" else {}
+    sharing = {"hyperparameters": {"shared_critic": True}} if second not in ("dqn", "xqc") else {}
     start = {"initialize_from": "ppo", "run_id": "next"}
     train(
         {"default_settings": small(second, max_steps=0, **sharing)},
@@ -352,7 +355,7 @@ def test_an_actor_moves_between_algorithms_and_onto_a_shared_critic(first, secon
     )
 
 
-@pytest.mark.parametrize("trainer", ["appo", "dqn"])
+@pytest.mark.parametrize("trainer", ["appo", "dqn", "xqc"])
 def test_a_signal_can_be_added_on_resuming(trainer):
     def heads(**signals):
         behavior = small(trainer, reward_signals={"extrinsic": {}, **signals})

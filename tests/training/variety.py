@@ -81,6 +81,12 @@ CASES = {
         small("dqn", hyperparameters=PRIORITIZED, network_settings=RECALLING, **IMITATING),
     ),
     "sac-prioritized": (spec_of(), small("sac", hyperparameters=PRIORITIZED)),
+    "xqc": (spec_of(actions=CONTINUOUS), small("xqc")),
+    "xqc-every-sensor": (EVERY_SENSOR, small("xqc", reward_signals=SHAPED)),
+    "xqc-memory": (
+        spec_of(),
+        small("xqc", hyperparameters=PRIORITIZED, network_settings=RECALLING, **IMITATING),
+    ),
     "dreamer": (
         EVERY_SENSOR,
         small("dreamer", network_settings=MEMORY, reward_signals={"extrinsic": {}, "rnd": TINY}),

@@ -10,11 +10,15 @@ from trainers.algorithms.impala import IMPALA
 from trainers.algorithms.poca import POCA
 from trainers.algorithms.ppo import PPO
 from trainers.algorithms.sac import SAC
+from trainers.algorithms.xqc import XQC
 from trainers.settings.plugins import ALGORITHM_GROUP, Registry
 
 __all__: list[str] = []
 
 ALGORITHMS = Registry[type[Algorithm]](
     ALGORITHM_GROUP,
-    {kind.__name__.lower(): kind for kind in (PPO, SAC, POCA, BC, A2C, DQN, APPO, IMPALA, Dreamer)},
+    {
+        kind.__name__.lower(): kind
+        for kind in (PPO, SAC, POCA, BC, A2C, DQN, APPO, IMPALA, Dreamer, XQC)
+    },
 )

@@ -42,6 +42,10 @@ class Algorithm(nn.Module, ABC):
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
         return Actor(spec, settings, squashed=cls.squashed)
 
+    def use_spare_time(self) -> bool:
+        """Make a little more work due, if any would pay. Asked while a game keeps it waiting."""
+        return False
+
     def pictures(self) -> dict[str, Array]:
         """uint8 [height, width, 3] images for the next summary, by tag."""
         return {}

@@ -1,7 +1,7 @@
 """Dreamer (Hafner et al., 2023): learn a model of the game, and learn to act inside that model.
 
 Batches are windows of the replay buffer, in [time, window] order. A reward, and whether the episode
-went on, are predicted from the state that they arrive with.
+went on, are predicted from the state that they arrive with, and the state and action before it.
 """
 
 import copy
@@ -29,7 +29,7 @@ from trainers.maths.returns import Transitions, lambda_returns
 from trainers.networks.actor import Actor
 from trainers.networks.critics import flat_action
 from trainers.networks.rssm import DreamerActor, latent_code
-from trainers.networks.world import BinnedHead, Predictions
+from trainers.networks.world import ActionEffect, BinnedHead, Predictions
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import DreamerHyperparameters
 from trainers.settings.network import DREAMER_MEMORY, NetworkSettings
@@ -80,7 +80,10 @@ class Dreamer(Algorithm):
         self.register_buffer("percentiles", torch.zeros(2))
         rows = self._length * self._windows
         self.register_buffer("states", torch.zeros(rows, state), persistent=False)
-        self.model_optimizer = context.optimizer(actor.body, actor.dynamics, self.world)
+        self.effect = ActionEffect(state, context.spec.actions.flat_size, actor.body.size)
+        self.model_optimizer = context.optimizer(
+            actor.body, actor.dynamics, self.world, self.effect
+        )
         heads = actor.mean, actor.log_std, actor.logits
         self.behaviour_optimizer = context.optimizer(*heads, actor.trunk, self.critic)
         self.schedules = Schedules(context, self.model_optimizer, self.behaviour_optimizer)
@@ -125,15 +128,17 @@ class Dreamer(Algorithm):
         rewards, discounts, is_step = self._outcomes(batch)
         before, after = slice(-self._windows), slice(self._windows, None)
         flags = world.flags(states)
+        paying, ending = self.effect(states[before], self._actions(batch)[before])
+        reward = world.reward(states[after], paying)
         prior = world.expect(states[:, : self.actor.memory_size])
         losses = {
             "Losses/Reconstruction Loss": errors.sum(dim=1).mean(),
             "Losses/Dynamics Loss": divergence_loss(posterior, prior).mean(),
             "Losses/Reward Loss": masked_mean(
-                world.reward.errors(world.reward(states[after]), rewards[before]), is_step[before]
+                world.reward.errors(reward, rewards[before]), is_step[before]
             ),
             "Losses/Continue Loss": masked_mean(
-                binary_cross_entropy(flags[after, 0], discounts[before]), is_step[before]
+                binary_cross_entropy(flags[after, 0] + ending, discounts[before]), is_step[before]
             ),
         }
         if self.actor.logits is not None:
@@ -149,8 +154,10 @@ class Dreamer(Algorithm):
         with torch.no_grad():
             *_, is_step = replayed = self._outcomes(batch)
             values = critic.mean(estimates).view(-1, starts)
-            rewards = self.world.reward.mean(self.world.reward(states[reached])).view(-1, starts)
-            discounts = flags[reached, 0].sigmoid().view(-1, starts)
+            paying, ending = self.effect(states[acting], self.actor.flatten(taken))
+            reward = self.world.reward(states[reached], paying)
+            rewards = self.world.reward.mean(reward).view(-1, starts)
+            discounts = (flags[reached, 0] + ending).sigmoid().view(-1, starts)
             steps = Transitions.along(rewards, discounts, torch.ones_like(discounts), values)
             returns = lambda_returns(steps, lambd)
             # A start counts unless it is terminal, and later steps by their chance of coming.
@@ -174,6 +181,9 @@ class Dreamer(Algorithm):
             "Policy/Imagined Return": returns[0].mean(),
         }
 
+    def _actions(self, batch: Tensors) -> Tensor:
+        return join(flat_action(batch, self.context.spec.actions, keys.CONTINUOUS))
+
     def _in_time(self, column: Tensor) -> Tensor:
         return torch.unflatten(column, 0, (self._length, -1))
 
@@ -182,7 +192,7 @@ class Dreamer(Algorithm):
     ) -> tuple[Tensor, Tensor]:
         """States and the latents' probabilities. After `seen` steps the model runs blind."""
         actor, dynamics = self.actor, self.actor.dynamics
-        actions = self._in_time(join(flat_action(batch, actor.spec.actions, keys.CONTINUOUS)))
+        actions = self._in_time(self._actions(batch))
         is_step = self._in_time((~batch[keys.CLOSING]).float().unsqueeze(1))
         memory, states, beliefs = actions.new_zeros(actions.shape[1], dynamics.size), [], []
         for time, encoded in enumerate(self._in_time(actor.body.encode(observations)).unbind()):
@@ -200,9 +210,7 @@ class Dreamer(Algorithm):
         return self.signals.rewards(batch).sum(dim=1), discounts, (~batch[keys.CLOSING]).float()
 
     def _policy(self, states: Tensor, allowed: Tensor) -> ActionDistribution:
-        actor, features = self.actor, self.actor.trunk(states)
-        branches = actor.branches(features, allowed) if actor.logits is not None else []
-        return ActionDistribution(actor.gaussian(features), branches)
+        return self.actor.masked(self.actor.trunk(states), allowed)
 
     @torch.no_grad()
     def _imagine(self) -> tuple[Tensor, Tensor, Results]:
@@ -216,7 +224,7 @@ class Dreamer(Algorithm):
             code = latent_code(self.world.expect(memory))
             states.append(torch.cat([memory, code], dim=1))
             flags.append(self.world.flags(states[-1]))
-        chosen = decisions[0].keys() & {keys.RAW_CONTINUOUS, keys.DISCRETE}
+        chosen = decisions[0].keys() & {keys.CONTINUOUS, keys.RAW_CONTINUOUS, keys.DISCRETE}
         taken = {
             key: torch.cat([decision[key] for decision in decisions]) for key in sorted(chosen)
         }

@@ -10,6 +10,7 @@ from trainers.settings.flags import FLAG_SECTIONS, FLAGS
 from trainers.settings.loading import load_settings, to_yaml
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, merge, nest
+from trainers.storage.layout import was_chosen_by_auto
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("configs", nargs="*", type=Path, metavar="CONFIG", help="later files override earlier")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    add("--auto", action="store_true", help="choose every setting that is not stated")
+    add("--minutes", type=float, metavar="N", help="stop after this long")
     add("--deterministic", action="store_true", help="always take the most likely action")
     add("--debug", action="store_true", help="show tracebacks and the players' own output")
     add("--torch", "--tensorflow", dest="framework", action="store_true", help=argparse.SUPPRESS)
@@ -55,6 +58,8 @@ def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = (
         [*arguments.set, *overrides],
         flags,
         deterministic=arguments.deterministic,
+        auto=arguments.auto,
+        minutes=arguments.minutes,
     )
     arguments.debug = settings.debug
     return settings
@@ -62,11 +67,21 @@ def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = (
 
 def run(arguments: argparse.Namespace) -> None:
     settings = resolve_settings(arguments)
+    start = settings.checkpoint_settings
+    if (
+        not (arguments.configs or arguments.auto)
+        and (start.resume or start.inference)
+        and was_chosen_by_auto(start.folder)
+    ):
+        arguments.auto = True
+        settings = resolve_settings(arguments)
     if arguments.print_config:
         print(to_yaml(settings), end="")
         return
-    if not arguments.configs:
-        log.warning("No configuration was given, so every behavior gets the default settings.")
+    if not (arguments.configs or any(behavior.auto for behavior in settings.every_behavior())):
+        log.warning(
+            "With no configuration, behaviors get the defaults. --auto chooses better ones."
+        )
 
     from trainers.runtime.hardware import keep_freed_memory
     from trainers.runtime.session import run_session

@@ -1,33 +1,58 @@
-"""Run a built-in scene as a Unity player would: it dials a trainer and plays until told to stop.
+"""Run a built-in scene, or any Gymnasium task, as a Unity player would: it dials a trainer.
 
 To have a trainer launch it: --env tiltyard --env-args scene NAME
 """
 
 import argparse
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
+from envs_api.environment import Environment
+from envs_api.errors import TiltyardError
 from envs_api.scenes import SCENES, add_scene_options, scene_class
 from envs_api.unity.player import PACKAGE_VERSION, Player
 from envs_api.unity.protocol import EDITOR_PORT
+from trainers.cli.playing import positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help=", ".join(SCENES))
+    parser.add_argument("name", metavar="NAME", help=f"gym:ID, {', '.join(SCENES)}")
     add_scene_options(parser)
     add = parser.add_argument
     add("--mlagents-port", type=int, default=EDITOR_PORT, metavar="PORT", help="default: 5004")
     add("--delay", type=float, default=0, metavar="SECONDS", help="wait this long each exchange")
+    add("--pace", type=positive(float), metavar="N", help="at most N exchanges a second")
     add("--package-version", default=PACKAGE_VERSION, help="the Unity package to imitate")
     add("-logFile", "-logfile", dest="log_file", type=Path, help="where a failure is written")
     add("-nographics", "-batchmode", action="store_true", help=argparse.SUPPRESS)
 
 
+def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
+    """From the trainer's seed. A wrong name is refused now, before waiting for a trainer."""
+    if not arguments.name.startswith("gym:"):
+        scene = scene_class(arguments.name)
+        return lambda seed: scene(seed, arguments.agents, arguments.fresh_ids)
+
+    from envs_api.adapters.copies import make_copies
+    from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
+
+    name, agents = (
+        arguments.name.removeprefix("gym:"),
+        1 if arguments.agents is None else arguments.agents,
+    )
+    if agents < 1 or arguments.fresh_ids:
+        raise TiltyardError("A Gymnasium task takes --agents of 1 or more, and no --fresh-ids.")
+    copies = make_copies(name, {}, agents)
+    return lambda seed: GymnasiumEnvironment(behavior_name(name), copies, seed)
+
+
 def run(arguments: argparse.Namespace) -> None:
     try:
-        scene = scene_class(arguments.name)
-        player = Player(arguments.mlagents_port, arguments.package_version, arguments.delay)
-        player.play(lambda seed: scene(seed, arguments.agents, arguments.fresh_ids))
+        make = _maker(arguments)
+        Player(
+            arguments.mlagents_port, arguments.package_version, arguments.delay, arguments.pace
+        ).play(make)
     except Exception:
         if arguments.log_file:
             arguments.log_file.write_text(traceback.format_exc(), encoding="utf-8")

@@ -62,11 +62,12 @@ class Tape:
     def _check(self, eager: Recorder, expected: dict[str, Tensor]) -> dict[str, Tensor]:
         if eager.program != self._program:
             raise ValueError("its operators or constants change from call to call")
-        effects = [(t, before, t.clone()) for t, before in eager.overwritten.values()]
+        written = [(tensor, tensor.clone()) for tensor, _ in eager.overwritten.values()]
         eager.undo()
+        effects = [(tensor, tensor.clone(), after) for tensor, after in written]
         self._replay_poisoned([call.noise for call in eager.calls if call.noise])
         if all(_close(self._results[n], v, 0, 1e-2, 1e-4) for n, v in expected.items()) and all(
-            _close(tensor, after, before, 5e-2, 0) for tensor, before, after in effects
+            _close(tensor, after, before, 5e-2, 1e-6) for tensor, before, after in effects
         ):
             same_inputs = all(map(torch.equal, self._inputs(), self._first_inputs))
             self._checks_left -= 1 if same_inputs else _CHECKS
@@ -105,8 +106,9 @@ def _close(got: Tensor, wanted: Tensor, origin: Tensor | int, share: float, floo
     got, wanted, start = (
         torch.as_tensor(t).double().nan_to_num(1e99, 1e99, -1e99) for t in (got, wanted, origin)
     )
-    margin = share * (wanted - start).norm() + 1e-6 * wanted.norm() + floor
-    return bool((got - wanted).norm() <= margin)
+    # Sizes are sums, not roots of squares: Adam gives full steps to a few gradients of pure noise.
+    margin = share * (wanted - start).abs() + 1e-6 * wanted.abs()
+    return bool((got - wanted).abs().sum() <= margin.sum() + floor)
 
 
 def _without_unused(recorder: Recorder, results: dict[str, Tensor]) -> list[Call]:

@@ -18,6 +18,7 @@ from trainers.networks.attention import (
     EntityEncoder,
     SelfAttention,
 )
+from trainers.networks.batch_norm import NormedStack
 from trainers.networks.images import Flatten, Residual
 from trainers.networks.layers import HyperDense, Standardize
 from trainers.networks.memory import Memory
@@ -26,6 +27,7 @@ from trainers.networks.preprocessing import Normalizer, Symlog
 
 def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     """Add a layer of one input to the graph, and return its output."""
+    layer = layer.folded() if isinstance(layer, NormedStack) else layer
     # A subclass with a forward pass of its own would come out as its parent.
     author = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
     return _emit.dispatch(author if author in _emit.registry else object)(layer, graph, value)

@@ -27,6 +27,11 @@ def tanh_log_slope(squashed: Tensor) -> Tensor:
     return torch.log((1 + 1e-7) - squashed * squashed)
 
 
+def stable_tanh_log_slope(raw: Tensor) -> Tensor:
+    """The same, given u."""
+    return 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
+
+
 def categorical_entropy(log_probs: Tensor) -> Tensor:
     """[rows, choices] -> [rows]"""
     return -(log_probs.exp() * log_probs).sum(dim=1)
@@ -82,15 +87,16 @@ class ActionDistribution:
             columns.insert(0, density)
         return join(columns)
 
-    def sample_squashed(self) -> tuple[list[Tensor], Tensor]:
+    def sample_squashed(self, *, stable: bool = False) -> tuple[list[Tensor], Tensor]:
         """A tanh-squashed continuous action, if any, and columns of entropies: one estimated from
-        that sample, then each branch's.
+        that sample, then each branch's. A `stable` one keeps its gradient where tanh rounds to ±1.
         """
         entropies = [categorical_entropy(branch).unsqueeze(1) for branch in self.branches]
         if not (gaussian := self.gaussian):
             return [], join(entropies)
         action = (raw := gaussian.sample()).tanh()
-        surprise = tanh_log_slope(action) - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
+        slope = stable_tanh_log_slope(raw) if stable else tanh_log_slope(action)
+        surprise = slope - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
         return [action], join([surprise.sum(dim=1, keepdim=True), *entropies])
 
     def entropy(self) -> Tensor:

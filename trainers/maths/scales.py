@@ -24,6 +24,18 @@ def two_hot(values: Tensor, bins: Tensor) -> Tensor:
     return functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
 
 
+def project(probabilities: Tensor, values: Tensor, reach: float) -> Tensor:
+    """Share each value's probability between the two nearest of as many atoms, which lie evenly
+    from -reach to reach along the last axis (Bellemare et al., 2017).
+    """
+    last = values.shape[-1] - 1
+    places = ((values + reach) * (last / (2 * reach))).nan_to_num().clamp(0, last)
+    below = places.floor().clamp(max=last - 1)
+    upper, index = probabilities * (places - below), below.long()
+    shared = torch.zeros_like(upper).scatter_add_(-1, index, probabilities - upper)
+    return shared.scatter_add_(-1, index + 1, upper)
+
+
 def expected_bin(probabilities: Tensor, bins: Tensor) -> Tensor:
     """For an odd number of bins mirrored about 0. Pairs cancel first, or the ends leave noise."""
     half = len(bins) // 2

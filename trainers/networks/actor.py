@@ -1,5 +1,6 @@
 """The policy network: the part of an algorithm that acts, and that is exported."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -71,10 +72,14 @@ class Actor(nn.Module):
         self.mean = dense(features, continuous, gain=0.2) if continuous else None
         self.log_std: nn.Linear | nn.Parameter | None = None
         if continuous:
-            free = nn.Parameter(torch.zeros(1, continuous))
+            unit = 1 if squashed else RAW_RANGE
+            first = math.log(unit * settings.initial_std) if settings.initial_std else 0.0
+            free = nn.Parameter(torch.full((1, continuous), first))
             kind = settings.action_std
             varies = squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
             self.log_std = dense(features, continuous, gain=0.2) if varies else free
+            if isinstance(self.log_std, nn.Linear):
+                nn.init.constant_(self.log_std.bias, first)
         self.logits = self.chain = None
         if settings.autoregressive and len(spec.actions.branches) > 1:
             self.chain = AutoregressiveHead(features, spec.actions)
@@ -119,6 +124,11 @@ class Actor(nn.Module):
             branches = self.chain(features, batch[keys.ACTION_MASK], pick)
         elif self.logits is not None:
             branches = self.branches(features, batch[keys.ACTION_MASK])
+        return ActionDistribution(self.gaussian(features), branches)
+
+    def masked(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
+        """With independent branches, under any mask."""
+        branches = self.branches(features, allowed) if allowed is not None and self.logits else []
         return ActionDistribution(self.gaussian(features), branches)
 
     def gaussian(self, features: Tensor) -> Gaussian | None:

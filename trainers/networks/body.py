@@ -11,6 +11,7 @@ from trainers.engine.recording import require_recordable
 from trainers.experience import previous
 from trainers.maths.distributions import join
 from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
+from trainers.networks.batch_norm import NormedStack
 from trainers.networks.images import image_encoder
 from trainers.networks.layers import ACTIVATIONS, HyperDense, dense_stack
 from trainers.networks.memory import Memory
@@ -77,7 +78,10 @@ class Body(nn.Module):
         self.hyper = None
         if conditioned and self.encoder.goals:
             self.hyper = HyperDense(sizes[-2], sizes.pop(), self.encoder.goal_size)
-        self.dense = dense_stack(sizes[0], sizes[1:], settings.activation)
+        # A layer that the goal generates may be the only one.
+        self.is_normed = bool(settings.batch_norm) and len(sizes) > 1
+        stack = NormedStack if self.is_normed else dense_stack
+        self.dense = stack(sizes[0], sizes[1:], settings.activation)
         self.activation = ACTIVATIONS[settings.activation]()
         self.size = settings.widths[-1]
         self.memory, self.previous = None, range(0)  # the columns of PREVIOUS that it reads
@@ -98,6 +102,16 @@ class Body(nn.Module):
 
     def _encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor]) -> Tensor:
         encoding, goals = self.encoder(observations)
+        return self.from_encoding(observations, encoding, goals, extra)
+
+    def from_encoding(
+        self,
+        observations: Sequence[Tensor],
+        encoding: Tensor,
+        goals: list[Tensor],
+        extra: Sequence[Tensor] = (),
+    ) -> Tensor:
+        """The rest of `encode`, given what the encoder gave."""
         features: Tensor = self.dense(join([encoding, *extra]))
         if self.hyper is not None:
             features = self.activation(self.hyper(features, join(goals)))

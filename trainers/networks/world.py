@@ -29,10 +29,10 @@ class BinnedHead(nn.Module):
         half = symexp(torch.linspace(0, _LOG_REACH, _BINS // 2 + 1))
         self.register_buffer("bins", torch.cat([-half[1:].flip(0), half]), persistent=False)
 
-    def forward(self, states: Tensor) -> Tensor:
+    def forward(self, states: Tensor, more_logits: Tensor | None = None) -> Tensor:
         """Log-probabilities."""
         logits: Tensor = self.layers(states)
-        return logits.log_softmax(dim=1)
+        return (logits if more_logits is None else logits + more_logits).log_softmax(dim=1)
 
     def mean(self, log_probs: Tensor) -> Tensor:
         return expected_bin(log_probs.exp(), self.bins)
@@ -41,6 +41,25 @@ class BinnedHead(nn.Module):
         """Each row's cross-entropy, summed over the targets."""
         weights = [two_hot(target, self.bins) for target in targets]
         return -(sum(weights[1:], weights[0]) * log_probs).sum(dim=1)
+
+
+class ActionEffect(nn.Module):
+    """What an action, in the state that it is taken in, adds to the logits of its outcome.
+
+    Whether a choice fits a cue is a product of the two. Through the recurrent step alone that is
+    a saddle, on which the model can sit for thousands of updates.
+    """
+
+    def __init__(self, state: int, actions: int, width: int) -> None:
+        super().__init__()
+        self.of_state, self.of_action = blocks(state, width), dense(actions, width, std=1)
+        self.logits = blocks(width, width).append(last := dense(width, _BINS + 1))
+        nn.init.zeros_(last.weight)
+
+    def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """To the reward's bins, and to the discount's logit."""
+        logits: Tensor = self.logits(self.of_state(states) * self.of_action(actions))
+        return logits[:, :-1], logits[:, -1]
 
 
 class ImageDecoder(nn.Module):

@@ -19,7 +19,7 @@ from trainers.settings.rewards import Clipping, Scaling, SignalSettings
 _RATE = 1e-4
 # Tables have a fixed size so that a run can resume with other numbers of games and agents. Beyond
 # these, some share an entry.
-_ENVIRONMENTS, _AGENTS = 256, 4096
+_ENVIRONMENTS, AGENTS = 256, 4096
 
 
 class Shaping(nn.Module):
@@ -34,7 +34,7 @@ class Shaping(nn.Module):
         )
         if self._scaling is Scaling.RETURNS:
             self.moments = Moments(1)
-            self.register_buffer("running_sums", torch.zeros(_AGENTS))
+            self.register_buffer("running_sums", torch.zeros(AGENTS))
         elif self._scaling is not Scaling.NONE:
             apart = self._scaling is Scaling.PER_ENVIRONMENT
             self.moments = Moments(_ENVIRONMENTS if apart else 1, _RATE)
@@ -59,7 +59,10 @@ class Shaping(nn.Module):
         steps = np.flatnonzero(trajectories.is_new)
         reward = self._clipped(reward[upload(steps, reward.device)])
         if self._scaling is Scaling.RETURNS:
-            reward = self._running_sums(reward, trajectories.rows[keys.AGENT][steps] % _AGENTS)
+            agents, gammas = trajectories.rows[keys.AGENT][steps], np.full(len(steps), self._gamma)
+            reward = running_sums(
+                self.running_sums, reward, agents, gammas
+            )  # through episodes' ends
         entries = np.arange(len(self.moments.count))
         owners = trajectories.rows[keys.WORKER][steps, None] % len(entries) == entries
         self.moments.update(reward.unsqueeze(1), upload(owners, reward.device))
@@ -69,14 +72,20 @@ class Shaping(nn.Module):
             return reward.clamp(-1, 1)
         return soft_asymmetric(reward) if self._clipping is Clipping.SOFT_ASYMMETRIC else reward
 
-    def _running_sums(self, reward: Tensor, agents: Array) -> Tensor:
-        """Each agent's discounted sum of all its rewards so far, through episodes' ends."""
-        device, order = reward.device, np.argsort(agents, kind="stable")[::-1].copy()
-        agents = agents[order]  # each agent's newest step first, since sums run from the back
-        oldest = upload(np.append(agents[1:] != agents[:-1], True), device)
-        newest, entries = np.flatnonzero(np.diff(agents, prepend=-1)), upload(agents, device)
-        carried = oldest * self._gamma * self.running_sums[entries]
-        terms = reward[upload(order, device)] + carried
-        sums = discounted_sum(terms, self._gamma * ~oldest, longest=len(terms))
-        self.running_sums[upload(agents[newest], device)] = sums[upload(newest, device)]
-        return sums
+
+def running_sums(table: Tensor, reward: Tensor, agents: Array, gammas: Array) -> Tensor:
+    """At each step, in some order, its reward plus its γ times the agent's sum before.
+
+    `table` carries each agent's latest sum from one call to the next.
+    """
+    device, order = reward.device, np.argsort(agents % AGENTS, kind="stable")[::-1].copy()
+    agents = agents[order] % AGENTS  # each agent's newest step first, since sums run from the back
+    oldest = upload(np.append(agents[1:] != agents[:-1], True), device)
+    newest, decay = (
+        np.flatnonzero(np.diff(agents, prepend=-1)),
+        upload(gammas[order], device).float(),
+    )
+    terms = reward[upload(order, device)] + oldest * decay * table[upload(agents, device)]
+    sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
+    table[upload(agents[newest], device)] = sums[upload(newest, device)]
+    return sums

@@ -54,6 +54,11 @@ def best_device(settings: TorchSettings) -> torch.device:
     return torch.device(name)
 
 
+def usable_cores() -> int:
+    cores = psutil.cpu_count(logical=False) or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
 def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: BehaviorSpec) -> Plan:
     """Small networks gain nothing from a second thread or a GPU; large ones want all there is."""
     with torch.random.fork_rng(devices=[]):
@@ -64,10 +69,7 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
     device = best_device(settings)
     if useful_threads < 2 and (settings.device or "auto").lower() == "auto":
         device = CPU
-    cores = psutil.cpu_count(logical=False) or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    cores -= behavior.threaded  # one is left for acting
+    cores = usable_cores() - behavior.threaded  # one is left for acting
     threads = settings.threads or max(1, min(useful_threads, cores, _MOST_THREADS))
     acting = CPU if work_per_row < _MOST_WORK_ACTING_ON_CPU else device
     return Plan(

@@ -85,6 +85,7 @@ class Learner:
         self.scorer = Scorer(name, self.settings.early_stopping, self.step)
         if start and start.resuming and (record := start.checkpoint.state.get("record")):
             self.scorer.record = tuple(record)
+            self.scorer.lowest = start.checkpoint.state.get("lowest_score", math.inf)
         self.on_score: Callable[[Score], None] = lambda score: None
         self.last_step, self._stopped_early = self.settings.max_steps, False
         self.period = Period()
@@ -168,6 +169,9 @@ class Learner:
                 if self._has_groups:
                     self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
         self._recent_returns.extend(returns)
+        if (stopping := self.settings.early_stopping) and (stopping.plateau or stopping.cooldown):
+            self._context.counters["cooled"] = self.scorer.cooled(self.step)
+            self.stop_early(self.scorer.reason_to_stop())
         if self.updater and was_training and not self._stopped_early:
             self.updater.submit(trajectories, self.step)
         return returns
@@ -212,6 +216,7 @@ class Learner:
             "random": self.random.bit_generator.state,
             "rewards": self.rewards_by_checkpoint,
             "record": list(self.scorer.record),
+            "lowest_score": self.scorer.lowest,
         }
         checkpoint = Checkpoint(tensors, state)
         if self.snapshots:
@@ -230,6 +235,7 @@ class Learner:
         self._context.counters.update(
             state.get("counters", dict.fromkeys(("cloned_at", "most_held"), self.step))
         )
+        self._context.counters.pop("cooled", None)  # the clock and the plateau begin anew
         if "random" in state:
             self.random.bit_generator.state = state["random"]
         if self.snapshots:

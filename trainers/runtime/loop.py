@@ -14,6 +14,7 @@ from trainers.rollout.team import Team
 from trainers.runtime.learner import Learner
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
+from trainers.settings.auto import NO_LIMIT
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +140,12 @@ class Loop:
             for learner in self._run.learners.values():
                 learner.stop_early(learner.scorer.reason_to_stop())
             bars = (
-                Bar(name, x.step, x.settings.max_steps if x.algorithm else None, x.recent_reward)
+                Bar(
+                    name,
+                    x.step,
+                    x.last_step if x.algorithm and x.last_step < NO_LIMIT else None,
+                    x.recent_reward,
+                )
                 for name, x in self._run.learners.items()
             )
             self._display.show(bars, self._run.curriculum.status_lines())

@@ -22,13 +22,16 @@ from trainers.monitoring.scores import Score
 from trainers.monitoring.tensorboard import EventFile
 from trainers.monitoring.timing import Stopwatch
 from trainers.runtime import hardware, memory_check
+from trainers.runtime.choosing import Chooser
 from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.learner import Learner
 from trainers.runtime.self_play import SelfPlay
+from trainers.settings.auto import NO_LIMIT
 from trainers.settings.hyperparameters import OffPolicyHyperparameters
 from trainers.settings.loading import to_yaml
 from trainers.settings.run import RunSettings
 from trainers.storage.folder import STATUS_VERSION, RunFolder, check_behavior_name
+from trainers.storage.layout import AUTO_HEADING, was_chosen_by_auto
 from trainers.storage.mlagents_checkpoints import fingerprint
 from trainers.storage.restoring import inherit_settings
 from trainers.storage.starting import StartingPoints
@@ -50,6 +53,7 @@ class Run:
         self.on_score: Callable[[Score], None] = lambda score: None
         self.interrupted = False
         self.pause_at = 1.0  # the share of `max_steps` to stop at, with schedules running as usual
+        self.chooser = Chooser(settings)
         self._starts = StartingPoints(settings)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)
@@ -84,7 +88,7 @@ class Run:
 
     def build_learner(self, name: str, spec: BehaviorSpec, *, training: bool) -> Learner:
         check_behavior_name(name)
-        settings, start = self.settings.for_behavior(name), self._starts.find(name)
+        start = self._starts.find(name)
         if start and "spec" in start.checkpoint.state:
             stored = BehaviorSpec.from_json(start.checkpoint.state["spec"])
             if difference := stored.difference_from(spec):
@@ -92,6 +96,7 @@ class Run:
                     f"{start.checkpoint.path} was trained with {difference} as '{name}' has now. "
                     "Restore the agent's sensors and actions, or start a new run."
                 )
+        settings = self.chooser.settle(name, spec, start)
         settings = inherit_settings(settings, start.checkpoint, spec) if start else settings
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
         plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
@@ -128,13 +133,11 @@ class Run:
             )
         # Without `force`, so that running the saved file cannot wipe the run it describes.
         harmless = attrs.evolve(self.settings.checkpoint_settings, force=False)
-        folder.write_configuration(
-            to_yaml(attrs.evolve(self.settings, checkpoint_settings=harmless))
-        )
-        log.info(
-            "%s: training with %s %s, to step %d.",
-            *(name, settings.trainer_type, learner.plan, settings.max_steps),
-        )
+        by_auto = self.chooser.is_needed or (resuming and was_chosen_by_auto(folder.path))
+        text = to_yaml(attrs.evolve(self.settings, checkpoint_settings=harmless))
+        folder.write_configuration(AUTO_HEADING * by_auto + text)
+        limit = f", to step {settings.max_steps}" if settings.max_steps < NO_LIMIT else ""
+        log.info("%s: training with %s %s%s.", name, settings.trainer_type, learner.plan, limit)
 
     def _statistics(self) -> dict[str, float]:
         numbers = self.curriculum.lesson_numbers

@@ -49,7 +49,7 @@ def run_session(
         try:
             with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop) and not stop.requested:
-                    loop.play(_open_rollouts(run, loop, pool, stack))
+                    loop.play(_open_rollouts(run, loop, pool, stack, stop))
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()
@@ -63,15 +63,26 @@ def run_session(
     return run
 
 
-def _open_rollouts(run: Run, loop: Loop, pool: Pool | None, stack: ExitStack) -> RolloutSource:
-    if run.settings.env_settings.cluster and not pool:
-        from trainers.runtime.cluster.rollouts import ray_rollouts  # Ray is an extra
-
-        return stack.enter_context(ray_rollouts(run, loop.team))
+def _open_rollouts(
+    run: Run, loop: Loop, pool: Pool | None, stack: ExitStack, stop: StopRequest
+) -> RolloutSource:
+    chooser, on_cluster = run.chooser, run.settings.env_settings.cluster and not pool
     logs = (
         run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
     )
+    if not pool:
+        run.settings = run.settings.with_copies(chooser.copies())
+    if on_cluster:
+        from trainers.runtime.cluster.rollouts import ray_rollouts  # Ray is an extra
+
+        if chooser.needs_survey:
+            with open_games(run.settings.with_copies(1), run.game_seed, logs) as one_copy:
+                chooser.survey(one_copy, lambda: stop.requested)
+        return stack.enter_context(ray_rollouts(run, loop.team))
     pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+    if chooser.needs_survey:
+        pool.set_parameters(run.curriculum.samplers())
+        chooser.survey(pool, lambda: stop.requested)
     return LocalRollouts(pool, loop.team, run.stopwatch)
 
 

@@ -141,6 +141,10 @@ class BackgroundUpdater(Updater):
                         self._observe(trajectories, step)
                     if self._algorithm.is_due():
                         self.update(self._between_steps)
+                    while (
+                        not (self._waiting or self._finishing) and self._algorithm.use_spare_time()
+                    ):
+                        self.update(self._between_steps)
         except BaseException as failure:
             self._failure = failure
 

@@ -1,6 +1,8 @@
 """One entry of `behaviors`, or `default_settings`."""
 
-from attrs import frozen
+from typing import Any
+
+from attrs import field, frozen
 
 from trainers.settings.combinations import conflicts
 from trainers.settings.fields import InvalidError, Lenient, setting
@@ -30,11 +32,25 @@ class StoppingSettings:
         None, "Stop after this long, since last resuming.", minimum=0
     )
     min_episodes: int = setting(10, "The fewest episodes in a score.", minimum=1)
+    plateau: bool = setting(
+        False, "Stop once the score has stopped rising, by its own history.", ours=True
+    )
+    cooldown: float = setting(
+        0.0,
+        "The learning rate falls to 0 over this share of the run, before `max_minutes` or "
+        "after a `plateau`.",
+        minimum=0,
+        maximum=1,
+        ours=True,
+    )
 
 
 @frozen
 class BehaviorSettings:
-    trainer_type: str = setting("ppo", f"One of: {', '.join(HYPERPARAMETERS.built_in)}.")
+    trainer_type: str = setting("ppo", f"One of: auto, {', '.join(HYPERPARAMETERS.built_in)}.")
+    auto: bool = setting(
+        False, "Choose what is not stated, even beside a `trainer_type`.", ours=True
+    )
     hyperparameters: Hyperparameters = setting(PPOHyperparameters, "Those of the `trainer_type`.")
     checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' shape.")
@@ -55,6 +71,8 @@ class BehaviorSettings:
     self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
     early_stopping: StoppingSettings | None = setting(None, "Stop before `max_steps`.", ours=True)
+    #: With `auto`, what the user wrote. The fields above are placeholders for the rest.
+    stated: dict[str, Any] = field(factory=dict, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon

@@ -11,6 +11,7 @@ from trainers.settings.hyperparameters import (
     OffPolicyHyperparameters,
     OnPolicyHyperparameters,
     QLearningHyperparameters,
+    XQCHyperparameters,
 )
 from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
 from trainers.settings.rewards import SignalSettings
@@ -73,6 +74,10 @@ def conflicts(
             "has end_of_episode_bootstrap, which discards the final observations that the "
             "discriminator judges. Remove one of the two.",
         )
+    if isinstance(tuning, XQCHyperparameters) and tuning.batch_size < 8:
+        yield InvalidError(
+            "hyperparameters", "has too small a batch_size for batch normalisation. Use 64 or more."
+        )
     if isinstance(tuning, DreamerHyperparameters):
         if (window := (network.memory or DREAMER_MEMORY).sequence_length) > time_horizon:
             yield InvalidError(
@@ -98,9 +103,10 @@ def _dreamers_conflicts(
             "reward_signals",
             "must be episodic and share one gamma, since dreamer models their sum.",
         )
-    if network.reads_previous or network.action_std is Deviation.FREE:
+    if network.reads_previous or network.action_std is Deviation.FREE or network.initial_std:
         yield InvalidError(
             "network_settings",
-            "sets previous_action, previous_reward or action_std. Dreamer always remembers its "
-            "actions and varies their spread, and is given no reward in imagination. Remove it.",
+            "sets previous_action, previous_reward, action_std or initial_std. Dreamer always "
+            "remembers its actions and varies their spread, and is given no reward in imagination. "
+            "Remove it.",
         )

@@ -147,6 +147,37 @@ class SACHyperparameters(QLearningHyperparameters):
 
 
 @frozen
+class XQCHyperparameters(QLearningHyperparameters):
+    batch_size: int = inherited(Hyperparameters, "batch_size", 256)
+    learning_rate: float = inherited(Hyperparameters, "learning_rate", 1e-3)
+    learning_rate_schedule: Schedule = inherited(
+        Hyperparameters, "learning_rate_schedule", Schedule.LINEAR
+    )
+    buffer_size: int = inherited(OffPolicyHyperparameters, "buffer_size", 250000)
+    buffer_init_steps: int = inherited(OffPolicyHyperparameters, "buffer_init_steps", 2000)
+    tau: float = inherited(OffPolicyHyperparameters, "tau", 0.02)
+    steps_per_update: float = inherited(OffPolicyHyperparameters, "steps_per_update", 4.0)
+    reward_signal_steps_per_update: float = inherited(
+        OffPolicyHyperparameters, "reward_signal_steps_per_update", 4.0
+    )
+    n_step: int = inherited(QLearningHyperparameters, "n_step", 3)
+    init_entcoef: float = inherited(SACHyperparameters, "init_entcoef", 0.01)
+    fewest_steps_per_update: float | None = setting(
+        None,
+        "With `threaded`, spare time goes on more gradient steps, up to this rate.",
+        minimum=1e-6,
+    )
+    actor_interval: int = setting(
+        2, "The critics' gradient steps for each of the actor's.", minimum=1
+    )
+    atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
+    target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
+    target_entropy_share: float = setting(
+        0.2, "The entropy sought for a branch, as a share of the most.", minimum=0, maximum=1
+    )
+
+
+@frozen
 class DQNHyperparameters(QLearningHyperparameters):
     learning_rate: float = inherited(Hyperparameters, "learning_rate", 6e-4)
     max_grad_norm: float | None = inherited(Hyperparameters, "max_grad_norm", 10.0)
@@ -197,6 +228,7 @@ HYPERPARAMETERS = Registry[type[Hyperparameters]](
     {
         "ppo": PPOHyperparameters,
         "sac": SACHyperparameters,
+        "xqc": XQCHyperparameters,
         "poca": ProximalHyperparameters,
         "bc": BCHyperparameters,
         "a2c": A2CHyperparameters,
@@ -211,6 +243,7 @@ HYPERPARAMETERS = Registry[type[Hyperparameters]](
 #: These only warn of another trainer's settings, so that trying one takes a change of one word.
 EASY_TO_TRY = (
     A2CHyperparameters,
+    XQCHyperparameters,
     DQNHyperparameters,
     AsynchronousHyperparameters,
     DreamerHyperparameters,

@@ -15,7 +15,7 @@ from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
 from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.source import Section, SettingsError, merge, read_assignment, read_file
-from trainers.settings.structure import Structurer, unstructure
+from trainers.settings.structure import AUTO, Structurer, unstructure
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ def load_settings(
     flags: Mapping[str, Any] | None = None,
     *,
     deterministic: bool = False,
+    auto: bool = False,
+    minutes: float | None = None,
 ) -> RunSettings:
     """Resolve a configuration. With no source at all, every behavior gets the built-in defaults."""
     tree = Section(None if sources else {"default_settings": {}})
@@ -47,15 +49,23 @@ def load_settings(
     overrides = merge(overrides, flags or {})
     tree = merge(tree, overrides)
 
+    everywhere: dict[str, Any] = {"auto": True} if auto else {}
+    everywhere |= {"network_settings": {"deterministic": True}} if deterministic else {}
+    if minutes is not None:
+        everywhere["early_stopping"] = Section({"max_minutes": minutes}, "--minutes")
+    _lay_over_every_behavior(tree, everywhere)
+
     structurer = Structurer()
     _apply_default_settings(tree, structurer, skip=complete)
     settings = _settle_start(structurer.structure(tree, RunSettings), overrides)
     environment = settings.env_settings
     chosen = environment.base_port != EnvSettings().base_port
     chosen |= "base_port" in (overrides.get("env_settings") or ())
-    environment = attrs.evolve(environment, base_port_was_chosen=chosen)
-    settings = attrs.evolve(settings, env_settings=environment)
-    return settings.with_behaviors(_made_deterministic) if deterministic else settings
+    counted = "num_envs" in (tree.get("env_settings") or ())
+    environment = attrs.evolve(
+        environment, base_port_was_chosen=chosen, num_envs_was_chosen=counted
+    )
+    return attrs.evolve(settings, env_settings=environment)
 
 
 def read_layer(path: Path) -> Mapping[str, Any]:
@@ -69,6 +79,16 @@ def to_yaml(settings: Any) -> str:
 def _listed(tree: Mapping[str, Any]) -> Mapping[str, Any]:
     behaviors = tree.get("behaviors")
     return behaviors if isinstance(behaviors, Mapping) else {}
+
+
+def _lay_over_every_behavior(tree: Section, layer: Mapping[str, Any]) -> None:
+    def amended(own: Any) -> Any:
+        return merge(own or {}, layer) if isinstance(own, Mapping | None) else own
+
+    if layer and (listed := _listed(tree)):
+        tree["behaviors"] = merge(listed, {name: amended(own) for name, own in listed.items()})
+    if tree.get("default_settings") is not None or ("auto" in layer and not _listed(tree)):
+        tree["default_settings"] = amended(tree.get("default_settings"))
 
 
 def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str]) -> None:
@@ -87,12 +107,14 @@ def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str
             continue
         base = completed
         trainer = str((own or {}).get("trainer_type", completed["trainer_type"])).lower()
-        if trainer != completed["trainer_type"] and trainer in HYPERPARAMETERS:
+        if trainer == AUTO or (own or {}).get("auto"):  # completed defaults would count as stated
+            base = stated
+        elif trainer != completed["trainer_type"] and trainer in HYPERPARAMETERS:
             # Another algorithm keeps its own defaults, and inherits only what it understands.
             shared = Section(stated.get("hyperparameters"))
             base = base | {"hyperparameters": shared.pick(settings_of(HYPERPARAMETERS[trainer]))}
             if "threaded" not in stated:
-                del base["threaded"]
+                base.pop("threaded", None)
         behaviors[name] = merge(base, own or {})
 
 
@@ -111,8 +133,3 @@ def _settle_start(settings: RunSettings, overrides: Section) -> RunSettings:
             log.warning("Resuming, so initialize_from '%s' is not used.", start.initialize_from)
             start = attrs.evolve(start, initialize_from=None)
     return attrs.evolve(settings, checkpoint_settings=start)
-
-
-def _made_deterministic(behavior: BehaviorSettings) -> BehaviorSettings:
-    network = attrs.evolve(behavior.network_settings, deterministic=True)
-    return attrs.evolve(behavior, network_settings=network)

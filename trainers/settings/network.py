@@ -83,13 +83,25 @@ class NetworkSettings(Lenient):
     activation: Activation = setting(Activation.SWISH, "Follows each dense layer.", ours=True)
     action_std: Deviation = setting(
         Deviation.AUTO,
-        "The spread of continuous actions. `auto` depends on the state for sac and dreamer only.",
+        "The spread of continuous actions. `auto` depends on the state for sac, xqc and dreamer.",
+        ours=True,
+    )
+    initial_std: float | None = setting(
+        None,
+        "Their first spread, where -1 to 1 is the whole range. Null is 1/3, or 1 before a tanh.",
+        minimum=1e-6,
         ours=True,
     )
     action_mean: ActionMean = setting(
         ActionMean.AUTO,
         "How the last layer gives the likeliest continuous action. `auto` follows the weights that "
-        "a run starts from, and otherwise the trainer: tanh for sac.",
+        "a run starts from, and otherwise the trainer: tanh for sac and xqc.",
+        ours=True,
+    )
+    batch_norm: bool | None = setting(
+        None,
+        "Batch normalisation in the actor, which only xqc trains. Null follows the "
+        "weights that a run starts from, and is otherwise true for xqc without `memory`.",
         ours=True,
     )
     autoregressive: bool = setting(

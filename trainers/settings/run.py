@@ -56,6 +56,7 @@ class EnvSettings:
         None, "Run the games, or a sweep's trials, on Ray: its address, or `local`.", ours=True
     )
     base_port_was_chosen: bool = False
+    num_envs_was_chosen: bool = attrs.field(default=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if self.num_envs > 1 and not self.env_path:
@@ -160,6 +161,9 @@ class RunSettings:
             default_settings=self.default_settings and change(self.default_settings),
             behaviors={name: change(behavior) for name, behavior in self.behaviors.items()},
         )
+
+    def with_copies(self, count: int) -> "RunSettings":
+        return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, num_envs=count))
 
     def with_seed(self, seed: int) -> "RunSettings":
         return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, seed=seed))

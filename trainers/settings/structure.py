@@ -26,11 +26,12 @@ from trainers.settings.network import ENCODERS, EncoderName
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
-from trainers.settings.source import Section, SettingsError
+from trainers.settings.source import Section, SettingsError, merge
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+AUTO = "auto"
 
 
 class Structurer:
@@ -146,8 +147,13 @@ class Structurer:
             with self.at(section, "framework"):
                 self._warn("is obsolete, and is ignored.")
             del section["framework"]
+        with self.at(section, "auto"):
+            is_auto = values.read_bool(section.pop("auto", False))
         with self.at(section, "trainer_type"):
-            trainer = values.read_choice(section.get("trainer_type", "ppo"), HYPERPARAMETERS)
+            trainer = section.get("trainer_type", AUTO if is_auto else "ppo")
+            trainer = values.read_choice(trainer, [*HYPERPARAMETERS, AUTO])
+        if is_auto or trainer == AUTO:
+            return self._to_be_chosen(section, trainer)
         with self.at(section, "hyperparameters"):
             given = section.get("hyperparameters")
             section["hyperparameters"] = self._object(given, HYPERPARAMETERS[trainer])
@@ -170,6 +176,14 @@ class Structurer:
                     "has a batch_size above its buffer_size, so each batch is the whole buffer."
                 )
         return behavior
+
+    def _to_be_chosen(self, section: Section, trainer: str) -> BehaviorSettings:
+        """Check what is stated now, under a trainer that can take it."""
+        if trainer == AUTO:
+            section.pop("trainer_type", None)
+            trainer = trainers_for(section)[0]
+        behavior = self._behavior(merge(section, {"trainer_type": trainer}))
+        return attrs.evolve(behavior, auto=True, stated=_as_stated(behavior, section))
 
     def _signals(self, value: Any, _: Any) -> dict[str, SignalSettings]:
         section, signals = self.section(value), {}
@@ -201,6 +215,33 @@ class Structurer:
         if (last := parameter.curriculum[-1]).completion_criteria:
             self._warn(f"has completion_criteria on its last lesson, '{last.name}', to no effect.")
         return parameter
+
+
+def trainers_for(stated: Mapping[str, Any]) -> list[str]:
+    """Those that `auto` may choose, given what is stated. PPO explains any mistake."""
+    tuning, network = (
+        part if isinstance(part := stated.get(name), Mapping) else {}
+        for name in ("hyperparameters", "network_settings")
+    )
+    usual = (
+        ("ppo", "poca")
+        if network.get("autoregressive") not in (None, False, "false")
+        else ("xqc", "ppo", "poca")
+    )
+    for names in (usual, ("sac", "dqn", "appo", "impala", "dreamer")):
+        if fitting := [n for n in names if tuning.keys() <= settings_of(HYPERPARAMETERS[n]).keys()]:
+            return fitting
+    return ["ppo"]
+
+
+def _as_stated(value: Any, given: Any) -> Any:
+    """Plain data of just the settings that `given` names."""
+    if attrs.has(type(value)):
+        value = {name: getattr(value, name) for name in settings_of(type(value))}
+    if not isinstance(value, dict):
+        return unstructure(value)
+    parts = {key.lower(): part for key, part in (given or {}).items()}
+    return {key: _as_stated(value[key], part) for key, part in parts.items() if key in value}
 
 
 def _as_curriculum(name: str, value: Any) -> Any:
@@ -258,6 +299,9 @@ def _suggestion(key: str, cls: type) -> str:
 
 def unstructure(value: Any) -> Any:
     """Settings as plain data in ML-Agents' structure. Our additions appear only if changed."""
+    if isinstance(value, BehaviorSettings) and value.auto:
+        marker = {"auto": True} if "trainer_type" in value.stated else {"trainer_type": AUTO}
+        return marker | unstructure(value.stated)
     if isinstance(value, dict):
         return {key: unstructure(item) for key, item in value.items()}
     if isinstance(value, tuple):

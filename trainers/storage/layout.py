@@ -7,10 +7,16 @@ from envs_api.errors import TiltyardError
 CONFIGURATION, LOGS, BACKUP, LOCK = "configuration.yaml", "run_logs", "mlagents_backup", "lock"
 REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay.npz", "events.out.tfevents.*", ".safetensors"
 SWEEP = "sweep.json"
+AUTO_HEADING = "# Chosen by auto. Edit it, or give it to `learn` to repeat or resume the run.\n"
 
 
 def has_checkpoint(run: Path) -> bool:
     return any(run.glob(f"*/*{CHECKPOINT_SUFFIX}"))
+
+
+def was_chosen_by_auto(run: Path) -> bool:
+    path = run / CONFIGURATION
+    return path.is_file() and AUTO_HEADING.strip().encode() in path.read_bytes()
 
 
 def make_folder(folder: Path) -> Path:

@@ -31,7 +31,7 @@ def _part_of(name: str) -> str:
         return name
     if path[1:2] in (["heads"], ["shares"]):
         return ".".join(path[:3])
-    if path[0] == "signals":
+    if path[0] in ("signals", "scales"):
         return ".".join(path[:3] if path[2] == "optimizer" else path[:2])
     return path[0]
 
@@ -88,10 +88,19 @@ def restore_weights(
 def inherit_settings(
     settings: BehaviorSettings, checkpoint: Checkpoint, spec: BehaviorSpec
 ) -> BehaviorSettings:
-    """Keep what gives stored tensors their meaning: the signals' order, and the actions' units."""
+    """Keep what gives stored tensors their meaning: the signals' order, the actor's layers, and
+    the actions' units.
+    """
     signals = settings.reward_signals
     kept = {name: signals[name] for name in _signal_order(checkpoint) if name in signals}
     settings = attrs.evolve(settings, reward_signals=kept | signals)
+    network = settings.network_settings
+    if network.batch_norm is None:
+        is_normed = "algorithm.actor.body.dense.0.variance" in checkpoint.tensors
+        if is_normed != (settings.trainer_type == "xqc" and not network.memory):
+            settings = attrs.evolve(
+                settings, network_settings=attrs.evolve(network, batch_norm=is_normed)
+            )
     stored = checkpoint.state.get("network_settings", {}).get("action_mean")
     trained_with = ActionMean(stored or _usual_mean(checkpoint.state["trainer_type"]))
     stated = settings.network_settings.action_mean
@@ -135,6 +144,15 @@ def _fit_deviation(weights: dict[str, Tensor], actor: Actor, *, was_squashed: bo
         weights[key] = weights[key] + change
 
 
+def _add_action_effect(weights: dict[str, Tensor], dreamer: nn.Module) -> None:
+    """0.1's Dreamer had none. A new one adds nothing to predictions, and its moments come last."""
+    for name, tensor in dreamer.state_dict().items():
+        if name.startswith("effect."):
+            weights[name] = tensor
+        elif name.startswith("model_optimizer.") and name.endswith("_moment") and name in weights:
+            weights[name] = nn.functional.pad(weights[name], (0, len(tensor) - len(weights[name])))
+
+
 def restore_networks(
     networks: nn.Module, start: Start, settings: BehaviorSettings, *, training: bool
 ) -> None:
@@ -158,6 +176,8 @@ def restore_networks(
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
         if training:
             log.info("%s is a %s run, whose critics and optimisers stay behind.", source, trainer)
+    elif trainer == "dreamer" and not any(name.startswith("effect.") for name in weights):
+        _add_action_effect(weights, networks)
     if set(_signal_order(checkpoint)) - settings.reward_signals.keys():
         # Their heads' moments would go to whichever signals took their places.
         mixed = "optimizer.", "critic_optimizer."

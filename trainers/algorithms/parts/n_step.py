@@ -43,12 +43,23 @@ class NStepTargets:
     ) -> Tensor:
         """A network's output on the observation that each row's steps lead to."""
         if memory is None:
-            return network(self._senses.read(batch.ahead(self._n - 1), keys.following), None)
-        outputs = network(self._senses.read(batch, partial(keys.extended, self._n)), memory)
+            return network(self.later_observations(batch), None)
+        outputs = network(self.extended_observations(batch), memory)
+        return outputs.index_select(0, self.extended_rows(batch)[1])
+
+    def later_observations(self, batch: Tensors) -> list[Tensor]:
+        return self._senses.read(batch.ahead(self._n - 1), keys.following)
+
+    def extended_observations(self, batch: Tensors) -> list[Tensor]:
+        """For a network with memory: each sequence, run on for n more rows."""
+        return self._senses.read(batch, partial(keys.extended, self._n))
+
+    def extended_rows(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """Where each row is among those, and where its steps lead."""
         left = batch[keys.STEPS_LEFT]
         rows = torch.arange(len(left), device=left.device)
-        skipped = rows // (len(left) // len(memory)) * self._n  # the earlier sequences' extra rows
-        return outputs.index_select(0, rows + skipped + left.clamp(max=self._n))
+        rows = rows + rows // self._signals.context.sequence_length * self._n
+        return rows, rows + left.clamp(max=self._n)
 
     def later_mask(self, batch: Tensors) -> Tensor:
         """The choices that are allowed there."""

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from trainers.algorithms.parts.lag import report_lag
 from trainers.engine.context import Context
 from trainers.engine.step import Results
@@ -18,6 +20,7 @@ from trainers.settings.hyperparameters import OffPolicyHyperparameters, QLearnin
 
 ERRORS = "errors"  # among a gradient step's results: each row's, which set its priority
 _REFILL_BATCHES = 100
+_SPARE_UPDATES = 8
 _UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
 
 
@@ -33,25 +36,47 @@ class ReplayPacer:
         alpha = tuning.priority_alpha if isinstance(tuning, QLearningHyperparameters) else 0
         self.buffer = PrioritizedReplay(*layout, alpha) if alpha else UpdateBuffer(*layout)
 
-    def store(self, trajectories: Trajectories, step: int) -> None:
+    def store(self, trajectories: Trajectories, step: int) -> Tensor:
+        """Returns each row's rewards."""
         tuning, counters = self._tuning, self._context.counters
         self._signals.observe(trajectories)
-        self._signals.score(UpdateBuffer.holding(trajectories, device=self._context.device))
+        rewards = self._signals.score(
+            UpdateBuffer.holding(trajectories, device=self._context.device)
+        )
         trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left()
         self.buffer.append(trajectories)
         report_lag(self._context, trajectories)
-        # A run resumed without its buffer first collects enough not to overfit, and owes nothing
-        # for that time.
-        enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
-        if self.buffer.steps < min(counters["most_held"], enough, tuning.buffer_size // 3):
-            return
+        if self.buffer.steps < self._refill:
+            return rewards
         counters["most_held"] = max(counters["most_held"], self.buffer.steps)
         counted = min(trajectories.steps, max(step - tuning.buffer_init_steps, 0))
+        counters["paced_steps"] += counted
         counters["owed"] += counted / tuning.steps_per_update
         counters["owed_to_signals"] += counted / tuning.reward_signal_steps_per_update
+        return rewards
+
+    @property
+    def _refill(self) -> float:
+        """A run resumed without its buffer first collects enough not to overfit, and owes nothing
+        for that time.
+        """
+        tuning = self._tuning
+        enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
+        return min(self._context.counters["most_held"], enough, tuning.buffer_size // 3)
 
     def is_due(self) -> bool:
         return self._context.counters["owed"] >= 1 and self.buffer.steps >= self._tuning.batch_size
+
+    def owe_more(self, taken: float, steps_per_update: float) -> bool:
+        """Add a few gradient steps, unless those `taken` are already at this rate."""
+        counters = self._context.counters
+        allowed = counters["paced_steps"] / steps_per_update - taken - counters["owed"]
+        if allowed < _SPARE_UPDATES or self.buffer.steps < max(
+            self._tuning.batch_size, self._refill
+        ):
+            return False
+        counters["owed"] += _SPARE_UPDATES
+        return True
 
     def take_owed(self, counter: str = "owed") -> range:
         """The gradient steps to take now."""

@@ -27,6 +27,8 @@ class Schedules(nn.Module):
             if schedule := getattr(settings.hyperparameters, f"{name}_schedule", None):
                 first = getattr(settings.hyperparameters, name)
                 value = scheduled(schedule, first, FLOORS[name], step, settings.max_steps)
+                if name == "learning_rate":
+                    value *= 1 - self._context.counters.get("cooled", 0)
                 self._context.metrics.add_values(f"Policy/{name.replace('_', ' ').title()}", value)
                 for tensor in tensors:
                     tensor.fill_(value)

@@ -54,6 +54,11 @@ class Sweep:
             raise SettingsError(
                 "The configuration has no `sweep` section. Add one, with `parameters`."
             )
+        if any(behavior.auto for behavior in self.base.every_behavior()):
+            raise SettingsError(
+                "Trials would not compare if auto chose anew for each. Run `learn --auto` for a "
+                "moment, and sweep from that run's configuration.yaml."
+            )
         self.settings, self.folder = self.base.sweep, self.base.checkpoint_settings.folder
         self.seed = max(self.base.env_settings.seed, 0)
         self.lock = threading.RLock()

@@ -1,0 +1,221 @@
+"""What `auto` chooses, and that it chooses only once."""
+
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from envs_api import ActionSpec, ObservationSpec, TiltyardError
+from tests.helpers import (
+    TILTYARD,
+    Match,
+    curve,
+    only_learner,
+    score,
+    small,
+    spec_of,
+    train,
+    write_config,
+)
+from tests.training.tasks import LEARNED, exported
+from trainers.cli.main import learn, tiltyard
+from trainers.monitoring.scores import Scorer
+from trainers.networks.actor import Actor
+from trainers.settings.auto import Machine, Survey, choose, choose_copies
+from trainers.settings.behavior import StoppingSettings
+from trainers.settings.loading import load_settings, to_yaml
+
+pytestmark = pytest.mark.usefixtures("show_progress")
+
+LAPTOP, WITH_GPU = Machine(2, 2**33, has_gpu=False), Machine(8, 2**35, has_gpu=True)
+FAST, SLOW = Survey(spec_of(), 1e-4), Survey(spec_of(), 2.5e-3)
+SEEING = spec_of(ObservationSpec((3, 84, 84), dtype="uint8"))
+SAVED = Path("results/ppo/configuration.yaml")
+
+
+def chosen(stated, survey=FAST, machine=LAPTOP):
+    settings = load_settings([{"behaviors": {"A": stated}}], auto=True)
+    return choose(settings.behaviors["A"], survey, machine)[0]
+
+
+@pytest.mark.parametrize(
+    ("stated", "survey", "machine", "trainer"),
+    [
+        ({}, FAST, LAPTOP, "xqc"),
+        ({"max_steps": 10**7}, FAST, LAPTOP, "ppo"),
+        ({"max_steps": 10**7}, SLOW, LAPTOP, "xqc"),
+        ({"early_stopping": {"max_minutes": 60}}, FAST, LAPTOP, "ppo"),
+        ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
+        ({}, Survey(SEEING, 1e-2), LAPTOP, "xqc"),
+        ({}, Survey(SEEING, 1e-4), WITH_GPU, "xqc"),
+        ({}, Survey(spec_of(), in_groups=True), LAPTOP, "poca"),
+        ({}, Survey(spec_of(actions=ActionSpec(0, (4000,)))), LAPTOP, "ppo"),
+        ({"hyperparameters": {"num_epoch": 5}}, FAST, LAPTOP, "ppo"),
+        ({"hyperparameters": {"dueling": False}}, FAST, LAPTOP, "dqn"),
+        ({"network_settings": {"autoregressive": True}}, FAST, LAPTOP, "ppo"),
+        ({"trainer_type": "sac"}, FAST, LAPTOP, "sac"),
+    ],
+)
+def test_the_trainer(stated, survey, machine, trainer):
+    assert chosen(stated, survey, machine).trainer_type == trainer
+
+
+def test_what_is_stated_stands_even_if_it_is_the_default():
+    stated = {
+        "hyperparameters": {"batch_size": 1024},
+        "network_settings": {"normalize": False, "memory": {"sequence_length": 64}},
+        "reward_signals": {"curiosity": {"gamma": 0.5}},
+        "time_horizon": 2,
+        "self_play": None,
+    }
+    settings = chosen(stated, Survey(spec_of(), 1.0, has_rivals=True))
+    assert (settings.hyperparameters.batch_size, settings.time_horizon) == (1024, 2)
+    assert not (settings.network_settings.normalize or settings.self_play or settings.auto)
+    assert (
+        list(settings.reward_signals) == ["curiosity"]
+        and settings.network_settings.sequence_length == 64
+    )
+    assert chosen({}, Survey(spec_of(), has_rivals=True)).self_play
+
+
+def test_defaults_count_as_stated_only_where_they_were_written():
+    for default, own in (({"trainer_type": "auto"}, {}), ({}, {"trainer_type": "auto"})):
+        layer = {
+            "default_settings": default | {"max_steps": 7},
+            "behaviors": {"A": own | {"time_horizon": 9}},
+        }
+        settings = load_settings([layer])
+        assert settings.behaviors["A"].stated == {"max_steps": 7, "time_horizon": 9}
+        assert load_settings([yaml.safe_load(to_yaml(settings))]) == settings
+
+
+def test_a_slow_games_waiting_time_is_used_and_a_long_run_is_not_held_up():
+    fast, slow, long = chosen({}), chosen({}, SLOW), chosen({"max_steps": 10**6})
+    assert slow.threaded and slow.hyperparameters.fewest_steps_per_update < 1 and not fast.threaded
+    assert long.hyperparameters.steps_per_update > 2 * fast.hyperparameters.steps_per_update
+    assert [choose_copies(*game, LAPTOP) for game in ((1, 1e-4), (1, 0.1), (12, 1e-5))] == [
+        16,
+        2,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("machine", [LAPTOP, WITH_GPU])
+@pytest.mark.parametrize("side", [3, 7, 19, 20, 36])
+def test_the_encoder_fits_and_so_does_the_replay_buffer(side, machine):
+    spec = spec_of(ObservationSpec((3, side, 300)))
+    settings = chosen({"trainer_type": "xqc"}, Survey(spec), machine)
+    Actor(spec, settings.network_settings)
+    assert settings.hyperparameters.buffer_size * 3600 * side < machine.free_bytes / 2
+
+
+@pytest.mark.parametrize(
+    ("behavior", "message"),
+    [
+        ({"hyperparameters": {"batch_sise": 8}}, "Did you mean 'batch_size'"),
+        ({"max_steps": "many"}, "must be a number"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_game_starts(behavior, message):
+    with pytest.raises(TiltyardError, match=message):
+        load_settings([{"default_settings": behavior}], auto=True)
+
+
+@pytest.mark.parametrize(("scene", "trainer"), [("coop", "poca"), ("duel", "ppo"), ("grid", "ppo")])
+def test_groups_teams_and_cameras_are_seen_over_the_wire(scene, trainer):
+    game = ["--env", TILTYARD, "--env-args", "scene", scene]
+    assert learn(["--auto", "--set=default_settings.max_steps=1", *game]) == 0
+    (behavior,) = load_settings([SAVED]).behaviors.values()
+    assert (behavior.trainer_type, bool(behavior.self_play)) == (trainer, scene == "duel")
+
+
+def test_it_learns_says_why_and_is_repeated_by_its_configuration(caplog):
+    first = train({"default_settings": {"trainer_type": "auto", "max_steps": 1500}}, game=Match())
+    assert "Match: auto chose xqc, which learns" in caplog.text
+    assert score(exported("Match"), Match()) > LEARNED
+    again = load_settings([SAVED]).behaviors["Match"]
+    assert again == only_learner(first).settings and not again.auto
+
+
+@pytest.mark.parametrize("words", [["--auto"], [], [str(SAVED)]], ids=["auto", "bare", "file"])
+def test_resuming_never_chooses_again(words, caplog, monkeypatch):
+    game = ["--env", "gym:CartPole-v1"]
+    assert learn(["--auto", "--set=default_settings.max_steps=100", *game]) == 0
+    before = load_settings([SAVED])
+    assert before.env_settings.num_envs == 16
+    monkeypatch.setattr("trainers.runtime.choosing.choose", None)
+    where = "behaviors.CartPole-v1" if words == [str(SAVED)] else "default_settings"
+    for steps in (400, 700):
+        assert learn([*words, "--resume", f"--set={where}.max_steps={steps}", *game]) == 0
+    after = load_settings([SAVED])
+    (was,), (now,) = before.behaviors.values(), after.behaviors.values()
+    assert now == attrs.evolve(was, max_steps=700) and after.env_settings.num_envs == 16
+    assert caplog.text.count("auto chose") == 1 and "--auto chooses" not in caplog.text
+
+
+def test_it_takes_the_network_of_the_weights_that_it_starts_from():
+    source = only_learner(train({"default_settings": small()}, game=Match()))
+    start = {"run_id": "next", "initialize_from": "ppo"}
+    behavior = {"trainer_type": "auto", "max_steps": 0}
+    learner = only_learner(
+        train({"default_settings": behavior}, game=Match(), checkpoint_settings=start)
+    )
+    assert torch.equal(learner.actor.logits.weight, source.actor.logits.weight)
+
+
+def test_a_run_with_no_configuration_mentions_it_once(caplog):
+    assert learn(["--set=default_settings.max_steps=1", "--env", "scene:balance"]) == 0
+    assert caplog.text.count("--auto") == 1 and "training with ppo" in caplog.text
+
+
+def test_minutes_end_a_run_whose_learning_rate_has_cooled(caplog):
+    assert (
+        learn(
+            [
+                "--auto",
+                "--minutes",
+                "0.05",
+                "--set=default_settings.summary_freq=50",
+                "--env",
+                "scene:balance",
+            ]
+        )
+        == 0
+    )
+    rates = curve("results/ppo/Balance", "Policy/Learning Rate")
+    assert "0.05 minutes are up" in caplog.text and rates[-1] < rates[0]
+
+
+def test_a_sweep_needs_settled_settings(capsys):
+    write_config(
+        {"Balance": {}}, sweep={"parameters": {"behaviors.Balance.max_steps": {"choice": [1]}}}
+    )
+    assert tiltyard(["sweep", "config.yaml", "--auto", "--env", "scene:balance"]) == 1
+    assert "sweep from that run's configuration.yaml" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("reward", "earliest", "latest"),
+    [
+        (lambda step: min(step, 20_000) / 1000, 55_000, 75_000),
+        (lambda step: min(step, 200_000) * 1000, 330_000, 380_000),
+        (lambda step: 10 * (step > 150_000), 250_000, 350_000),
+        (lambda step: 0, 360_000, 900_000),
+    ],
+    ids=["quick", "slow and huge", "late", "never"],
+)
+def test_a_plateau_is_judged_by_the_scores_own_history(reward, earliest, latest):
+    scorer, random = (
+        Scorer("A", StoppingSettings(plateau=True, cooldown=0.2), 0),
+        np.random.default_rng(0),
+    )
+    step, cooled = 0, []
+    while not scorer.reason_to_stop():
+        step += 2000
+        scorer.returns += (reward(step) + random.normal(0, 0.3, 20)).tolist()
+        scorer.take(step, None)
+        cooled.append(scorer.cooled(step))
+    assert earliest <= step <= latest and cooled == sorted(cooled) and 0 < cooled[-2] < 1

@@ -1,0 +1,122 @@
+"""XQC learns from each kind of sensor, and its exported model plays what it learned."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envs_api import ActionSpec, ObservationSpec
+from tests.helpers import (
+    CONTINUOUS,
+    DISCRETE,
+    HYBRID,
+    Match,
+    only_learner,
+    record_expert,
+    score,
+    small,
+    train,
+)
+from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half
+from tests.training.test_more_learning import Repaid
+from trainers.engine.step import Compute
+from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policy import ActorPolicy
+
+
+def among_decoys(cues):
+    rows, random = np.zeros((len(cues), 3, 2)), np.random.default_rng(0)
+    rows[:, :, 1] = -1
+    rows[np.arange(len(cues)), random.integers(3, size=len(cues))] = np.c_[cues, np.ones(len(cues))]
+    return [rows]
+
+
+def by_goal(cues, random=np.random.default_rng(0)):  # noqa: B008
+    goal = random.integers(2, size=len(cues))
+    return [np.c_[cues * (2 * goal - 1)], np.eye(2)[goal]]
+
+
+SENSORS = {
+    "far from zero": ((ObservationSpec((1,)),), lambda cues: [100 + cues[:, None]]),
+    "camera": ((ObservationSpec((1, 20, 20), dtype="uint8"),), lambda cues: lit_half(cues, 20)),
+    "entities": ((ObservationSpec((3, 2)),), among_decoys),
+    "goal": ((ObservationSpec((1,)), ObservationSpec((2,), goal=True)), by_goal),
+}
+
+
+@pytest.mark.parametrize("sensor", SENSORS)
+def test_every_kind_of_sensor(sensor):
+    game = Match(HYBRID, *SENSORS[sensor])
+    behavior = small(
+        "xqc",
+        max_steps=5000,
+        hyperparameters={"steps_per_update": 4 if sensor == "far from zero" else 8},
+    )
+    learner = only_learner(train({"default_settings": behavior}, game=game))
+    assert score(exported("Match"), game) > LEARNED
+    steps, nothing = game.reset()[game.name], np.zeros((32, 0), np.float32)
+    model = OnnxPolicy(Path("results/ppo/Match.onnx"), deterministic=True)
+    live = ActorPolicy(learner.actor, Compute(), deterministic=True)(steps, nothing)
+    for name, values in model(steps, nothing).items():
+        np.testing.assert_allclose(values, live[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("remembers", [True, False])
+def test_memory_and_its_absence(remembers):
+    behavior = small("xqc", max_steps=8000, network_settings=MEMORY if remembers else {})
+    final_reward(behavior, Match(DISCRETE, delay=2))
+    reward = score(exported("Match"), Match(DISCRETE, delay=2))
+    assert reward > LEARNED if remembers else reward < 0.3
+
+
+class Masked(Match):
+    """A third choice would pay most, but is closed whenever the cue is -1."""
+
+    def reset(self):
+        report = super().reset()
+        report[self.name].action_mask[:, 2] = self.cues > 0
+        return report
+
+    def step(self, actions):
+        third, cues = actions[self.name].discrete[:, 0] == 2, self.cues
+        assert not (third & (cues < 0)).any()
+        report = super().step(actions)
+        report[self.name].reward[: len(cues)][third] = 3
+        return report
+
+
+def test_masks():
+    assert final_reward(small("xqc", max_steps=3000), Masked(ActionSpec(0, (3,)))) > 1.6  # of 2
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_the_rewards_size_does_not_matter(scale):
+    game = Repaid(lambda earned, _: scale * earned, CONTINUOUS)
+    assert final_reward(small("xqc", max_steps=4000), game) > LEARNED * scale
+
+
+def test_gail_alone():
+    record_expert(Match(DISCRETE, agents=1), "shown.demo", 40)
+    gail = {
+        "demo_path": "shown.demo",
+        "use_actions": True,
+        "learning_rate": 3e-3,
+        "network_settings": {"hidden_units": 16},
+    }
+    behavior = small("xqc", max_steps=5000, reward_signals={"gail": gail})
+    assert final_reward(behavior, Match(DISCRETE)) > LEARNED
+
+
+@pytest.mark.parametrize("fewest", [None, 2])
+def test_spare_time_goes_on_more_updates_up_to_a_limit(fewest):
+    class Patient(Match):
+        def step(self, actions):
+            time.sleep(0.1)
+            return super().step(actions)
+
+    tuning = {"steps_per_update": 32, "fewest_steps_per_update": fewest}
+    behavior = small("xqc", max_steps=640, threaded=True, hyperparameters=tuning)
+    algorithm = only_learner(train({"default_settings": behavior}, game=Patient())).algorithm
+    updates = algorithm.critic_optimizer.steps
+    assert 20 < updates <= 320 if fewest else updates == 20

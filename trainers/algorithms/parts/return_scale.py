@@ -1,0 +1,38 @@
+"""How large each signal's returns are, so that they can be brought within a critic's range."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainers.experience import keys
+from trainers.experience.device import upload
+from trainers.experience.trajectory import Trajectories
+from trainers.networks.moments import Moments
+from trainers.rewards.shaping import AGENTS, running_sums
+from trainers.rewards.signal import RewardSignal
+
+
+class ReturnScale(nn.Module):
+    """The deviation of the running discounted return, or more if that would not fit in ±`reach`."""
+
+    largest: Tensor
+    scale: Tensor
+    sums: Tensor
+
+    def __init__(self, signal: RewardSignal, reach: float) -> None:
+        super().__init__()
+        self._gamma, self._episodic, self._reach = signal.gamma, signal.episodic, reach
+        self.moments = Moments(1)
+        self.register_buffer("largest", torch.zeros(1))
+        self.register_buffer("scale", torch.ones(1))
+        self.register_buffer("sums", torch.zeros(AGENTS))
+
+    def observe(self, reward: Tensor, trajectories: Trajectories) -> None:
+        rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
+        gammas = self._gamma * ~(rows[keys.FIRST][steps] & self._episodic)
+        reward = reward[upload(steps, reward.device)]
+        sums = running_sums(self.sums, reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
+        self.moments.update(sums, torch.ones_like(sums))
+        torch.maximum(self.largest, sums.abs().amax(dim=0), out=self.largest)
+        spread = torch.minimum(self.moments.std, self.largest)  # `std` alone has a floor
+        self.scale.copy_(torch.maximum(spread, self.largest / self._reach).clamp(min=1e-12))

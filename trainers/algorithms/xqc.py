@@ -1,0 +1,246 @@
+"""XQC (Palenicek et al., 2026): soft actor-critic with a critic that is easy to optimise.
+
+Two critics give distributions Z over returns from -5 to 5, in units of each reward signal's running
+scale. They have batch normalisation, and weights of unit length. Q is Z's mean, summed over signals
+in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
+
+    critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
+    policy:   -min(Q1, Q2) of its own action - Σ sg(α) H
+    α:        Σ log α (sg(H) - the entropy sought)
+
+Z' is from the target critic with the lower Q, for the policy's action where the n steps led. That
+action is a fresh continuous sample, and the expectation over choices. w undoes sampling by
+priority.
+
+The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
+"""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from attrs import evolve
+from torch import Tensor, nn
+
+from envs_api.specs import BehaviorSpec
+from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.return_scale import ReturnScale
+from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.temperatures import Temperatures
+from trainers.engine.adam import Adam, update_target
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Step, Tensors
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
+from trainers.maths.distributions import ActionDistribution, join
+from trainers.maths.losses import masked_mean
+from trainers.maths.scales import project
+from trainers.networks.actor import Actor
+from trainers.networks.batch_norm import batch_statistics, normalize_weights
+from trainers.networks.categorical_critic import CategoricalCritic
+from trainers.rewards.signals import RewardSignals
+from trainers.settings.hyperparameters import XQCHyperparameters
+from trainers.settings.network import NetworkSettings
+
+REACH = 5.0
+_TEMPERATURE_RATE = 3e-3
+
+
+class XQC(Algorithm):
+    tuning: XQCHyperparameters
+    squashed = True
+    atoms: Tensor
+
+    @classmethod
+    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
+        normed = settings.memory is None if settings.batch_norm is None else settings.batch_norm
+        return super().make_actor(spec, evolve(settings, batch_norm=normed))
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        actions, body, tuning = context.spec.actions, self.actor.body, self.tuning
+        self.signals = RewardSignals(context)
+        inputs = body.encoder.size + (body.size if body.memory else 0)
+        widths = context.settings.network_settings.widths
+        self.q1, self.q2 = self.critics = [
+            CategoricalCritic(inputs, actions, widths, self.signals.names, tuning.atoms)
+            for _ in range(2)
+        ]
+        self.target1, self.target2 = self.targets = [
+            copy.deepcopy(critic).requires_grad_(False) for critic in self.critics
+        ]
+        self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
+        self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
+        self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
+        sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
+        self.temperatures = Temperatures(
+            actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
+        )
+        read = body if body.memory else body.encoder
+        self.critic_optimizer = context.optimizer(self.q1, self.q2, read)
+        encoders = set(body.encoder.parameters())
+        trained = [parameter for parameter in self.actor.parameters() if parameter not in encoders]
+        self.policy_optimizer = Adam(trained, tuning.learning_rate, tuning.max_grad_norm)
+        self.temperature_optimizer = Adam(self.temperatures.parameters(), _TEMPERATURE_RATE)
+        self.cloning = cloning_for(context, self.actor)
+        self.schedules = Schedules(context, self.critic_optimizer, self.policy_optimizer)
+        self.gradient_step = Step(self.fit_critics, context.compute)
+        self.policy_step = Step(self.fit_policy, context.compute)
+        self.n_step = NStepTargets(self.signals, self.actor.senses)
+        self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
+
+    def observe(self, trajectories: Trajectories, step: int) -> None:
+        self.actor.senses.update(trajectories)
+        rewards = self.pacer.store(trajectories, step)
+        for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
+            scale.observe(reward, trajectories)
+
+    def is_due(self) -> bool:
+        return self.pacer.is_due()
+
+    def use_spare_time(self) -> bool:
+        ratio = self.tuning.fewest_steps_per_update
+        return bool(ratio and self.pacer.owe_more(self.context.counters["critic_steps"], ratio))
+
+    def update(self, step: int) -> Iterator[None]:
+        self.schedules.follow(step)
+        counters = self.context.counters
+        for _ in self.pacer.take_owed():
+            self.pacer.report(self.gradient_step(batch := self.pacer.sample(step)))
+            counters["critic_steps"] += 1
+            if not counters["critic_steps"] % self.tuning.actor_interval:
+                self.context.metrics.add(self.policy_step(batch))
+            yield
+        if self.cloning:
+            yield from self.cloning.update(step)
+        yield from self.pacer.train_signals()
+
+    def fit_critics(self, batch: Tensors) -> Results:
+        loss, results = self.loss(batch)
+        self.critic_optimizer.minimise(loss)
+        normalize_weights(*self.critics)
+        for target, critic in zip(self.targets, self.critics, strict=True):
+            update_target(target, critic, self.tuning.tau)
+        return results | {"Losses/Value Loss": loss}
+
+    def fit_policy(self, batch: Tensors) -> Results:
+        policy_loss, temperature_loss, results = self.policy_loss(batch)
+        norm = self.policy_optimizer.minimise(policy_loss)
+        self.temperature_optimizer.minimise(temperature_loss)
+        if self.actor.body.is_normed:
+            heads = self.actor.mean, self.actor.log_std, self.actor.logits
+            normalize_weights(
+                self.actor.body.dense, *(h for h in heads if isinstance(h, nn.Linear))
+            )
+        return results | {"Losses/Policy Loss": policy_loss, "Policy/Gradient Norm": norm}
+
+    def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
+        """The critics'."""
+        actions, scales = self.context.spec.actions, self._scales()
+        states, later_states, later_features = self._encode_both_ends(batch)
+        now, later = slice(len(states)), slice(len(states), None)
+        with torch.no_grad():
+            allowed = self.n_step.later_mask(batch) if actions.branches else None
+            policy = self.actor.masked(later_features, allowed)
+            fresh, entropies = policy.sample_squashed(stable=True)
+        taken = [batch[keys.CONTINUOUS]] if actions.continuous else []
+        # Passed apart, the two halves would be normalised differently, and learning would fail.
+        inputs = self._unpadded(
+            batch, torch.cat([join([states, *taken]), join([later_states, *fresh])])
+        )
+        with batch_statistics(*self.critics, *self.targets):
+            predicted = [critic(inputs, now) for critic in self.critics]
+            with torch.no_grad():
+                first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
+                lower = self._q(first, scales) < self._q(second, scales)
+                rewards, discount = self.n_step.returns(batch)
+                bonus = entropies @ self.temperatures.logs.exp()
+                moved = (rewards / scales)[..., None] + discount[..., None] * (
+                    self.atoms + bonus[:, None, None]
+                )
+                target = project(torch.where(lower[:, None, None], first, second), moved, REACH)
+        choices = batch[keys.DISCRETE] if actions.branches else None
+        log_probs = [self.q1.of_action(z, choices).squeeze(2).log_softmax(dim=2) for z in predicted]
+        errors = -(target * (log_probs[0] + log_probs[1])).sum(dim=2)
+        values = target @ self.atoms
+        results = self.signals.tagged("Value", values * scales, batch.loss_mask())
+        results |= self.n_step.priorities(batch, log_probs[0].exp() @ self.atoms - values)
+        return self.n_step.weighted_mean(batch, errors), results
+
+    def policy_loss(self, batch: Tensors) -> tuple[Tensor, Tensor, Results]:
+        """The policy's and the entropy coefficients'. The critics use their running statistics."""
+        actor, mask, scales = self.actor, batch.loss_mask(), self._scales()
+        with torch.no_grad():
+            encoding, goals = actor.body.encoder(observations := actor.senses.read(batch))
+        with batch_statistics(actor):
+            features = actor.recall(batch, actor.body.from_encoding(observations, encoding, goals))
+        policy = actor.distribution(batch, features)
+        fresh, entropies = policy.sample_squashed(stable=True)
+        inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
+        first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
+        q, alphas = (
+            torch.minimum(self._q(first, scales), self._q(second, scales)),
+            self.temperatures.logs.detach().exp(),
+        )
+        policy_loss = -masked_mean(q + entropies @ alphas, mask)
+        surplus = entropies.detach() - self._entropy_sought(batch)
+        temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
+        return policy_loss, temperature_loss, self.temperatures.tagged(alphas)
+
+    def _scales(self) -> Tensor:
+        return torch.cat([signal.scale for signal in self.return_scales])
+
+    def _q(self, distributions: Tensor, scales: Tensor) -> Tensor:
+        return (distributions * self.atoms).sum(dim=2) @ (scales / scales.sum())
+
+    def _returns(self, policy: ActionDistribution, logits: Sequence[Tensor]) -> list[Tensor]:
+        """Each critic's [rows, signals, atoms] distribution, mixed over the policy's choices.
+
+        Each branch takes its turn, with the others' choices sampled.
+        """
+        if not (branches := len(policy.branches)):
+            return [z.squeeze(2).softmax(dim=2) for z in logits]
+        choices = policy.choose(greedy=False) if branches > 1 else None
+        chances = join(policy.branches).exp()[:, None, :, None]
+        mixtures = [
+            (self.q1.of_each_choice(z, choices).softmax(dim=3) * chances).sum(dim=2) for z in logits
+        ]
+        # Every branch's choices move the whole return, so each gets its whole gradient.
+        return [m - (1 - 1 / branches) * m.detach() for m in mixtures] if branches > 1 else mixtures
+
+    def _entropy_sought(self, batch: Tensors) -> Tensor:
+        """A branch's is a share of the most that its mask allows."""
+        actions, sought = self.context.spec.actions, self.temperatures.targets
+        if not actions.branches:
+            return sought
+        allowed = self.actor.by_branch(batch[keys.ACTION_MASK].float())
+        most = [part.sum(dim=1, keepdim=True).clamp(min=1).log() for part in allowed]
+        continuous = [torch.zeros_like(most[0])] if actions.continuous else []
+        return sought + self.tuning.target_entropy_share * join([*continuous, *most])
+
+    def _encode_both_ends(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """What the critics read now and after the n steps, and what the actor reads then."""
+        body, senses = self.actor.body, self.actor.senses
+        if body.memory is None:
+            with torch.no_grad():
+                later, goals = body.encoder(observations := self.n_step.later_observations(batch))
+                features = body.from_encoding(observations, later, goals)
+            return body.encoder(senses.read(batch))[0], later, features
+        encoding, goals = body.encoder(observations := self.n_step.extended_observations(batch))
+        features = self.actor.recall(batch, body.from_encoding(observations, encoding, goals))
+        states, (now, reached) = join([encoding, features]), self.n_step.extended_rows(batch)
+        later = states.detach().index_select(0, reached)
+        return states.index_select(0, now), later, later[:, body.encoder.size :]
+
+    def _unpadded(self, batch: Tensors, inputs: Tensor) -> Tensor:
+        """Padding would skew the batch's statistics, so each sequence repeats its steps instead."""
+        if (mask := batch.loss_mask()) is None:
+            return inputs
+        real = mask.view(-1, length := self.context.sequence_length).sum(dim=1, keepdim=True).long()
+        rows = torch.arange(len(inputs), device=mask.device).view(2, -1, length)
+        return inputs.index_select(0, (rows - rows % length + rows % length % real).flatten())

@@ -1,0 +1,65 @@
+"""A short trial of a game, at random, to see what it is like."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from envs_api.pool import Pool
+from envs_api.specs import BehaviorSpec, split_name
+from envs_api.steps import Actions, Steps
+from trainers.settings.auto import Survey
+
+_EXCHANGES, _FEWEST_EXCHANGES, _SECONDS = 40, 4, 2.0
+
+
+class Trial(NamedTuple):
+    surveys: dict[str, Survey]  # by behavior
+    agents: int  # the most that decided at once in one copy
+    step_seconds: float  # over all behaviors
+
+
+def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
+    """Afterwards the game starts its episodes anew."""
+    specs: dict[str, BehaviorSpec] = {}
+    decisions: Counter[str] = Counter()
+    teams: set[int] = set()
+    grouped: set[str] = set()
+    times: list[float] = []
+    random, agents = np.random.default_rng(0), 1
+    while len(times) < _EXCHANGES and not should_stop():
+        if not (exchanges := pool.receive()):
+            continue
+        for exchange in exchanges:
+            deciding = {name: steps.deciding for name, steps in exchange.steps.items()}
+            pool.send(exchange.worker, {n: _at_random(s, random) for n, s in deciding.items()})
+            agents = max(agents, sum(map(len, deciding.values())))
+            for name, steps in deciding.items():
+                behavior, team = split_name(name)
+                specs[behavior], groups = steps.spec, steps.group_id[steps.group_id != 0]
+                decisions[behavior] += len(steps)
+                teams.add(team)
+                grouped |= {behavior} if len(set(groups.tolist())) < len(groups) else set()
+        times += [time.perf_counter()] if decisions else []
+        if len(times) >= _FEWEST_EXCHANGES and times[-1] - times[0] > _SECONDS:
+            break
+    pool.reset()
+    # The median passes over the game's warming up.
+    seconds = median(np.diff(times)) * len(times) if times[1:] else 0.0
+    surveys = {
+        name: Survey(spec, seconds / max(decisions[name], 1), name in grouped, len(teams) > 1)
+        for name, spec in specs.items()
+    }
+    return Trial(surveys, agents, seconds / max(decisions.total(), 1))
+
+
+def _at_random(steps: Steps, random: np.random.Generator) -> Actions:
+    actions = Actions.zeros(steps.spec.actions, len(steps))
+    actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
+    scores = random.random(steps.action_mask.shape) * steps.action_mask
+    for branch, part in enumerate(steps.spec.actions.branch_slices):
+        actions.discrete[:, branch] = scores[:, part].argmax(axis=1)
+    return actions

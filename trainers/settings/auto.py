@@ -1,0 +1,264 @@
+"""What `auto` chooses. It goes by what a game is like, and never by its name."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import frozen
+
+from envs_api.specs import BehaviorSpec
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.fields import settings_of
+from trainers.settings.hyperparameters import HYPERPARAMETERS
+from trainers.settings.source import merge
+from trainers.settings.structure import Structurer, trainers_for
+
+NO_LIMIT = 10**9
+_PLENTY = 2_000_000  # steps. With so many, PPO's cheap updates get as far, and sooner
+_SLOW_STEP = 5e-4  # seconds. From here on, a game leaves time that is worth learning in
+_STEPS_PER_UPDATE = 4  # up to 100,000 steps, beyond which more updates pay less and less
+_UPDATE_SECONDS = 0.008  # of xqc on vectors, on a slow core
+_MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford on a CPU
+_MOST_CHOICES = 256  # since xqc's critics give a distribution for each
+_COPIES = 16
+
+
+@frozen
+class Machine:
+    cores: int
+    free_bytes: int
+    has_gpu: bool
+
+
+@frozen
+class Survey:
+    """What a short trial of the game showed of one behavior."""
+
+    spec: BehaviorSpec
+    step_seconds: float = 0.0  # for each of its agents' steps
+    in_groups: bool = False
+    has_rivals: bool = False
+
+
+def choose_copies(agents: int, step_seconds: float, machine: Machine) -> int:
+    """Of a Python environment. Cheap copies share a policy call, and slow ones get a core each."""
+    return max(
+        1, min(machine.cores if step_seconds > 10 * _SLOW_STEP else _COPIES, _COPIES // agents)
+    )
+
+
+def choose(
+    behavior: BehaviorSettings,
+    survey: Survey,
+    machine: Machine,
+    network: Mapping[str, Any] | None = None,
+) -> tuple[BehaviorSettings, list[str]]:
+    """Ordinary settings, and the reasons. `network` is that of the weights to start from."""
+    stated, steps = behavior.stated, _affordable_steps(behavior, survey)
+    trainer, why = _trainer(behavior, survey, machine, steps)
+    chosen, budget = _budget(behavior, trainer)
+    chosen = merge(chosen, {"trainer_type": trainer})
+    own_network = _network(trainer, behavior, survey, machine)
+    chosen["network_settings"] = own_network if network is None else network
+    if trainer == "xqc":
+        chosen = merge(chosen, _xqc(behavior, survey, machine, steps))
+    elif trainer in ("ppo", "poca"):
+        chosen = merge(chosen, _proximal(trainer, behavior, survey, steps))
+    if survey.has_rivals and trainer != "bc":
+        period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
+        chosen["self_play"] = {"save_steps": period, "swap_steps": period // 4, "window": 20}
+    tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
+    chosen["hyperparameters"] = {key: value for key, value in tuning.items() if key in known}
+    signals = {
+        name: _signal_network(survey, machine)
+        if name in ("gail", "curiosity", "rnd", "discriminator")
+        else {}
+        for name in behavior.reward_signals
+    }
+    settings = Structurer().structure(
+        merge(chosen | {"reward_signals": signals}, stated), BehaviorSettings
+    )
+    return settings, [f"{trainer}, {why}", *_describe(settings, survey), budget]
+
+
+def _affordable_steps(behavior: BehaviorSettings, survey: Survey) -> int | None:
+    """The budget, or None if there is none."""
+    limits = [behavior.max_steps] if "max_steps" in behavior.stated else []
+    if behavior.early_stopping and (minutes := behavior.early_stopping.max_minutes) is not None:
+        limits.append(int(60 * minutes / (survey.step_seconds + 1e-4)))
+    return min(limits, default=None)
+
+
+def _encoder_work(spec: BehaviorSpec) -> int:
+    """Roughly, in multiplications for one row."""
+    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
+    return 100 * pixels + 100_000 * sum(s.shape[0] for s in spec.observations if s.is_entities)
+
+
+def _trainer(
+    behavior: BehaviorSettings, survey: Survey, machine: Machine, steps: int | None
+) -> tuple[str, str]:
+    if "trainer_type" in behavior.stated:
+        return behavior.trainer_type, "as stated"
+    is_slow = survey.step_seconds >= _SLOW_STEP
+    waited_work = _MOST_WORK * max(1, survey.step_seconds / _SLOW_STEP)
+    rules = [
+        (survey.in_groups, "poca", "since agents play in groups"),
+        (survey.has_rivals and not is_slow, "ppo", "since opponents change, and steps are cheap"),
+        ((steps or 0) >= _PLENTY and not is_slow, "ppo", "since steps are cheap and plentiful"),
+        (
+            _encoder_work(survey.spec) > waited_work and not machine.has_gpu,
+            "ppo",
+            "since replaying these sensors on a CPU would cost more than new steps do",
+        ),
+        (survey.spec.actions.choices > _MOST_CHOICES, "ppo", "since there are so many choices"),
+        (True, "xqc", "which learns the most from each step"),
+    ]
+    possible = trainers_for(behavior.stated)
+    fallback = possible[0], "which the stated settings are for"
+    return next(((t, why) for holds, t, why in rules if holds and t in possible), fallback)
+
+
+def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], str]:
+    stopping, steps = behavior.early_stopping, behavior.max_steps
+    minutes = stopping and stopping.max_minutes
+    chosen: dict[str, Any] = {"summary_freq": 2000 if trainer == "xqc" else 4000}
+    if "max_steps" in behavior.stated or trainer == "bc":
+        chosen = {"summary_freq": min(max(steps // 20, 1), 50_000)}
+        return chosen | (
+            {"early_stopping": {"cooldown": 0.2}} if minutes else {}
+        ), f"It stops at step {steps:,}"
+    chosen |= {"max_steps": NO_LIMIT, "hyperparameters": {"learning_rate_schedule": "constant"}}
+    if minutes:
+        return chosen | {"early_stopping": {"cooldown": 0.5}}, f"It stops after {minutes:g} minutes"
+    if "early_stopping" in behavior.stated and not stopping:
+        return chosen, "It goes on until you stop it"
+    chosen["early_stopping"] = {"plateau": True, "cooldown": 0.2}
+    return chosen, "With no budget, it stops once the score has stopped rising"
+
+
+def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
+    side = min((min(s.shape[1:]) for s in spec.observations if s.is_image), default=20)
+    if side >= 20:
+        return "nature_cnn" if machine.has_gpu and side >= 36 else "simple"
+    return "match3" if machine.has_gpu and side >= 5 else "fully_connected"
+
+
+def _signal_network(survey: Survey, machine: Machine) -> dict[str, Any]:
+    encoder = _encoder(survey.spec, machine)
+    return {"network_settings": {"normalize": True, "hidden_units": 64, "vis_encode_type": encoder}}
+
+
+def _network(
+    trainer: str, behavior: BehaviorSettings, survey: Survey, machine: Machine
+) -> dict[str, Any]:
+    spec = survey.spec
+    size = sum(s.shape[0] for s in spec.observations if s.is_vector) + spec.actions.flat_size
+    has_time = machine.has_gpu or survey.step_seconds >= _UPDATE_SECONDS
+    width = 64 if size < 32 and trainer != "xqc" else 128
+    network: dict[str, Any] = {
+        "normalize": True,
+        "hidden_units": 2 * width if has_time else width,
+        "vis_encode_type": _encoder(spec, machine),
+    }
+    if trainer == "xqc":
+        network["activation"] = "relu"
+    if trainer in ("ppo", "poca") and len(spec.actions.branches) > 1:
+        network["autoregressive"] = True
+    if behavior.network_settings.memory and trainer != "dreamer":
+        batch = behavior.hyperparameters.batch_size
+        network["memory"] = {"sequence_length": min(16, batch), "memory_size": 64}
+    return network
+
+
+def _sequence_length(behavior: BehaviorSettings) -> int:
+    memory = behavior.stated.get("network_settings", {}).get("memory")
+    return 1 if memory is None else int(memory.get("sequence_length", 16))
+
+
+def _xqc(
+    behavior: BehaviorSettings, survey: Survey, machine: Machine, steps: int | None
+) -> dict[str, Any]:
+    spec, length = survey.spec, _sequence_length(behavior)
+    if "max_steps" not in behavior.stated and steps:  # updates, too, must fit in the minutes
+        steps = int(
+            steps
+            * (survey.step_seconds + 1e-4)
+            / max(survey.step_seconds, _UPDATE_SECONDS / _STEPS_PER_UPDATE)
+        )
+    ratio = _STEPS_PER_UPDATE * math.sqrt(min(max((steps or 0) / 100_000, 1), 16))
+    row_bytes = sum(
+        math.prod(s.shape) * (1 if s.dtype == "uint8" else 4) for s in spec.observations
+    )
+    room = _power_of_two(machine.free_bytes / 4 / (row_bytes + 1000), 1024, 2**20)
+    is_heavy = _encoder_work(spec) > _MOST_WORK and not machine.has_gpu
+    tuning: dict[str, Any] = {
+        "batch_size": max(64 if is_heavy else 256, 4 * length),
+        "buffer_size": min(room, max(behavior.max_steps, 1024))
+        if "max_steps" in behavior.stated
+        else room,
+        "buffer_init_steps": min(2000, (steps or NO_LIMIT) // 10),
+        "steps_per_update": round(ratio, 1),
+        "n_step": min(3, behavior.time_horizon),
+    }
+    horizon = max(16, 2 * length, behavior.stated.get("hyperparameters", {}).get("n_step", 0))
+    threaded = survey.step_seconds >= _SLOW_STEP and machine.cores > 1
+    if behavior.stated.get("threaded", threaded):
+        # So slow a game must not wait: most of its updates come from spare time.
+        waits = survey.step_seconds * ratio >= _UPDATE_SECONDS
+        tuning["steps_per_update"] = round(ratio * (1 + waits) * (1 + is_heavy), 1)
+        tuning["fewest_steps_per_update"] = 0.5
+    return {"hyperparameters": tuning, "time_horizon": horizon, "threaded": threaded}
+
+
+def _proximal(
+    trainer: str, behavior: BehaviorSettings, survey: Survey, steps: int | None
+) -> dict[str, Any]:
+    is_heavy, continuous = _encoder_work(survey.spec) > _MOST_WORK, survey.spec.actions.continuous
+    buffer = _power_of_two((steps or 0) / 400, 512, 8192)
+    stated = behavior.stated.get("hyperparameters", {})
+    batch = min(max(buffer // 16, 64 if is_heavy else 128), stated.get("buffer_size", buffer))
+    batch = max(batch, _sequence_length(behavior))
+    tuning = {
+        "batch_size": batch,
+        "buffer_size": max(buffer, stated.get("batch_size", batch)),
+        "learning_rate": 1e-3 if buffer <= 1024 else 5e-4,
+        "num_epoch": 2 if is_heavy or trainer == "poca" else 8 if continuous else 4,
+        "beta": 0.0 if continuous and not survey.spec.actions.branches else 0.01,
+        "epsilon_schedule": "constant",
+        "beta_schedule": "constant",
+        "max_grad_norm": 0.5,
+        "normalize_returns": True,
+        "shared_critic": is_heavy,
+    }
+    horizon = max(_power_of_two(buffer / 16, 32, 256), _sequence_length(behavior))
+    return {
+        "hyperparameters": tuning,
+        "time_horizon": horizon,
+        "threaded": survey.step_seconds >= _SLOW_STEP,
+    }
+
+
+def _power_of_two(value: float, least: int, most: int) -> int:
+    return min(max(1 << max(int(value), 1).bit_length() - 1, least), most)
+
+
+def _describe(settings: BehaviorSettings, survey: Survey) -> list[str]:
+    network, tuning = settings.network_settings, settings.hyperparameters
+    parts = [f"Layers of {' and '.join(map(str, network.widths))}"]
+    sensors = survey.spec.observations
+    parts += ["normalised vectors"] * (network.normalize and any(s.is_vector for s in sensors))
+    parts += [f"the {network.vis_encode_type} encoder"] * any(s.is_image for s in sensors)
+    parts += ["self-play, since there are teams"] * bool(settings.self_play and survey.has_rivals)
+    pace = f"batches of {tuning.batch_size}"
+    if ratio := getattr(tuning, "steps_per_update", None):
+        pace = f"an update every {ratio:g} steps"
+    if settings.threaded:
+        spare = getattr(tuning, "fewest_steps_per_update", None)
+        pace += ", and more while it waits for the game" if spare else ", learned beside the game"
+    timed = (
+        f"A step takes the game {1000 * survey.step_seconds:.2g} ms"
+        if survey.step_seconds
+        else "The game was not timed"
+    )
+    return [", ".join(parts), f"{timed}: {pace}"]
