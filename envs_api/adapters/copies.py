@@ -127,7 +127,9 @@ class InWorkers:
         ]
 
 
-def make_copies(env_id: str, keywords: Mapping[str, Any], count: int) -> Copies:
+def make_copies(
+    env_id: str, keywords: Mapping[str, Any], count: int, *, in_process: bool = False
+) -> Copies:
     """In worker processes if a step is slow enough to repay them. The episodes are the same."""
 
     def make() -> Env:
@@ -136,7 +138,7 @@ def make_copies(env_id: str, keywords: Mapping[str, Any], count: int) -> Copies:
         except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
             raise TiltyardError(f"Gymnasium could not make '{env_id}': {error}") from error
 
-    if count > 1:
+    if count > 1 and not in_process:
         with closing(make()) as probe:
             seconds = _step_seconds(probe)
         if seconds > _SLOW_STEP_SECONDS:

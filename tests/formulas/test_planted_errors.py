@@ -24,7 +24,8 @@ ERRORS = {
     ],
     ("algorithms.xqc:XQC.policy_loss", XQC): [
         ("features.detach()", "features"),
-        ("entropies @ alphas, mask", "entropies @ alphas, None"),
+        ("(gain, mask)", "(gain, None)"),
+        ("* self.novelty ", ""),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),

@@ -117,6 +117,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
     sequences, scales = sequences_of(trajectories, length), return_scales(literal, trajectories)
     batch = [sequences[i] for i in draws(len(sequences), 24 // length)]
     steps = [step for sequence in batch for step in sequence]
+    episodes = sum(bool(steps[-1].terminated or steps[-1].truncated) for steps in trajectories)
+    novelty = math.exp(-sum(map(len, trajectories)) / 12_000 - episodes / 32)
 
     def look(rows, *, by_batch=False):
         """What the actor's heads read, and what the critics do."""
@@ -186,7 +188,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 )
                 by_branch = torch.stack(list(map(q, mixtures(literal, critic, y, branches))))
                 values.append(by_branch.sum() - by_branch.sum().detach() / 2)
-            gains.append(min(values) + entropies @ log_alphas.detach().exp())
+            held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
+            gains.append(min(values) + entropies @ log_alphas.detach().exp() - held)
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))

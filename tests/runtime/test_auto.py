@@ -81,6 +81,20 @@ def test_what_is_stated_stands_even_if_it_is_the_default():
     assert chosen({}, Survey(spec_of(), has_rivals=True)).self_play
 
 
+@pytest.mark.parametrize("tuning", [{}, {"tau": 0.1}])
+def test_what_is_chosen_makes_room_for_what_is_stated(tuning):
+    stated = {"time_horizon": 2, "network_settings": {"memory": {"sequence_length": 256}}}
+    settings = chosen(stated | {"hyperparameters": tuning})
+    assert settings.hyperparameters.n_step == 2 and settings.hyperparameters.batch_size >= 256
+
+
+def test_a_stated_trainer_is_settled_once_too(monkeypatch):
+    words = ["--auto", "--set=default_settings.trainer_type=ppo", "--env", "scene:balance"]
+    assert learn([*words, "--set=default_settings.max_steps=100"]) == 0
+    monkeypatch.setattr("trainers.runtime.choosing.choose", None)
+    assert learn([*words, "--set=default_settings.max_steps=900", "--resume"]) == 0
+
+
 def test_defaults_count_as_stated_only_where_they_were_written():
     for default, own in (({"trainer_type": "auto"}, {}), ({}, {"trainer_type": "auto"})):
         layer = {

@@ -25,6 +25,7 @@ from tests.helpers import (
     train,
 )
 from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half, ready, usually
+from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 from trainers.settings.source import merge
@@ -127,6 +128,35 @@ def dreaming(**changes):
 def test_dreamer_learns_hybrid_actions_and_so_does_its_exported_model():
     train({"default_settings": dreaming(max_steps=7000)}, game=Match(HYBRID))
     assert score(exported("Match"), Match(HYBRID)) > LEARNED
+
+
+class Lamps(Match):
+    """One of four lamps is lit, and naming it pays. Neither says anything without the other."""
+
+    def __init__(self):
+        super().__init__(ActionSpec(0, (4,)), (ObservationSpec((4,)),), agents=8)
+        self.clock = 0
+
+    def _lit(self, **columns):
+        self.lamps = self.random.integers(4, size=len(self.ids))
+        return Steps.of(self.spec, self.ids, [np.eye(4)[self.lamps]], **columns)
+
+    def reset(self):
+        return {self.name: self._lit()}
+
+    def step(self, actions):
+        self.clock += 1
+        reward = (actions[self.name].discrete[:, 0] == self.lamps) / 10
+        if self.clock % 10:
+            return {self.name: self._lit(reward=reward)}
+        last = self._lit(reward=reward, terminated=np.ones(len(self.ids), bool))
+        return {self.name: Steps.concatenate([last, self._lit()])}
+
+
+@pytest.mark.slow
+def test_dreamer_names_the_lit_lamp_with_its_default_settings():
+    behavior = {"trainer_type": "dreamer", "max_steps": 10_000}
+    assert final_reward(behavior, Lamps()) > LEARNED  # chance earns 0.25
 
 
 @pytest.mark.slow
@@ -260,6 +290,15 @@ def test_either_kind_of_deviation(trainer, std):
     learner = only_learner(train({"default_settings": behavior}, game=Match(CONTINUOUS)))
     assert learner.recent_reward > LEARNED
     assert hasattr(learner.actor.log_std, "weight") == (std == "state_dependent")
+
+
+@pytest.mark.parametrize("kind", ["free", "state_dependent"])
+def test_the_first_spread_is_in_the_games_units(kind):
+    network = {"initial_std": 0.1, "action_std": kind}
+    game = Match(CONTINUOUS, agents=2000, show=lambda cues: [0 * cues[:, None]])
+    train({"default_settings": small(max_steps=0, network_settings=network)}, game=game)
+    played = exported("Match")(game.reset()[game.name], np.zeros((2000, 0), np.float32))
+    assert played[keys.CONTINUOUS].std() == pytest.approx(0.1, rel=0.05)
 
 
 @pytest.mark.parametrize("autoregressive", [True, False])

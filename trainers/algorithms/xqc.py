@@ -5,12 +5,16 @@ scale. They have batch normalisation, and weights of unit length. Q is Z's mean,
 in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
 
     critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
-    policy:   -min(Q1, Q2) of its own action - Σ sg(α) H
+    policy:   -min(Q1, Q2) of its own action - Σ sg(α) H + c |μ|²
     α:        Σ log α (sg(H) - the entropy sought)
 
 Z' is from the target critic with the lower Q, for the policy's action where the n steps led. That
 action is a fresh continuous sample, and the expectation over choices. w undoes sampling by
 priority.
+
+The last term is not in the paper. Young critics see only a few steps ahead, and draw the policy's
+mean μ to extremes. Agents then all fall into states that they cannot leave until their episodes
+end, and learn to live there. So c, `centering`, holds μ back, and fades with steps and episodes.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
@@ -48,12 +52,14 @@ from trainers.settings.network import NetworkSettings
 
 REACH = 5.0
 _TEMPERATURE_RATE = 3e-3
+_FADING_STEPS, _FADING_EPISODES = 12_000, 32  # either takes `centering` down by a factor of e
 
 
 class XQC(Algorithm):
     tuning: XQCHyperparameters
     squashed = True
     atoms: Tensor
+    novelty: Tensor  # the share of `centering` that is left
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
@@ -76,6 +82,9 @@ class XQC(Algorithm):
         self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
         self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
+        self.register_buffer(
+            "novelty", torch.tensor(float(not context.settings.behavioral_cloning))
+        )
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -99,6 +108,11 @@ class XQC(Algorithm):
         rewards = self.pacer.store(trajectories, step)
         for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
             scale.observe(reward, trajectories)
+        age = (
+            trajectories.steps / _FADING_STEPS + trajectories.ends_episode.sum() / _FADING_EPISODES
+        )
+        # It stops at zero, short of the tiny numbers on which processors are slow.
+        nn.functional.threshold(self.novelty.mul_(math.exp(-age)), 1e-6, 0, inplace=True)
 
     def is_due(self) -> bool:
         return self.pacer.is_due()
@@ -187,10 +201,12 @@ class XQC(Algorithm):
             torch.minimum(self._q(first, scales), self._q(second, scales)),
             self.temperatures.logs.detach().exp(),
         )
-        policy_loss = -masked_mean(q + entropies @ alphas, mask)
+        gain = q + entropies @ alphas
+        if gaussian := policy.gaussian:
+            gain = gain - self.tuning.centering * self.novelty * gaussian.mean.square().sum(dim=1)
         surplus = entropies.detach() - self._entropy_sought(batch)
         temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
-        return policy_loss, temperature_loss, self.temperatures.tagged(alphas)
+        return -masked_mean(gain, mask), temperature_loss, self.temperatures.tagged(alphas)
 
     def _scales(self) -> Tensor:
         return torch.cat([signal.scale for signal in self.return_scales])

@@ -43,7 +43,7 @@ def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
     )
     if agents < 1 or arguments.fresh_ids:
         raise TiltyardError("A Gymnasium task takes --agents of 1 or more, and no --fresh-ids.")
-    copies = make_copies(name, {}, agents)
+    copies = make_copies(name, {}, agents, in_process=True)
     return lambda seed: GymnasiumEnvironment(behavior_name(name), copies, seed)
 
 

@@ -9,6 +9,7 @@ from trainers.settings.behavior import StoppingSettings
 
 _PLATEAU_STEPS = 30_000  # the shortest, once the score has risen. Before that, ten times as many
 _PLATEAU_GAIN = 0.02  # of the rise so far
+_CLEAR_RISE = 8  # standard errors. Chance alone spreads many scores over about five
 
 
 class Score(NamedTuple):
@@ -35,6 +36,7 @@ class Scorer:
         self.record = -math.inf, step  # the last score that counted as a gain, and its step
         self.lowest, self._first_step = math.inf, step
         self._plateau_at: int | None = None
+        self._has_risen = False
 
     def take(self, step: int, elo: float | None, *, last_chance: bool = False) -> Score | None:
         """A new score, if enough episodes have ended."""
@@ -48,6 +50,7 @@ class Scorer:
         score = Score(self._behavior, step, seconds, value, reached, self.lessons_left)
         noise, self.returns = pstdev(self.returns) / math.sqrt(len(self.returns)), []
         self.lowest = min(self.lowest, value)
+        self._has_risen |= value - self.lowest > _CLEAR_RISE * noise and not self.lessons_left
         rise = max(self.record[0] - self.lowest, 0) * settings.plateau
         if value > self.record[0] + max(settings.min_improvement, _PLATEAU_GAIN * rise):
             self.record = value, step
@@ -56,10 +59,8 @@ class Scorer:
         elif settings.patience and step - self.record[1] >= settings.patience:
             self._verdict = f"its score has not improved since step {self.record[1]}"
         elif settings.plateau and not self._plateau_at:
-            has_risen = rise > 4 * noise and not self.lessons_left
-            wait = max(
-                _PLATEAU_STEPS * (1 if has_risen else 10), (self.record[1] - self._first_step) // 2
-            )
+            least = _PLATEAU_STEPS * (1 if self._has_risen else 10)
+            wait = max(least, (self.record[1] - self._first_step) // 2)
             self._plateau_at = step if step - self.record[1] >= wait else None
         return score
 

@@ -16,7 +16,7 @@ from trainers.settings.structure import Structurer, trainers_for
 NO_LIMIT = 10**9
 _PLENTY = 2_000_000  # steps. With so many, PPO's cheap updates get as far, and sooner
 _SLOW_STEP = 5e-4  # seconds. From here on, a game leaves time that is worth learning in
-_STEPS_PER_UPDATE = 4  # up to 100,000 steps, beyond which more updates pay less and less
+_STEPS_PER_UPDATE = 5  # up to 100,000 steps, beyond which more updates pay less and less
 _UPDATE_SECONDS = 0.008  # of xqc on vectors, on a slow core
 _MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford on a CPU
 _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
@@ -193,7 +193,7 @@ def _xqc(
     room = _power_of_two(machine.free_bytes / 4 / (row_bytes + 1000), 1024, 2**20)
     is_heavy = _encoder_work(spec) > _MOST_WORK and not machine.has_gpu
     tuning: dict[str, Any] = {
-        "batch_size": max(64 if is_heavy else 256, 4 * length),
+        "batch_size": max(64 if is_heavy else 128, 4 * length),
         "buffer_size": min(room, max(behavior.max_steps, 1024))
         if "max_steps" in behavior.stated
         else room,

@@ -148,17 +148,17 @@ class SACHyperparameters(QLearningHyperparameters):
 
 @frozen
 class XQCHyperparameters(QLearningHyperparameters):
-    batch_size: int = inherited(Hyperparameters, "batch_size", 256)
-    learning_rate: float = inherited(Hyperparameters, "learning_rate", 1e-3)
+    batch_size: int = inherited(Hyperparameters, "batch_size", 128)
+    learning_rate: float = inherited(Hyperparameters, "learning_rate", 3e-3)
     learning_rate_schedule: Schedule = inherited(
         Hyperparameters, "learning_rate_schedule", Schedule.LINEAR
     )
     buffer_size: int = inherited(OffPolicyHyperparameters, "buffer_size", 250000)
     buffer_init_steps: int = inherited(OffPolicyHyperparameters, "buffer_init_steps", 2000)
-    tau: float = inherited(OffPolicyHyperparameters, "tau", 0.02)
-    steps_per_update: float = inherited(OffPolicyHyperparameters, "steps_per_update", 4.0)
+    tau: float = inherited(OffPolicyHyperparameters, "tau", 0.05)
+    steps_per_update: float = inherited(OffPolicyHyperparameters, "steps_per_update", 5.0)
     reward_signal_steps_per_update: float = inherited(
-        OffPolicyHyperparameters, "reward_signal_steps_per_update", 4.0
+        OffPolicyHyperparameters, "reward_signal_steps_per_update", 5.0
     )
     n_step: int = inherited(QLearningHyperparameters, "n_step", 3)
     init_entcoef: float = inherited(SACHyperparameters, "init_entcoef", 0.01)
@@ -168,7 +168,10 @@ class XQCHyperparameters(QLearningHyperparameters):
         minimum=1e-6,
     )
     actor_interval: int = setting(
-        2, "The critics' gradient steps for each of the actor's.", minimum=1
+        1, "The critics' gradient steps for each of the actor's.", minimum=1
+    )
+    centering: float = setting(
+        0.1, "How hard continuous actions are held near 0 in the first episodes.", minimum=0
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
@@ -185,7 +188,7 @@ class DQNHyperparameters(QLearningHyperparameters):
     tau: float = inherited(OffPolicyHyperparameters, "tau", 0.01)
     steps_per_update: float = inherited(OffPolicyHyperparameters, "steps_per_update", 4.0)
     reward_signal_steps_per_update: float = inherited(
-        OffPolicyHyperparameters, "reward_signal_steps_per_update", 4.0
+        OffPolicyHyperparameters, "reward_signal_steps_per_update", 5.0
     )
     n_step: int = inherited(QLearningHyperparameters, "n_step", 3)
     double: bool = setting(True, "The live network picks the action that the target values.")

@@ -73,7 +73,23 @@ def read_layer(path: Path) -> Mapping[str, Any]:
 
 
 def to_yaml(settings: Any) -> str:
-    return yaml.safe_dump(unstructure(settings), sort_keys=False, allow_unicode=True)
+    data = unstructure(settings)
+    if isinstance(settings, RunSettings) and (defaults := settings.default_settings):
+        # Read back, each behavior is laid over the defaults, and must still mean the same.
+        settled = [name for name, behavior in settings.behaviors.items() if not behavior.auto]
+        if defaults.auto:
+            for name in settled:
+                data["behaviors"][name]["auto"] = False
+        elif len(settled) < len(settings.behaviors):
+            built_in = unstructure(BehaviorSettings())
+            data["default_settings"] = _changes(data["default_settings"], built_in)
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+def _changes(data: Any, base: Any) -> Any:
+    if not (isinstance(data, dict) and isinstance(base, dict)):
+        return data
+    return {k: _changes(v, base.get(k)) for k, v in data.items() if v != base.get(k)}
 
 
 def _listed(tree: Mapping[str, Any]) -> Mapping[str, Any]:

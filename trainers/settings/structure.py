@@ -182,7 +182,11 @@ class Structurer:
         if trainer == AUTO:
             section.pop("trainer_type", None)
             trainer = trainers_for(section)[0]
-        behavior = self._behavior(merge(section, {"trainer_type": trainer}))
+        checked = merge(section, {"trainer_type": trainer})
+        tuning = section.get("hyperparameters") or {}
+        if trainer == "xqc" and isinstance(tuning, Mapping):  # these will be made to fit the rest
+            checked["hyperparameters"] = merge({"n_step": 1, "batch_size": 2**16}, tuning)
+        behavior = self._behavior(checked)
         return attrs.evolve(behavior, auto=True, stated=_as_stated(behavior, section))
 
     def _signals(self, value: Any, _: Any) -> dict[str, SignalSettings]:

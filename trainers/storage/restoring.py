@@ -13,6 +13,7 @@ from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.xqc import XQC
 from trainers.networks.actor import RAW_RANGE, Actor
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ActionMean
@@ -176,6 +177,8 @@ def restore_networks(
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(shared)}
         if training:
             log.info("%s is a %s run, whose critics and optimisers stay behind.", source, trainer)
+        if isinstance(networks, XQC):  # a trained actor needs no holding back
+            networks.novelty.zero_()
     elif trainer == "dreamer" and not any(name.startswith("effect.") for name in weights):
         _add_action_effect(weights, networks)
     if set(_signal_order(checkpoint)) - settings.reward_signals.keys():
