@@ -110,11 +110,16 @@ def test_a_slow_games_waiting_time_is_used_and_a_long_run_is_not_held_up():
     fast, slow, long = chosen({}), chosen({}, SLOW), chosen({"max_steps": 10**6})
     assert slow.threaded and slow.hyperparameters.fewest_steps_per_update < 1 and not fast.threaded
     assert long.hyperparameters.steps_per_update > 2 * fast.hyperparameters.steps_per_update
-    assert [choose_copies(*game, LAPTOP) for game in ((1, 1e-4), (1, 0.1), (12, 1e-5))] == [
-        16,
-        2,
-        1,
-    ]
+
+
+def test_only_a_game_in_its_own_process_is_overlapped_when_its_steps_are_quick():
+    apart = attrs.evolve(FAST, in_own_process=True)
+    assert chosen({}, apart).threaded and not chosen({}, apart, Machine(1, 2**33, False)).threaded
+
+
+@pytest.mark.parametrize(("agents", "seconds", "copies"), [(1, 1e-4, 16), (1, 1e-3, 2), (12, 0, 1)])
+def test_cheap_copies_are_many_and_slow_ones_get_a_core_each(agents, seconds, copies):
+    assert choose_copies(agents, seconds, LAPTOP) == copies
 
 
 @pytest.mark.parametrize("machine", [LAPTOP, WITH_GPU])

@@ -154,9 +154,8 @@ class Lamps(Match):
 
 
 @pytest.mark.slow
-def test_dreamer_names_the_lit_lamp_with_its_default_settings():
-    behavior = {"trainer_type": "dreamer", "max_steps": 10_000}
-    assert final_reward(behavior, Lamps()) > LEARNED  # chance earns 0.25
+def test_dreamer_names_the_lit_lamp():
+    assert final_reward(dreaming(max_steps=5000), Lamps()) > LEARNED  # chance earns 0.25
 
 
 @pytest.mark.slow

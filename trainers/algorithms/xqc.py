@@ -101,7 +101,8 @@ class XQC(Algorithm):
         self.policy_step = Step(self.fit_policy, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
-        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
+        # Its policy changes quickly, so a game that runs beside it must not get far ahead.
+        self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog // 4
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)

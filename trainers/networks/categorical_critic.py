@@ -33,9 +33,10 @@ class CategoricalCritic(nn.Module):
         self.heads = ValueHeads(widths[-1], signals, self._shape[1] * atoms)
         normalize_weights(self.heads)
 
-    def forward(self, inputs: Tensor, rows: slice = slice(None)) -> Tensor:
+    def forward(self, inputs: Tensor, rows: slice | None = None) -> Tensor:
         """[rows, signals, choices, atoms]. The other rows count only in the batch's statistics."""
-        return torch.unflatten(self.heads(self.dense(inputs)[rows]), 1, self._shape)
+        features = self.dense(inputs)
+        return torch.unflatten(self.heads(features[rows] if rows else features), 1, self._shape)
 
     def of_action(self, logits: Tensor, choices: Tensor | None) -> Tensor:
         """[rows, signals, 1, atoms], given [rows, branches] choices."""

@@ -73,7 +73,9 @@ class Chooser:
                 "not choose again. Restore that file, or use --initialize-from and a new --run-id."
             )
         survey = self._trial.surveys.get(name, Survey(spec, self._trial.step_seconds))
-        if (self._settings.env_settings.env_path or "").startswith("pettingzoo:"):
+        game = self._settings.env_settings.env_path
+        survey = attrs.evolve(survey, in_own_process=is_unity(game))
+        if (game or "").startswith("pettingzoo:"):
             survey = attrs.evolve(survey, in_groups=False)  # they share a name, and perhaps no aim
         network = start.checkpoint.state.get("network_settings", {}) if start else None
         settings, reasons = choose(behavior, survey, self._machine, network)

@@ -16,6 +16,7 @@ from trainers.settings.structure import Structurer, trainers_for
 NO_LIMIT = 10**9
 _PLENTY = 2_000_000  # steps. With so many, PPO's cheap updates get as far, and sooner
 _SLOW_STEP = 5e-4  # seconds. From here on, a game leaves time that is worth learning in
+_OVERLAPPED_STEP = 1e-4  # seconds. From here on, learning beside a game's own process pays
 _STEPS_PER_UPDATE = 5  # up to 100,000 steps, beyond which more updates pay less and less
 _UPDATE_SECONDS = 0.008  # of xqc on vectors, on a slow core
 _MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford on a CPU
@@ -38,13 +39,13 @@ class Survey:
     step_seconds: float = 0.0  # for each of its agents' steps
     in_groups: bool = False
     has_rivals: bool = False
+    in_own_process: bool = False
 
 
 def choose_copies(agents: int, step_seconds: float, machine: Machine) -> int:
     """Of a Python environment. Cheap copies share a policy call, and slow ones get a core each."""
-    return max(
-        1, min(machine.cores if step_seconds > 10 * _SLOW_STEP else _COPIES, _COPIES // agents)
-    )
+    most = machine.cores if step_seconds >= _SLOW_STEP else _COPIES
+    return max(1, min(most, _COPIES // agents))
 
 
 def choose(
@@ -199,10 +200,12 @@ def _xqc(
         else room,
         "buffer_init_steps": min(2000, (steps or NO_LIMIT) // 10),
         "steps_per_update": round(ratio, 1),
-        "n_step": min(3, behavior.time_horizon),
+        # One discrete choice seldom moves a return by more than its noise, so those look further.
+        "n_step": min(3 if spec.actions.continuous else 6, behavior.time_horizon),
     }
     horizon = max(16, 2 * length, behavior.stated.get("hyperparameters", {}).get("n_step", 0))
-    threaded = survey.step_seconds >= _SLOW_STEP and machine.cores > 1
+    worthwhile = _OVERLAPPED_STEP if survey.in_own_process else _SLOW_STEP
+    threaded = survey.step_seconds >= worthwhile and machine.cores > 1
     if behavior.stated.get("threaded", threaded):
         # So slow a game must not wait: most of its updates come from spare time.
         waits = survey.step_seconds * ratio >= _UPDATE_SECONDS
