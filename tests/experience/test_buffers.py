@@ -43,6 +43,16 @@ def test_resequencing_pads_and_masks():
     assert batch[keys.at_start(OBS)].tolist() == [1, 3, 5, 7, 9, 11, 13, 15, 17, 19]
 
 
+@pytest.mark.parametrize("recency", [0, 1, 2])
+def test_recency_favours_the_newest_steps_also_once_the_ring_has_turned(recency):
+    buffer = UpdateBuffer(1, 101)
+    buffer.append(counting(60))
+    buffer.append(counting(100, start=101))
+    drawn = buffer.sample(40_000, np.random.default_rng(0), recency)[OBS]
+    assert drawn.min() >= 101 and drawn.max() == 200
+    assert (drawn <= 150).mean() == pytest.approx(0.5 ** (1 + recency), abs=0.01)
+
+
 def test_latest_windows():
     buffer = AgentBuffer({OBS: np.arange(9)})
     assert buffer.latest_windows(2, 3, overlapping=False)[OBS].tolist() == [3, 4, 5, 6, 7, 8]

@@ -126,7 +126,8 @@ class XQC(Algorithm):
         self.schedules.follow(step)
         counters = self.context.counters
         for _ in self.pacer.take_owed():
-            self.pacer.report(self.gradient_step(batch := self.pacer.sample(step)))
+            batch = self.pacer.sample(step, self.tuning.recency)
+            self.pacer.report(self.gradient_step(batch))
             counters["critic_steps"] += 1
             if not counters["critic_steps"] % self.tuning.actor_interval:
                 self.context.metrics.add(self.policy_step(batch))

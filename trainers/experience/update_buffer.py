@@ -133,11 +133,13 @@ class UpdateBuffer:
         offsets = random.integers(held, size=count) + np.arange(length)[:, None]
         return Batch(self._store, self._mirror, self._locate(oldest + offsets.ravel() % held))
 
-    def sample(self, size: int, random: np.random.Generator) -> Batch:
-        """Sequences drawn uniformly, with replacement."""
-        return self.batch(
-            random.integers(self.sequences, size=max(size // self.sequence_length, 1))
-        )
+    def sample(self, size: int, random: np.random.Generator, recency: float = 0) -> Batch:
+        """Sequences drawn with replacement. A place's chance grows as its power `recency`."""
+        count = max(size // self.sequence_length, 1)
+        if not recency:
+            return self.batch(random.integers(self.sequences, size=count))
+        places = (self.sequences * random.power(1 + recency, count)).astype(np.int64)
+        return self.batch(places.clip(max=self.sequences - 1))
 
     def trajectories(self) -> Trajectories:
         """Everything held, as views. A ring has no such view, and must be sampled."""

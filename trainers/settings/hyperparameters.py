@@ -173,6 +173,12 @@ class XQCHyperparameters(QLearningHyperparameters):
     centering: float = setting(
         0.1, "How hard continuous actions are held near 0 in the first episodes.", minimum=0
     )
+    recency: float = setting(
+        2.0,
+        "A step's chance of replay grows as this power of its place in the buffer, oldest first. "
+        "`priority_alpha` overrides it.",
+        minimum=0,
+    )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
     target_entropy_share: float = setting(

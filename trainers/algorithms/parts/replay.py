@@ -83,10 +83,10 @@ class ReplayPacer:
         owed, self._context.counters[counter] = divmod(self._context.counters[counter], 1)
         return range(int(owed))
 
-    def sample(self, step: int) -> Batch:
+    def sample(self, step: int, recency: float = 0) -> Batch:
         context, tuning = self._context, self._tuning
         if not isinstance(self.buffer, PrioritizedReplay):
-            return self.buffer.sample(tuning.batch_size, context.random)
+            return self.buffer.sample(tuning.batch_size, context.random, recency)
         assert isinstance(tuning, QLearningHyperparameters)
         beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, step, context.settings.max_steps)
         batch, self._drawn = self.buffer.sample_by_priority(tuning.batch_size, context.random, beta)
