@@ -338,3 +338,16 @@ def test_any_document_loads_or_is_refused_but_never_crashes(first, second):
 
 def test_the_settings_reference_is_up_to_date():
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == reference.render()
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "auto"])
+@pytest.mark.parametrize("holder", ["default_settings", "own"])
+def test_null_removes_a_signal_for_good(holder, trainer):
+    both = {"trainer_type": trainer, "reward_signals": {"extrinsic": {}, "rnd": None}}
+    source = (
+        {"behaviors": {"A": both}} if holder == "own" else {holder: both, "behaviors": {"A": {}}}
+    )
+    settings = load_settings([source], ["behaviors.A.reward_signals.extrinsic=null"])
+    Path("saved.yaml").write_text(to_yaml(settings))
+    for loaded in (settings, load_settings([Path("saved.yaml")])):
+        assert list(loaded.behaviors["A"].reward_signals) == ["rnd"]

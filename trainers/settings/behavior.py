@@ -56,7 +56,8 @@ class BehaviorSettings:
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' shape.")
     reward_signals: dict[str, SignalSettings] = setting(
         lambda: {"extrinsic": SignalSettings()},
-        "If given, the whole set. `extrinsic` is the game's.",
+        "If given, the whole set. `extrinsic` is the game's. `false`, or `null` after `--set`, "
+        "removes one.",
     )
     init_path: str | None = setting(None, "A checkpoint to start from, unless resuming.")
     keep_checkpoints: int = setting(5, "Numbered checkpoints kept, never under 2; 0 keeps all.")

@@ -77,6 +77,10 @@ def to_yaml(settings: Any) -> str:
     if isinstance(settings, RunSettings) and (defaults := settings.default_settings):
         # Read back, each behavior is laid over the defaults, and must still mean the same.
         settled = [name for name, behavior in settings.behaviors.items() if not behavior.auto]
+        for name, own in data["behaviors"].items():
+            if "reward_signals" in own:
+                removed = defaults.reward_signals.keys() - settings.behaviors[name].reward_signals
+                own["reward_signals"] |= dict.fromkeys(sorted(removed), False)
         if defaults.auto:
             for name in settled:
                 data["behaviors"][name]["auto"] = False

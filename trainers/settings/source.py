@@ -79,7 +79,11 @@ def read_assignment(text: str, behaviors: Iterable[str] = ()) -> Section:
     keys = split_key(dotted, behaviors)
     if not equals or not all(keys):
         raise SettingsError(f"--set {text}: write it as dotted.key=value.")
-    return nest(keys, _parse(value.encode(errors="replace"), place, numbered=False), place)
+    parsed = _parse(value.encode(errors="replace"), place, numbered=False)
+    # In a file, a signal with nothing under it has its defaults. Nobody types null to mean that.
+    if parsed is None and value.strip() and keys[-2:-1] == ["reward_signals"]:
+        parsed = False
+    return nest(keys, parsed, place)
 
 
 def split_key(dotted: str, behaviors: Iterable[str]) -> list[str]:

@@ -197,7 +197,8 @@ class Structurer:
                     raise ValueError(
                         f"is not a reward signal. {did_you_mean(key, SIGNAL_SETTINGS)}"
                     )
-                signals[key.lower()] = self._object(given, SIGNAL_SETTINGS[key.lower()])
+                if str(given).lower() != "false":
+                    signals[key.lower()] = self._object(given, SIGNAL_SETTINGS[key.lower()])
         return signals
 
     def _sampler(self, value: Any) -> Any:
