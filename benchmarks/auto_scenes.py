@@ -24,7 +24,7 @@ def play_at_random(observations: object) -> list[int]:
 
 
 def _told(scene: str) -> dict[str, Any]:
-    fast = yaml.safe_load(Path(f"config/fast/{scene}.yaml").read_text())
+    fast: dict[str, Any] = yaml.safe_load(Path(f"config/fast/{scene}.yaml").read_text())
     hints: dict[str, dict[str, Any]] = {
         "hallway": {"network_settings": {"memory": {}}},
         "maze": {"behavioral_cloning": {"demo_path": "demos/maze.demo"}},

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,11 +98,32 @@ class _Sensor:
                 f"which does not fit its declared space {self._space}."
             ) from error
 
+    def members(self, column: Array) -> list[Any]:
+        """The inverse of `column`, for this leaf."""
+        column = column.transpose(0, 2, 3, 1) if self._channels_last else column
+        return [spaces.unflatten(self._space, row.ravel()) for row in column]
+
+
+def _bounds(box: spaces.Box) -> tuple[Array, Array]:
+    """What -1 and 1 stand for."""
+    low, high = box.low.astype(np.float64).ravel(), box.high.astype(np.float64).ravel()
+    low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+    return low, np.where(np.isfinite(high), high, low + 2)
+
+
+def _nest(space: _Space, leaves: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, leaves) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, leaves) for part in space.spaces)
+    return next(leaves)
+
 
 class SpaceAdapter:
     """Translates between one pair of spaces and a behavior's columns."""
 
     def __init__(self, observations: _Space, actions: _Space, layout: ImageLayout) -> None:
+        self.observation_space, self.action_space = observations, actions
         sensed = [(path, leaf) for path, leaf in _leaves(observations) if path != (MASK,)]
         self._sensors = [_Sensor(path, leaf, layout) for path, leaf in sensed]
         self._mask_is_observed = MASK in getattr(observations, "spaces", ())
@@ -115,6 +138,10 @@ class SpaceAdapter:
     def steps(self, entries: Sequence[Entry]) -> Steps:
         """A row for each entry, those that end an episode first."""
         entries = sorted(entries, key=lambda entry: not (entry.terminated or entry.truncated))
+        return self.records(entries)
+
+    def records(self, entries: Sequence[Entry]) -> Steps:
+        """A row for each entry, in order."""
         ids, observations, infos, rewards, terminated, truncated = zip(*entries, strict=True)
         steps = Steps.of(
             self.spec,
@@ -134,6 +161,42 @@ class SpaceAdapter:
     def actions(self, actions: Actions) -> list[Any]:
         """Each row as a member of the action space."""
         return self._convert(actions)
+
+    def observations(self, records: Steps) -> list[Any]:
+        """Each row as a member of the observation space."""
+        sensed = iter(zip(self._sensors, records.observations, strict=True))
+        leaves = [
+            list(records.action_mask.astype(leaf.dtype))
+            if path == (MASK,)
+            else _Sensor.members(*next(sensed))
+            for path, leaf in _leaves(self.observation_space)
+        ]
+        return [_nest(self.observation_space, iter(row)) for row in zip(*leaves, strict=True)]
+
+    def flattened(self, members: Sequence[Any]) -> Actions:
+        """Members of the action space as columns, still in the environment's units."""
+        continuous, discrete = [np.zeros((len(members), 0))], [np.zeros((len(members), 0))]
+        for path, leaf in _leaves(self.action_space):
+            values = np.array([reduce(getitem, path, member) for member in members])
+            if values[0].size != math.prod(leaf.shape):
+                raise TiltyardError(
+                    f"An action has {values[0].size} values, which do not fit the space {leaf}."
+                )
+            kind = continuous if isinstance(leaf, spaces.Box) else discrete
+            kind.append(values.reshape(len(members), -1))
+        return Actions(np.hstack(continuous), np.hstack(discrete))
+
+    def normalized(self, actions: Actions) -> Actions:
+        """From the environment's units to ours: from -1 to 1, and choices that count from 0."""
+        leaves = [leaf for _, leaf in _leaves(self.action_space)]
+        bounds = [_bounds(leaf) for leaf in leaves if isinstance(leaf, spaces.Box)]
+        firsts = [_branches(leaf)[1] for leaf in leaves if not isinstance(leaf, spaces.Box)]
+        low, high = np.hstack([np.zeros((2, 0)), *bounds])
+        if (given := actions.continuous.shape[1]) != len(low):
+            raise TiltyardError(f"{given} continuous actions do not fit {self.action_space}.")
+        continuous = (2 * actions.continuous - high - low) / np.where(high > low, high - low, 1)
+        discrete = actions.discrete - np.hstack([np.zeros(0), *firsts])
+        return Actions(continuous.astype(np.float32), discrete.astype(np.int64))
 
     def _mask(self, given: Any) -> Array:
         mask = np.hstack(given) if isinstance(given, tuple) else np.ravel(given)
@@ -163,13 +226,11 @@ class SpaceAdapter:
         )
 
     def _box_converter(self, box: spaces.Box) -> Callable[[Actions], list[Any]]:
-        low, high = box.low.astype(np.float64).ravel(), box.high.astype(np.float64).ravel()
+        low, high = _bounds(box)
         columns = slice(self._continuous, self._continuous + len(low))
         self._continuous += len(low)
         if not box.is_bounded():
             log.warning("The action space %s is unbounded; such actions span a range of 2.", box)
-            low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
-            high = np.where(np.isfinite(high), high, low + 2)
         centre, reach = (high + low) / 2, (high - low) / 2
         whole = not np.issubdtype(box.dtype, np.floating)
 

@@ -1,56 +1,85 @@
 """Describing, merging, trimming and converting demonstrations. Inputs are never changed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from envs_api.demos import tables
 from envs_api.demos.reader import DemoFile
-from envs_api.demos.recording import Recording, episode_rows, join_episodes
-from envs_api.demos.writer import write_demo
+from envs_api.demos.recording import Recording, concatenate, episode_rows
+from envs_api.demos.writer import write_parts
 from envs_api.errors import TiltyardError
 from envs_api.files import refuse_to_overwrite
 from envs_api.steps import Array, Steps, as_values
 
-_WRITERS = {".demo": write_demo, ".npz": tables.write_npz, ".csv": tables.write_csv}
-TABLE_READERS = {".npz": tables.read_npz, ".csv": tables.read_csv}
+_TABLE_WRITERS = {".npz": tables.write_npz, ".csv": tables.write_text, ".tsv": tables.write_text}
+
+
+class Episode(NamedTuple):
+    """Where one lies. Its records are read only when they are needed, so any size will do."""
+
+    file: DemoFile
+    rows: Array
+    total_reward: float
+    is_finished: bool
+
+
+def _outline(file: DemoFile) -> tuple[list[Episode], int]:
+    """Its episodes, and how many of its records end one."""
+    chunks = [(steps.reward, steps.ends, steps.agent_id) for steps, _ in file.chunks()]
+    rewards, ends, agents = (np.concatenate(column) for column in zip(*chunks, strict=True))
+    episodes = [
+        Episode(file, rows, float(rewards[rows[1:]].sum(dtype=np.float64)), bool(ends[rows[-1]]))
+        for rows in episode_rows(ends, agents)
+    ]
+    return episodes, int(ends.sum())
 
 
 def describe(file: DemoFile) -> dict[str, Any]:
-    """Reads the file a chunk at a time, so any size will do."""
-    chunks = [(steps.reward, steps.ends) for steps, _ in file.chunks()]
-    rewards, ends = (np.concatenate(column) for column in zip(*chunks, strict=True))
-    episodes = episode_rows(ends)
+    episodes, endings = _outline(file)
     return {
         "behavior": file.behavior,
         "records": file.records,
-        "terminal_records": int(ends.sum()),
-        "transitions": int((~ends[:-1]).sum()),
+        "terminal_records": endings,
+        "transitions": sum(len(episode.rows) - 1 for episode in episodes),
         "observation_shapes": file.declared_shapes,
         "continuous_size": file.spec.actions.continuous,
         "discrete_branches": list(file.spec.actions.branches),
         "pairing": file.pairing.value,
-        "returns": [float(rewards[rows][1:].sum(dtype=np.float64)) for rows in episodes],
-        "last_episode_finished": bool(episodes and ends[episodes[-1].stop - 1]),
+        "returns": [episode.total_reward for episode in episodes],
+        "last_episode_finished": bool(episodes) and episodes[-1].is_finished,
     }
 
 
-def merge(files: Sequence[DemoFile]) -> Recording:
+def episodes_of(files: Sequence[DemoFile]) -> list[Episode]:
     first = files[0]
     for file in files:
         if difference := file.spec.difference_from(first.spec):
             raise TiltyardError(
                 f"{file.path} has {difference} as {first.path} has, so they cannot merge."
             )
-    recordings = [file.read() for file in files]
-    if len({tuple(sensor.dtype for sensor in file.spec.observations) for file in files}) > 1:
-        for records in (recording.records for recording in recordings):  # PNG beside uncompressed
-            _replace_observations(records, [as_values(values) for values in records.observations])
-    return join_episodes([episode for recording in recordings for episode in recording.episodes()])
+    return [episode for file in files for episode in _outline(file)[0]]
+
+
+def read(episodes: Sequence[Episode]) -> Iterator[Recording]:
+    """One recording, a part at a time. An unfinished episode is marked as cut short, so that no
+    step leads from it into the next.
+    """
+    if not episodes:
+        raise TiltyardError("No episode is left, so nothing was written.")
+    dtypes = {tuple(s.dtype for s in episode.file.spec.observations) for episode in episodes}
+    for episode in episodes:
+        left = len(episode.rows)
+        for records, actions in episode.file.chunks(episode.rows.tolist()):
+            if len(dtypes) > 1:  # PNG beside uncompressed
+                _replace_observations(records, list(map(as_values, records.observations)))
+            if not (left := left - len(records)) and episode is not episodes[-1]:
+                records.truncated[-1] = not records.terminated[-1]
+            yield Recording(episodes[0].file.behavior, records, actions)
 
 
 def move_channels_first(records: Steps) -> None:
@@ -68,16 +97,15 @@ def _replace_observations(records: Steps, observations: list[Array]) -> None:
 
 
 def trim(
-    recording: Recording,
+    episodes: Sequence[Episode],
     numbers: str | None,
     min_return: float = -math.inf,
     max_return: float = math.inf,
-) -> Recording:
+) -> list[Episode]:
     """Keep the episodes in `numbers`, such as "0,3-5,9-", whose returns are within the bounds."""
-    episodes = recording.episodes()
     chosen = range(len(episodes)) if numbers is None else _parse_numbers(numbers, len(episodes))
     kept = (episodes[number] for number in chosen)
-    return join_episodes([e for e in kept if min_return <= e.episode_return() <= max_return])
+    return [episode for episode in kept if min_return <= episode.total_reward <= max_return]
 
 
 def _parse_numbers(text: str, count: int) -> list[int]:
@@ -94,10 +122,13 @@ def _parse_numbers(text: str, count: int) -> list[int]:
     return sorted(numbers)
 
 
-def save(path: Path, recording: Recording) -> None:
+def save(path: Path, parts: Iterator[Recording]) -> None:
     """Write a new file, in the format that its suffix names."""
-    if path.suffix.lower() not in _WRITERS:
-        raise TiltyardError(f"{path} must end in one of {', '.join(_WRITERS)}.")
+    if (suffix := path.suffix.lower()) not in (suffixes := (".demo", *_TABLE_WRITERS)):
+        raise TiltyardError(f"{path} must end in one of {', '.join(suffixes)}.")
     refuse_to_overwrite(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    _WRITERS[path.suffix.lower()](path, recording)
+    if suffix == ".demo":
+        write_parts(path, parts)
+    else:
+        _TABLE_WRITERS[suffix](path, concatenate(list(parts)))

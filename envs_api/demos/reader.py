@@ -2,14 +2,14 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
 from envs_api.demos.layout import API_VERSION, BODY_OFFSET, SIGNATURE, TRAILER_START, read_length
-from envs_api.demos.recording import Recording
+from envs_api.demos.recording import Recording, concatenate
 from envs_api.errors import ProtocolError, TiltyardError, did_you_mean
 from envs_api.specs import ActionSpec, ImageLayout, Pairing
 from envs_api.steps import Actions, Steps
@@ -70,28 +70,27 @@ class DemoFile:
     def records(self) -> int:
         return len(self._spans)
 
-    def chunks(self) -> Iterator[tuple[Steps, Actions]]:
-        """The records in order, each with the action taken on seeing it."""
+    def chunks(self, rows: Sequence[int] | None = None) -> Iterator[tuple[Steps, Actions]]:
+        """These records, or all in order, each with the action taken on seeing it."""
         values = sum(math.prod(sensor.shape) for sensor in self.spec.observations)
         size = max(min(_CHUNK_VALUES // max(values, 1), 4096), 1)
         ahead = int(self.pairing is Pairing.NEXT)
+        rows = range(self.records) if rows is None else rows
         with self._reading() as file:
-            for start in range(0, self.records, size):
-                stop = min(start + size, self.records)
-                pairs = [
-                    self._record(file, i) for i in range(start, min(stop + ahead, self.records))
-                ]
-                steps = self._decoder.decode([pair.agent_info for pair in pairs[: stop - start]])
-                messages = [pair.action_info for pair in pairs[ahead:]]
-                messages += [packed.AgentActionProto()] * (len(steps) - len(messages))
+            for start in range(0, len(rows), size):
+                wanted = rows[start : start + size]
+                needed = sorted({*wanted, *(row + ahead for row in wanted)} - {self.records})
+                pairs = {row: self._record(file, row) for row in needed}
+                pairs[self.records] = packed.AgentInfoActionPairProto()
+                steps = self._decoder.decode([pairs[row].agent_info for row in wanted])
+                messages = [pairs[row + ahead].action_info for row in wanted]
                 actions = codec.decode_actions(messages, self.spec.actions)
                 ends = steps.ends
                 actions.continuous[ends], actions.discrete[ends] = 0, 0
                 yield steps, actions
 
     def read(self) -> Recording:
-        steps, actions = zip(*self.chunks(), strict=True)
-        return Recording(self.behavior, Steps.concatenate(steps), Actions.concatenate(actions))
+        return concatenate([Recording(self.behavior, *c) for c in self.chunks()]).in_sequence()
 
     @contextmanager
     def _reading(self) -> Iterator[BinaryIO]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -34,16 +33,30 @@ class Recording:
 
     def episodes(self) -> list["Recording"]:
         """Those with at least one step. The last may be unfinished."""
-        return [self[rows] for rows in episode_rows(self.ends)]
+        return [self[rows] for rows in episode_rows(self.ends, self.records.agent_id)]
+
+    def in_sequence(self) -> "Recording":
+        """Several agents' episodes one after another, so that no step leads from one to another."""
+        if not are_mixed(self.ends, self.records.agent_id):
+            return self
+        return join_episodes(self.episodes())
 
     def episode_return(self) -> float:
         """Of a single episode. What its first record carries was earned by no action."""
         return float(self.records.reward[1:].sum(dtype=np.float64))
 
 
-def episode_rows(ends: Array) -> list[slice]:
-    bounds = [0, *(np.flatnonzero(ends) + 1).tolist(), len(ends)]
-    return [slice(start, stop) for start, stop in pairwise(bounds) if stop - start > 1]
+def are_mixed(ends: Array, agents: Array) -> bool:
+    """Whether another agent's record ever follows in the middle of an episode."""
+    return bool(((agents[1:] != agents[:-1]) & ~ends[:-1]).any())
+
+
+def episode_rows(ends: Array, agents: Array) -> list[Array]:
+    """Of each agent's episodes that have a step, in the order in which they began."""
+    order = np.argsort(agents, kind="stable")
+    last = ends[order[:-1]] | (agents[order[:-1]] != agents[order[1:]])
+    episodes = np.split(order, np.flatnonzero(last) + 1)
+    return sorted((rows for rows in episodes if len(rows) > 1), key=lambda rows: int(rows[0]))
 
 
 def join_episodes(episodes: Sequence[Recording]) -> Recording:
@@ -51,10 +64,16 @@ def join_episodes(episodes: Sequence[Recording]) -> Recording:
     leads from it into the next.
     """
     if not episodes:
-        raise TiltyardError("No episode is left, so nothing was written.")
-    records = Steps.concatenate([episode.records for episode in episodes])
+        raise TiltyardError(
+            "No agent has two records in a row, so there is no step. An agent_id must stay the "
+            "same throughout an episode."
+        )
+    joined = concatenate(episodes)
     last_rows = np.cumsum([len(episode) for episode in episodes])[:-1] - 1
-    records.truncated[last_rows] = ~records.terminated[last_rows]
-    return Recording(
-        episodes[0].behavior, records, Actions.concatenate([e.actions for e in episodes])
-    )
+    joined.records.truncated[last_rows] = ~joined.records.terminated[last_rows]
+    return joined
+
+
+def concatenate(parts: Sequence[Recording]) -> Recording:
+    records = Steps.concatenate([part.records for part in parts])
+    return Recording(parts[0].behavior, records, Actions.concatenate([p.actions for p in parts]))

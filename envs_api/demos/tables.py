@@ -1,29 +1,48 @@
-"""Recordings as NumPy archives and CSV files, with a row for each record."""
+"""Recordings as NumPy archives and text tables, with a row for each record."""
 
 import csv
+import difflib
 import io
 import json
+import logging
 import math
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from envs_api.demos.recording import Recording
-from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.demos.sheets import Sheet
+from envs_api.errors import TiltyardError
 from envs_api.files import replacing
 from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from envs_api.steps import Actions, Array, Steps, as_values
 
+log = logging.getLogger(__name__)
+
 TABLE_VERSION = 1
+
+Units = Callable[[Actions], Actions]  # from a game's own to ours
 
 _PER_RECORD = ("agent_id", "reward", "terminated", "truncated", "group_id", "group_reward")
 _KNOWN = (*_PER_RECORD, "continuous", "discrete", "action_mask", "branches", "version")
 _HEADING = re.compile(r"(obs_\d+|continuous|discrete|action_mask)((?:_\d+)+)")
-_FLAGS = {"true": "1", "false": "0"}
+_LANDMARK = re.compile(r"(obs_\d+|continuous|discrete|action_mask)(_\d+)*")
+_FLAGS = ("terminated", "truncated", "action_mask")
+_WHOLE = ("agent_id", "group_id", "discrete", "branches", "version")
+#: Other tools' names, which must not be passed over as if they were notes.
+_FOREIGN = {
+    **dict.fromkeys(("done", "terminal"), "terminated"),
+    **dict.fromkeys(("obs", "observation"), "obs_0_0 and so on"),
+    "timeout": "truncated",
+    "agent": "agent_id",
+    "action": "continuous_0 or discrete_0",
+}
 
 
 def write_npz(path: Path, recording: Recording) -> None:
@@ -38,19 +57,31 @@ def write_npz(path: Path, recording: Recording) -> None:
         np.savez_compressed(file, version=TABLE_VERSION, **arrays)
 
 
-def read_npz(path: Path, branches: Sequence[int] = ()) -> Recording:
+@contextmanager
+def open_npz(path: Path) -> Iterator[Mapping[str, Array]]:
+    """An array is read when it is asked for."""
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        about = json.loads(str(arrays.pop("about", "{}")))
-        return _recording(path, arrays, branches, about.get("behavior"), about.get("sensors"))
+            yield archive
     except (ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile) as error:
         raise TiltyardError(
             f"{path} is not an .npz archive of plain numeric arrays: {error}"
         ) from error
 
 
-def write_csv(path: Path, recording: Recording) -> None:
+def read_npz(path: Path, branches: Sequence[int] = (), units: Units | None = None) -> Recording:
+    with open_npz(path) as archive:
+        about = json.loads(str(archive.get("about", "{}")))
+        names = _known(path, [name for name in archive if name != "about"])
+        arrays = {name: archive[name] for name in names}
+        for name, values in arrays.items():
+            check_values(path, name, values)
+        return _recording(
+            path, arrays, branches, units, about.get("behavior"), about.get("sensors")
+        )
+
+
+def write_text(path: Path, recording: Recording) -> None:
     """Headings are an array's name and an index: `obs_0_5`, `action_mask_<branch>_<choice>`."""
     branches = recording.records.spec.actions.branches
     headings, columns = ["version"], [np.full((len(recording), 1), str(TABLE_VERSION))]
@@ -63,7 +94,7 @@ def write_csv(path: Path, recording: Recording) -> None:
         columns.append(values.reshape(len(recording), -1))
     with replacing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        writer = csv.writer(text)
+        writer = csv.writer(text, "excel-tab" if path.suffix.lower() == ".tsv" else "excel")
         writer.writerow(headings)
         writer.writerows(
             [str(x) for part in row for x in part] for row in zip(*columns, strict=True)
@@ -71,63 +102,90 @@ def write_csv(path: Path, recording: Recording) -> None:
         text.detach()
 
 
-def read_csv(path: Path, branches: Sequence[int] = ()) -> Recording:
-    headings, table = _read_numbers(path)
+def read_text(path: Path, branches: Sequence[int] = (), units: Units | None = None) -> Recording:
+    sheet = Sheet(path, _LANDMARK)
     places: dict[str, dict[tuple[int, ...], int]] = {}
-    for column, heading in enumerate(headings):
+    known = _known(path, [h for h in sheet.headings if h and not h.startswith("unnamed:")])
+    if repeated := [heading for heading, count in Counter(known).items() if count > 1]:
+        raise TiltyardError(f"{path} has two columns headed {repeated[0]}. Remove or rename one.")
+    column_of = {heading: column for column, heading in enumerate(sheet.headings)}
+    for heading in known:
         name, index = match.groups() if (match := _HEADING.fullmatch(heading)) else (heading, "")
-        places.setdefault(name, {})[tuple(map(int, index.split("_")[1:]))] = column
-    arrays = {}
+        places.setdefault(name, {})[tuple(map(int, index.split("_")[1:]))] = column_of[heading]
+    arrays = _read_columns(sheet, {n: [at[i] for i in sorted(at)] for n, at in places.items()})
     for name, by_index in places.items():
         indices = sorted(by_index)
-        values = table[:, [by_index[index] for index in indices]]
         shape = tuple(index + 1 for index in indices[-1])
         if name == "action_mask" and all(len(index) == 2 for index in indices):
-            arrays["branches"], shape = (
-                np.bincount([index[0] for index in indices]),
-                (len(indices),),
-            )
+            arrays["branches"] = np.bincount([index[0] for index in indices])
         elif math.prod(shape) != len(indices) or indices != list(np.ndindex(shape)):
             raise TiltyardError(f"{path}: the {name} columns have gaps. Number them from 0.")
-        arrays[name] = values.reshape(len(table), *shape)
-    return _recording(path, arrays, branches)
+        else:
+            arrays[name] = arrays[name].reshape(-1, *shape)
+    return _recording(path, arrays, branches, units)
 
 
-def _read_numbers(path: Path) -> tuple[list[str], Array]:
-    data = path.read_bytes()
-    try:
-        text = data.decode(
-            "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        ).lstrip()
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        lines = [(reader.line_num, [c.strip().lower() for c in row]) for row in reader]
-    except (UnicodeError, csv.Error) as error:
-        raise TiltyardError(
-            f"{path} is not readable as CSV ({error}). Save it as UTF-8 CSV."
-        ) from error
-    lines = [(number, cells) for number, cells in lines if any(cells)]
-    headings = [heading for heading in lines[0][1] if heading] if lines else []
-    if len(set(headings)) < len(headings):
-        raise TiltyardError(f"{path} has two columns with the same heading. Rename one.")
-    table = np.zeros((max(len(lines) - 1, 0), len(headings)))
-    for row, (number, cells) in zip(table, lines[1:], strict=True):
-        if len(cells) < len(headings) or any(cells[len(headings) :]):
+def _read_columns(sheet: Sheet, columns: Mapping[str, list[int]]) -> dict[str, Array]:
+    """[rows, columns] for each name."""
+    parts: dict[str, list[Array]] = {
+        name: [np.zeros((0, len(at)), _dtype(name))] for name, at in columns.items()
+    }
+    bounds = np.cumsum([len(at) for at in columns.values()])[:-1]
+    for lines, numbers in sheet.numbers([column for at in columns.values() for column in at]):
+        chunk = dict(zip(columns, np.split(numbers, bounds, axis=1), strict=True))
+        ends = sum(chunk.get(name, 0) for name in ("terminated", "truncated")) > 0
+        for name, values in chunk.items():
+            if name in ("continuous", "discrete"):  # an episode's last row takes no action
+                values[np.isnan(values) & ends] = 0
+            if fault := _first_fault(name, values):
+                (row, column), what = fault
+                heading = sheet.headings[columns[name][column]]
+                raise TiltyardError(f"{sheet.path}, line {lines[row]}: {heading} {what}.")
+            parts[name].append(values.astype(_dtype(name)))
+    return {name: np.concatenate(parts.pop(name)) for name in columns}
+
+
+def _known(path: Path, names: Sequence[str]) -> list[str]:
+    """Other columns are left out, unless they look meant for us."""
+    others = [n for n in names if not (n in _KNOWN or _LANDMARK.fullmatch(n))]
+    for name in others:
+        stem = re.sub(r"[\W\d_]+$", "", name.lower())
+        close = difflib.get_close_matches(stem, [*_KNOWN, *_FOREIGN], n=1, cutoff=0.8)
+        if close and (meant := _FOREIGN.get(close[0], close[0])) not in names:
             raise TiltyardError(
-                f"{path}, line {number}: {len(cells)} cells under {len(headings)} headings."
+                f"{path} has '{name}', which is unknown. Did you mean {meant}? Rename or remove it."
             )
-        for column, (heading, cell) in enumerate(zip(headings, cells, strict=False)):
-            try:  # where semicolons separate cells, a comma is the decimal mark
-                row[column] = float(
-                    _FLAGS.get(cell, cell.replace(",", ".") if delimiter == ";" else cell)
-                )
-            except ValueError:
-                raise TiltyardError(
-                    f"{path}, line {number}: {heading} is '{cell}', not a number."
-                ) from None
-    return headings, table
+    if others:
+        log.warning("%s: leaving out %s, which a recording has no use for.", path, others)
+    return [name for name in names if name not in others]
+
+
+def _dtype(name: str) -> type:
+    return bool if name in _FLAGS else np.int32 if name in _WHOLE else np.float32
+
+
+def check_values(path: Path, name: str, values: Array, kind: str | None = None) -> None:
+    """`kind` is our name for what the array holds, if `name` is not."""
+    if fault := _first_fault(kind or name, np.atleast_1d(values)):
+        place, what = fault
+        raise TiltyardError(f"{path}: {name}{list(place)} {what}.")
+
+
+def _first_fault(name: str, values: Array) -> tuple[tuple[int, ...], str] | None:
+    if name in _FLAGS:
+        fits, wanted = (values == 0) | (values == 1), "true, false, 1 or 0"
+    elif name in _WHOLE:
+        with np.errstate(invalid="ignore"):
+            fits = values.astype(np.int32) == values
+        wanted = "a whole number that fits in 32 bits"
+    else:
+        fits = abs(values) <= np.finfo(np.float32).max
+        wanted = "a number within ±3.4e38"
+    if fits.all():
+        return None
+    place = tuple(np.argwhere(~fits)[0].tolist())
+    found = "empty or NaN" if np.isnan(values[place]) else f"{values[place]:.10g}"
+    return place, f"is {found}, and must be {wanted}"
 
 
 def _arrays(recording: Recording) -> dict[str, Array]:
@@ -141,6 +199,7 @@ def _recording(
     path: Path,
     arrays: Mapping[str, Array],
     branches: Sequence[int],
+    units: Units | None,
     behavior: str | None = None,
     sensors: Sequence[tuple[str, bool]] | None = None,
 ) -> Recording:
@@ -148,10 +207,10 @@ def _recording(
         raise TiltyardError(f"{path} is from a newer Tiltyard. Upgrade Tiltyard.")
     count = sum(name.startswith("obs_") for name in arrays)
     names = [f"obs_{index}" for index in range(max(count, 1))]
+    if count and (missing := [name for name in names if name not in arrays]):
+        raise TiltyardError(f"{path} has no {missing[0]}. Number the sensors from 0.")
     for name in arrays.keys() - {*names, *_KNOWN}:
-        raise TiltyardError(
-            f"{path} has '{name}', which is unknown. {did_you_mean(name, [*names, *_KNOWN])}"
-        )
+        raise TiltyardError(f"{path} has '{name}'. An archive holds each sensor as one array.")
     if (
         not count
         or not (rows := len(arrays["obs_0"]))
@@ -161,16 +220,14 @@ def _recording(
     for name in arrays.keys() - {"branches", "version"}:
         if len(arrays[name]) != rows:
             raise TiltyardError(f"{path}: {name} must have {rows} rows, as obs_0 has.")
-        if len(bad := np.argwhere(~np.isfinite(arrays[name]))):
-            raise TiltyardError(f"{path}: {name} is not finite in row {bad[0, 0]}, counted from 0.")
     continuous, discrete = (
         arrays.get(n, np.zeros((rows, 0))).reshape(rows, -1) for n in ("continuous", "discrete")
     )
     sizes = tuple(int(size) for size in (branches or arrays.get("branches", ())))
-    if len(sizes) != discrete.shape[1] or (discrete % 1).any():
+    if len(sizes) != discrete.shape[1]:
         raise TiltyardError(
-            f"{path} has {discrete.shape[1]} discrete columns. They must be whole numbers, and "
-            "--branches must give the number of choices in each."
+            f"{path} has {discrete.shape[1]} discrete columns. Give the number of choices in each "
+            "with --branches, or name the game with --env."
         )
     observations = [
         arrays[name] if arrays[name].ndim > 1 else arrays[name][:, None] for name in names
@@ -199,8 +256,7 @@ def _recording(
         spec, columns.pop("agent_id", np.zeros(rows)), observations, action_mask=mask, **columns
     )
     records.truncated &= ~records.terminated
-    return Recording(
-        behavior or path.stem,
-        records,
-        Actions(continuous.astype(np.float32), discrete.astype(np.int64)),
-    )
+    actions = Actions(continuous.astype(np.float32), discrete.astype(np.int64))
+    if units and "version" not in arrays:  # which marks a table that is in our units already
+        actions = units(actions)
+    return Recording(behavior or path.stem, records, actions).in_sequence()

@@ -1,7 +1,8 @@
 """Writing .demo files as Unity's recorder does, trailer included."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -152,11 +153,18 @@ class DemoWriter:
 
 def write_demo(path: str | PathLike[str], recording: Recording) -> None:
     """Whole or not at all, since a part would pass for a shorter recording."""
-    writer = DemoWriter(path, recording.behavior, recording.records.spec)
+    write_parts(path, iter([recording.in_sequence()]))
+
+
+def write_parts(path: str | PathLike[str], parts: Iterator[Recording]) -> None:
+    """The same, of a recording that comes a part at a time."""
+    first = next(parts)
+    writer = DemoWriter(path, first.behavior, first.records.spec)
     try:
-        for start in range(0, len(recording), _CHUNK_RECORDS):
-            chunk = recording[start : start + _CHUNK_RECORDS]
-            writer.write(chunk.records, chunk.actions)
+        for part in chain([first], parts):
+            for start in range(0, len(part), _CHUNK_RECORDS):
+                chunk = part[start : start + _CHUNK_RECORDS]
+                writer.write(chunk.records, chunk.actions)
         writer.close()
     except BaseException:
         writer.path.unlink()

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -27,24 +26,8 @@ from tests.helpers import (
     train,
     write_noise_demo,
 )
-from trainers.cli.main import tiltyard
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.export.policy import export_policy
-
-
-@pytest.fixture
-def demo(capsys):
-    """Runs `tiltyard demo ...`, and returns its output (parsed, if JSON) or its error."""
-
-    def run(line, *more, status=0):
-        capsys.readouterr()
-        assert tiltyard(["demo", *line.split(), *more]) == status
-        printed = capsys.readouterr()
-        return (
-            printed.err if status else json.loads(printed.out) if "--json" in line else printed.out
-        )
-
-    return run
 
 
 def assert_replays_exactly(results):
@@ -185,7 +168,7 @@ def test_merging_and_trimming_keep_steps_whole(demo):
     ]
 
 
-@pytest.mark.parametrize("suffix", ["npz", "csv"])
+@pytest.mark.parametrize("suffix", ["npz", "csv", "tsv"])
 def test_conversion_goes_there_and_back(suffix, demo):
     write_noise_demo("a.demo", spec_of(VECTOR, ENTITIES, ObservationSpec((3, 2, 2), dtype="uint8")))
     demo(f"convert a.demo --out table.{suffix}")

@@ -13,12 +13,12 @@ from typing import Any
 
 from envs_api.demos import editing, rendering
 from envs_api.demos.reader import DemoFile, open_demos
-from envs_api.demos.recording import Recording
+from envs_api.demos.recording import concatenate
 from envs_api.demos.replay import replay
 from envs_api.errors import TiltyardError
 from envs_api.files import refuse_to_overwrite
 from envs_api.pool import LocalPool
-from envs_api.specs import ImageLayout, Pairing
+from envs_api.specs import Pairing
 from trainers.cli.playing import (
     add_game_arguments,
     add_reading_arguments,
@@ -69,16 +69,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     command(_info).add_argument("--json", action="store_true")
     merge, trim, convert = command(_merge), command(_trim), command(_convert)
-    for editor in (merge, trim, convert):
-        editor.add_argument(
-            "--out", type=Path, required=True, help="a new .demo, .npz or .csv file"
-        )
+    files = "a new .demo, .npz, .csv or .tsv file"
+    for editor, kinds in ((merge, files), (trim, files), (convert, f"{files}, or minari:ID")):
+        editor.add_argument("--out", type=Path, required=True, help=kinds)
     trim.add_argument("--episodes", metavar="LIST", help="those to keep, from 0: 0,3-5,9-")
     trim.add_argument("--min-return", type=float, default=-math.inf, metavar="R")
     trim.add_argument("--max-return", type=float, default=math.inf, metavar="R")
     convert.add_argument("--behavior", help="its name, if not the table's own or its file's")
     convert.add_argument(
         "--branches", type=positive(int), nargs="+", default=(), metavar="N", help="their sizes"
+    )
+    convert.add_argument("--env", metavar="gym:ID", help="whose units the other format is in")
+    convert.add_argument(
+        "--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line"
     )
 
 
@@ -94,11 +97,13 @@ def _files(arguments: argparse.Namespace) -> list[DemoFile]:
     ]
 
 
-def _save(path: Path, recording: Recording) -> None:
-    editing.save(path, recording)
-    log.info(
-        "Wrote %s: %d records in %d episodes.", path, len(recording), len(recording.episodes())
-    )
+def _save(path: Path, episodes: list[editing.Episode]) -> None:
+    editing.save(path, editing.read(episodes))
+    _say_written(path, sum(len(episode.rows) for episode in episodes), len(episodes))
+
+
+def _say_written(path: Path, records: int, episodes: int) -> None:
+    log.info("Wrote %s: %d records in %d episodes.", path, records, episodes)
 
 
 def _record(arguments: argparse.Namespace) -> None:
@@ -141,7 +146,7 @@ def _replay(arguments: argparse.Namespace) -> None:
     """Send the actions back into a game and compare; without a game, draw the recording."""
     files = _files(arguments)
     if not (arguments.env or arguments.editor):
-        recording = editing.merge(files)
+        recording = concatenate(list(editing.read(editing.episodes_of(files))))
         has_camera = any(sensor.is_image for sensor in files[0].spec.observations)
         out = arguments.out or Path(files[0].path.stem + (".gif" if has_camera else ".png"))
         rendering.show(recording, out, arguments.fps)
@@ -194,31 +199,27 @@ def _print_summary(path: Path, report: dict[str, Any]) -> None:
 
 def _merge(arguments: argparse.Namespace) -> None:
     """Join demonstrations into one file."""
-    _save(arguments.out, editing.merge(_files(arguments)))
+    _save(arguments.out, editing.episodes_of(_files(arguments)))
 
 
 def _trim(arguments: argparse.Namespace) -> None:
     """Keep only some episodes, by number or by return."""
-    recording = editing.merge(_files(arguments))
-    _save(
-        arguments.out,
-        editing.trim(recording, arguments.episodes, arguments.min_return, arguments.max_return),
-    )
+    bounds = arguments.min_return, arguments.max_return
+    episodes = editing.episodes_of(_files(arguments))
+    _save(arguments.out, editing.trim(episodes, arguments.episodes, *bounds))
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    """Convert between .demo, .npz and .csv."""
-    first, *others = arguments.inputs
-    if reader := editing.TABLE_READERS.get(first.suffix.lower()):
-        if others:
-            raise TiltyardError("Convert tables one at a time, and then merge the results.")
-        if arguments.pairing is Pairing.NEXT:
-            raise TiltyardError("A table's row holds the action taken on it. Leave out --pairing.")
-        recording = reader(first, arguments.branches)
-        if arguments.image_layout is ImageLayout.HWC:
-            editing.move_channels_first(recording.records)
-    else:
-        files = _files(arguments)
-        recording = editing.merge(files) if files[1:] else files[0].read()
+    """Convert between .demo files, tables and Minari data sets, or from D4RL's arrays."""
+    from envs_api.demos import converting, datasets
+
+    layout, out = arguments.image_layout, arguments.out
+    game = datasets.open_game(arguments.env, arguments.env_args, layout) if arguments.env else None
+    if game and converting.is_demo(arguments.inputs[0]) and not converting.minari_id(out):
+        raise TiltyardError(f"{out} would not be in the game's own units. Leave out --env.")
+    recording = converting.read(
+        arguments.inputs, game, arguments.branches, arguments.pairing, layout
+    )
     recording.behavior = arguments.behavior or recording.behavior
-    _save(arguments.out, recording)
+    converting.write(out, recording, game)
+    _say_written(out, len(recording), len(recording.episodes()))

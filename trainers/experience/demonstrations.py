@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from envs_api.demos.reader import DemoFile
+from envs_api.demos.recording import are_mixed
 from envs_api.errors import TiltyardError
 from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps, as_values
@@ -35,7 +36,8 @@ def load_demonstrations(files: list[DemoFile]) -> Trajectories:
                     slice(start, start := start + len(steps)), dict(_columns(rows, steps, actions))
                 )
                 progress.advance(task, len(steps))
-            _link_records(rows.take(slice(first, start)), file)
+            _separate_agents(records := rows.take(slice(first, start)))
+            _link_records(records, file)
     trajectories = Trajectories(rows)
     if not trajectories.steps:
         raise TiltyardError(f"{files[0].path} holds no complete step. Record for longer.")
@@ -55,7 +57,7 @@ def _columns(rows: AgentBuffer, steps: Steps, actions: Actions) -> Iterator[tupl
     yield from ((keys.CONTINUOUS, actions.continuous), (keys.DISCRETE, actions.discrete))
     yield from ((keys.ACTION_MASK, steps.action_mask), (keys.REWARD, steps.reward))
     yield from ((keys.TERMINATED, steps.terminated), (keys.TRUNCATED, steps.truncated))
-    yield keys.AGENT, np.zeros(len(steps), np.int64)
+    yield keys.AGENT, steps.agent_id
     yield from ((key, np.zeros(len(steps), bool)) for key in (keys.CLOSING, keys.FIRST))
 
 
@@ -67,10 +69,21 @@ def _as_bytes_if_exact(images: Array) -> Array:
     return pixels if np.abs(as_values(pixels) - images).max() < 1e-6 else images
 
 
+def _separate_agents(rows: AgentBuffer) -> None:
+    """Put each agent's records together, in place, and close its last. Afterwards all are one."""
+    agents = rows[keys.AGENT]
+    if are_mixed(rows[keys.TERMINATED] | rows[keys.TRUNCATED], agents):
+        order = np.argsort(agents, kind="stable")
+        for column in rows.columns.values():
+            column[:] = column[order]
+        rows[keys.CLOSING][:-1] = agents[:-1] != agents[1:]
+    agents[:] = 0
+
+
 def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
     """Turn one file's records into steps, in place. None crosses an episode's or the file's end."""
     closing = rows[keys.CLOSING]
-    closing[:] = rows[keys.TERMINATED] | rows[keys.TRUNCATED]
+    closing |= rows[keys.TERMINATED] | rows[keys.TRUNCATED]
     closing[-1] = True
     rows[keys.FIRST][:] = np.roll(closing, 1)
     spec, choices, continuous = file.spec.actions, rows[keys.DISCRETE], rows[keys.CONTINUOUS]
