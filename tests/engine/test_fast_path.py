@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, small, write_config
-from tests.training.variety import CASES, collect, learn_from, make_learner
+from tests.training.variety import CASES, collect, make_learner
 from trainers.engine import kernels, tape
 from trainers.engine.adam import Adam, pack, runs
 from trainers.engine.recording import phase
@@ -28,11 +28,38 @@ def batch(*values):
     return AgentBuffer({"x": np.array(values, np.float32)})
 
 
+def update_side_by_side(fast, plain):
+    """Each gradient step starts from the same weights, or rounding would grow from one to the next
+    until it tipped a sampled choice. Returns how many there were.
+    """
+
+    def weights(learner):
+        return torch.nn.utils.parameters_to_vector(learner.algorithm.parameters()).detach()
+
+    ours, theirs = (learner.algorithm.update(learner.step) for learner in (fast, plain))
+    for step in itertools.count():
+        before, ended = weights(plain), []
+        for update in (ours, theirs):
+            torch.manual_seed(step)
+            ended.append(next(update, "ended"))
+        assert ended[0] == ended[1]
+        moved = (weights(plain) - before).abs().sum()
+        assert (weights(fast) - weights(plain)).abs().sum() <= 0.05 * moved
+        if ended[0]:
+            return step
+        for own, other in zip(
+            fast.algorithm.parameters(), plain.algorithm.parameters(), strict=True
+        ):
+            own.detach().copy_(other.detach())
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_taped_update_equals_plain_autograd(case, caplog):
     fast, plain = make_learner(case), make_learner(case, Compute(fast_path=False))
-    collected = collect(plain)
-    assert learn_from(fast, collected) == learn_from(plain, collected) > 3
+    for trajectories in collect(plain):
+        fast.absorb(trajectories)
+        plain.absorb(trajectories)
+    assert update_side_by_side(fast, plain) > 3
     assert fast.algorithm.gradient_step.is_taped and not plain.algorithm.gradient_step.is_taped
     assert "without the fast path" not in caplog.text
     # Adam's moments record every gradient. Weights would say less, as it rescales their noise.
