@@ -26,6 +26,7 @@ ERRORS = {
         ("features.detach()", "features"),
         ("(gain, mask)", "(gain, None)"),
         ("* self.novelty ", ""),
+        ("(-age).exp()", "age.exp()"),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),

@@ -31,8 +31,8 @@ def normed(literal, stack, rows, *, by_batch):
     def norm(name, x):
         centre, variance = w[f"{name}.mean"].detach(), w[f"{name}.variance"].detach()
         if by_batch:
-            w[f"{name}.mean"] = centre + 0.01 * (x.mean(0) - centre)
-            w[f"{name}.variance"] = variance + 0.01 * (x.var(0) - variance)
+            w[f"{name}.mean"] = centre + 0.03 * (x.mean(0) - centre)
+            w[f"{name}.variance"] = variance + 0.03 * (x.var(0) - variance)
             centre, variance = x.mean(0), x.var(0, correction=0)
         return (x - centre) / (variance + 1e-3).sqrt() * w[f"{name}.weight"] + w.get(
             f"{name}.bias", 0
@@ -131,7 +131,7 @@ def test_xqc(monkeypatch, fast_path, remembers):
     def q(chances):
         return chances @ ATOMS @ scales / scales.sum()
 
-    for _ in range(2):
+    for update in range(2):
         log_alphas, taken, later, ends = literal.weights["temperatures.logs"], [], [], []
         for sequence in batch:
             rows = list(sequence)
@@ -189,7 +189,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 by_branch = torch.stack(list(map(q, mixtures(literal, critic, y, branches))))
                 values.append(by_branch.sum() - by_branch.sum().detach() / 2)
             held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
-            gains.append(min(values) + entropies @ log_alphas.detach().exp() - held)
+            doubt = 0.3 * math.exp(-update / 150)
+            gains.append(min(values) + entropies @ (log_alphas.detach().exp() + doubt) - held)
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))

@@ -103,6 +103,7 @@ class InNumPy(RewardSignal):
 def test_a_signal_that_computes_outside_torch_is_learned_from(trainer, monkeypatch, caplog):
     monkeypatch.setitem(SIGNALS.built_in, "numpy", InNumPy)
     monkeypatch.setitem(SIGNAL_SETTINGS.built_in, "numpy", SignalSettings)
+    caplog.set_level("WARNING")
     behavior = small(trainer, max_steps=3000, reward_signals={"numpy": {}})
     learner = only_learner(train({"default_settings": behavior}, game=Match(ActionSpec(0, (2,)))))
     assert learner.recent_reward > LEARNED and not caplog.text

@@ -5,16 +5,17 @@ scale. They have batch normalisation, and weights of unit length. Q is Z's mean,
 in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
 
     critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
-    policy:   -min(Q1, Q2) of its own action - Σ sg(α) H + c |μ|²
+    policy:   -min(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
     α:        Σ log α (sg(H) - the entropy sought)
 
 Z' is from the target critic with the lower Q, for the policy's action where the n steps led. That
 action is a fresh continuous sample, and the expectation over choices. w undoes sampling by
 priority.
 
-The last term is not in the paper. Young critics see only a few steps ahead, and draw the policy's
-mean μ to extremes. Agents then all fall into states that they cannot leave until their episodes
-end, and learn to live there. So c, `centering`, holds μ back, and fades with steps and episodes.
+b and c are not in the paper, and both fade. Newborn critics are noise, and b keeps the policy from
+committing to it for its first few hundred gradient steps. Young ones see only a few steps ahead,
+and draw the policy's mean μ to extremes. Agents then all fall into states that they cannot leave
+until their episodes end, and learn to live there. So c, `centering`, holds μ back.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
@@ -52,6 +53,7 @@ from trainers.settings.network import NetworkSettings
 
 REACH = 5.0
 _TEMPERATURE_RATE = 3e-3
+_DOUBT, _DOUBTING_UPDATES = 0.3, 150  # b at first, and the gradient steps that divide it by e
 _FADING_STEPS, _FADING_EPISODES = 12_000, 32  # either takes `centering` down by a factor of e
 
 
@@ -82,9 +84,9 @@ class XQC(Algorithm):
         self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
         self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
-        self.register_buffer(
-            "novelty", torch.tensor(float(not context.settings.behavioral_cloning))
-        )
+        is_untaught = not context.settings.behavioral_cloning
+        self.register_buffer("novelty", torch.tensor(float(is_untaught)))
+        self._doubt = _DOUBT * is_untaught
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -203,7 +205,8 @@ class XQC(Algorithm):
             torch.minimum(self._q(first, scales), self._q(second, scales)),
             self.temperatures.logs.detach().exp(),
         )
-        gain = q + entropies @ alphas
+        age = (self.policy_optimizer.steps / _DOUBTING_UPDATES).clamp(max=20)
+        gain = q + entropies @ (alphas + self._doubt * (-age).exp())
         if gaussian := policy.gaussian:
             gain = gain - self.tuning.centering * self.novelty * gaussian.mean.square().sum(dim=1)
         surplus = entropies.detach() - self._entropy_sought(batch)

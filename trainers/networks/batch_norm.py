@@ -12,7 +12,7 @@ from torch.nn import functional
 from trainers.networks.layers import ACTIVATIONS
 from trainers.settings.network import Activation
 
-_MOMENTUM, _EPSILON = 0.01, 1e-3
+_MOMENTUM, _EPSILON = 0.03, 1e-3  # the statistics must keep up with weights that move quickly
 
 
 class BatchNorm(nn.Module):
