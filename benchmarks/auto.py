@@ -133,7 +133,8 @@ def main() -> None:
         each, (steps, floor) = ", ".join(f"{score:.0f}" for score in scores), TASKS[task]
         cells = f"{each} | {median(scores):,.0f} | {floor:,} | {seconds:.0f} | {speed:,.0f}"
         print(f"| {task} | {steps:,} | {entrant} | {cells} |")
-    _draw(records, arguments.chart)
+    if all((task, "auto") in records for task in _RACED):
+        _draw(records, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from trainers.engine.step import Step
+from trainers.runtime.hardware import keep_freed_memory
 
 settings.register_profile(
     "quick",
@@ -18,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+keep_freed_memory()  # as `learn` does
 # A shell's background job ignores Ctrl+C, and processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -30,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    # Long tests first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def pytest_runtest_setup(item):

@@ -33,6 +33,7 @@ pytestmark = pytest.mark.usefixtures("show_progress")
 LAPTOP, WITH_GPU = Machine(2, 2**33, has_gpu=False), Machine(8, 2**35, has_gpu=True)
 FAST, SLOW = Survey(spec_of(), 1e-4), Survey(spec_of(), 2.5e-3)
 SEEING = spec_of(ObservationSpec((3, 84, 84), dtype="uint8"))
+BOARD = spec_of(ObservationSpec((4, 10, 10)))
 SAVED = Path("results/ppo/configuration.yaml")
 
 
@@ -49,8 +50,13 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
         ({"max_steps": 10**7}, SLOW, LAPTOP, "xqc"),
         ({"early_stopping": {"max_minutes": 60}}, FAST, LAPTOP, "ppo"),
         ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
+        ({}, Survey(BOARD, 1e-5), LAPTOP, "ppo"),
+        ({"max_steps": 50_000}, Survey(BOARD, 1e-5), LAPTOP, "xqc"),
         ({}, Survey(SEEING, 1e-2), LAPTOP, "xqc"),
         ({}, Survey(SEEING, 1e-4), WITH_GPU, "xqc"),
+        ({"network_settings": {"memory": {}}}, FAST, LAPTOP, "ppo"),
+        ({"network_settings": {"memory": {}}}, SLOW, LAPTOP, "xqc"),
+        ({}, Survey(spec_of(actions=ActionSpec(39)), 1e-4), LAPTOP, "ppo"),
         ({}, Survey(spec_of(), in_groups=True), LAPTOP, "poca"),
         ({}, Survey(spec_of(actions=ActionSpec(0, (4000,)))), LAPTOP, "ppo"),
         ({"hyperparameters": {"num_epoch": 5}}, FAST, LAPTOP, "ppo"),
@@ -222,9 +228,10 @@ def test_a_sweep_needs_settled_settings(capsys):
         (lambda step: min(step, 20_000) / 1000, 55_000, 75_000),
         (lambda step: min(step, 200_000) * 1000, 330_000, 380_000),
         (lambda step: 10 * (step > 150_000), 250_000, 350_000),
+        (lambda step: 0.2 if step < 3000 else min(step, 100_000) / 10_000 - 6, 150_000, 200_000),
         (lambda step: 0, 360_000, 900_000),
     ],
-    ids=["quick", "slow and huge", "late", "never"],
+    ids=["quick", "slow and huge", "late", "after a dip", "never"],
 )
 def test_a_plateau_is_judged_by_the_scores_own_history(reward, earliest, latest):
     scorer, random = (

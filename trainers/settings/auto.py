@@ -21,6 +21,7 @@ _STEPS_PER_UPDATE = 5  # up to 100,000 steps, beyond which more updates pay less
 _UPDATE_SECONDS = 0.008  # of xqc on vectors, on a slow core
 _MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford on a CPU
 _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
+_MANY_ACTIONS = 32  # continuous ones
 _COPIES = 16
 
 
@@ -103,6 +104,8 @@ def _trainer(
         return behavior.trainer_type, "as stated"
     is_slow = survey.step_seconds >= _SLOW_STEP
     waited_work = _MOST_WORK * max(1, survey.step_seconds / _SLOW_STEP)
+    if steps is None and survey.step_seconds < _OVERLAPPED_STEP:  # steps cost next to nothing
+        waited_work = 0
     rules = [
         (survey.in_groups, "poca", "since agents play in groups"),
         (survey.has_rivals and not is_slow, "ppo", "since opponents change, and steps are cheap"),
@@ -111,6 +114,16 @@ def _trainer(
             _encoder_work(survey.spec) > waited_work and not machine.has_gpu,
             "ppo",
             "since replaying these sensors on a CPU would cost more than new steps do",
+        ),
+        (
+            bool(behavior.network_settings.memory) and not is_slow,
+            "ppo",
+            "since memory is slow to learn from replay, and steps are cheap",
+        ),
+        (
+            survey.spec.actions.continuous > _MANY_ACTIONS and not is_slow,
+            "ppo",
+            "since so many actions are slow to learn from replay, and steps are cheap",
         ),
         (survey.spec.actions.choices > _MOST_CHOICES, "ppo", "since there are so many choices"),
         (True, "xqc", "which learns the most from each step"),
@@ -218,15 +231,26 @@ def _proximal(
     trainer: str, behavior: BehaviorSettings, survey: Survey, steps: int | None
 ) -> dict[str, Any]:
     is_heavy, continuous = _encoder_work(survey.spec) > _MOST_WORK, survey.spec.actions.continuous
-    buffer = _power_of_two((steps or 0) / 400, 512, 8192)
+    # Each action's noise blurs the others' credit. More steps, and trust in the critic, mend that.
+    is_blurred = continuous > _MANY_ACTIONS
+    buffer = _power_of_two(max((steps or 0) / 400, 64 * continuous), 512, 8192)
+    has_images = any(sensor.is_image for sensor in survey.spec.observations)
     stated = behavior.stated.get("hyperparameters", {})
-    batch = min(max(buffer // 16, 64 if is_heavy else 128), stated.get("buffer_size", buffer))
+    batch = min(
+        max(buffer // 16, 256 if is_blurred else 64 if has_images else 128),
+        stated.get("buffer_size", buffer),
+    )
     batch = max(batch, _sequence_length(behavior))
     tuning = {
         "batch_size": batch,
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
         "learning_rate": 1e-3 if buffer <= 1024 else 5e-4,
-        "num_epoch": 2 if is_heavy or trainer == "poca" else 8 if continuous else 4,
+        "num_epoch": 2
+        if is_heavy or trainer == "poca"
+        else 8
+        if continuous and not is_blurred
+        else 4,
+        "lambd": 0.8 if is_blurred or has_images else 0.95,
         "beta": 0.0 if continuous and not survey.spec.actions.branches else 0.01,
         "epsilon_schedule": "constant",
         "beta_schedule": "constant",
@@ -234,10 +258,10 @@ def _proximal(
         "normalize_returns": True,
         "shared_critic": is_heavy,
     }
-    horizon = max(_power_of_two(buffer / 16, 32, 256), _sequence_length(behavior))
+    horizon = _power_of_two(buffer / 16, 32, 256) // (4 if has_images else 1)
     return {
         "hyperparameters": tuning,
-        "time_horizon": horizon,
+        "time_horizon": max(horizon, _sequence_length(behavior)),
         "threaded": survey.step_seconds >= _SLOW_STEP,
     }
 
