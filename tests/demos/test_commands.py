@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from rich.live import Live
 
-from envs_api import ActionSpec, ObservationSpec
+from envs_api import Actions, ActionSpec, ObservationSpec
 from envs_api.demos import read_demo
 from envs_api.demos.reader import open_demos
 from envs_api.scenes import SCENES
@@ -21,12 +22,16 @@ from tests.helpers import (
     TILTYARD,
     VECTOR,
     eventually,
+    open_game,
     small,
     spec_of,
     train,
     write_noise_demo,
 )
 from trainers.experience.demonstrations import load_demonstrations
+from trainers.experiments import keyboard
+from trainers.experiments.playing import record_demos
+from trainers.experiments.policies import FunctionPolicy
 from trainers.export.policy import export_policy
 
 
@@ -103,6 +108,34 @@ def test_a_model_of_version_2_is_refused_by_name(demo):
     assert "old.onnx is an ML-Agents model of version 2" in demo(
         "record --from old.onnx --out x", status=1
     )
+
+
+def test_a_teacher_labels_the_states_that_the_clone_reaches(demo):
+    Path("pupil.py").write_text(
+        "def left(o):\n    return 0\ndef teach(o):\n    return int(o[0][2] > 0.1)"
+    )
+    game = "--env gym:CartPole-v1 --episodes 3"
+    demo(f"record --from pupil:left {game} --out alone.demo")
+    demo(f"record --from pupil:left --corrected-by pupil:teach {game} --out taught.demo")
+    alone, taught = read_demo("alone.demo"), read_demo("taught.demo")
+    np.testing.assert_equal(taught.records.observations, alone.records.observations)
+    wanted = (taught.records.observations[0][:, 2] > 0.1) & ~taught.ends
+    assert (taught.actions.discrete[:, 0] == wanted).all() and wanted.any()
+    assert not taught.records.reward.any()
+
+
+def test_only_the_stretches_that_a_person_steered_are_kept(monkeypatch):
+    typed = iter(["", "", "\x1b[C", "\x1b[C", "\n", "", "0", "\n"])
+    monkeypatch.setattr(keyboard, "_read_key", lambda patience: next(typed))
+    clone = FunctionPolicy(Actions.idle)  # which always pushes left
+    with open_game("gym:CartPole-v1") as pool:
+        person = keyboard.Keyboard(pool.environments[0], Live(auto_refresh=False), None)
+        record_demos(person.corrections(pool, lambda *_: clone), 2, Path("a.demo"))
+    first, second = read_demo("a.demo").episodes()
+    assert first.actions.discrete[:-1, 0].tolist() == [1, 1] and first.records.truncated[-1]
+    assert second.actions.discrete[:-1, 0].tolist() == [0]
+    speeds = np.r_[first.records.observations[0][:, 1], second.records.observations[0][:, 1]]
+    np.testing.assert_allclose(speeds, [-0.39, -0.2, 0, -0.39, -0.59], atol=0.06)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

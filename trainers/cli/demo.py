@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -52,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = record.add_argument
     sources = "expert, keyboard, a run's id or folder, an .onnx file, or module:function"
     add("--from", dest="source", required=True, metavar="SOURCE", help=sources)
+    add("--corrected-by", metavar="SOURCE", help="who says what --from should have done")
     add("--out", type=Path, required=True, help="a folder for all agents, or a .demo file for one")
     add("--episodes", type=positive(int), default=10, metavar="N", help="in all (default: 10)")
     add("--behavior", help="record only this behavior's agents")
@@ -110,15 +112,21 @@ def _record(arguments: argparse.Namespace) -> None:
     """Play a game, and write what each agent saw and did."""
     import torch
 
-    from trainers.experiments import keyboard, playing, policies
+    from trainers.experiments import corrections, keyboard, playing, policies
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
     out = arguments.out
     if out.suffix.lower() == ".demo" or out.is_file():
         refuse_to_overwrite(out)
+    source, teacher = arguments.source, arguments.corrected_by
+    if source == "keyboard" and teacher:
+        raise TiltyardError("--from names the clone to correct. Write --corrected-by keyboard.")
+    maker = partial(policies.policy_maker, results=arguments.results_dir, seed=arguments.seed)
+    make_player = source != "keyboard" and maker(source, deterministic=arguments.deterministic)
+    make_teacher = teacher not in (None, "keyboard") and maker(teacher, deterministic=True)
     with ExitStack() as stack:
-        if arguments.source == "keyboard":
+        if not make_player or teacher == "keyboard":
             if not (arguments.env or "").startswith(("scene:", "gym:")):
                 raise TiltyardError(
                     "The keyboard plays scene: and gym: games. In Unity, use its recorder."
@@ -126,18 +134,16 @@ def _record(arguments: argparse.Namespace) -> None:
             pool = stack.enter_context(open_game(arguments))
             assert isinstance(pool, LocalPool)
             person = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
-            records = person.records(pool)
+            records = person.corrections(pool, make_player) if make_player else person.records(pool)
         else:
-            make_policy = policies.policy_maker(
-                arguments.source,
-                arguments.results_dir,
-                deterministic=arguments.deterministic,
-                seed=arguments.seed,
-            )
-            records = playing.play(
-                stack.enter_context(open_game(arguments)), make_policy, arguments.behavior
-            )
+            pool = stack.enter_context(open_game(arguments))
+            records = playing.play(pool, make_player, arguments.behavior)
+        if make_teacher:
+            log.info("Rewards are recorded as 0, since the recorded actions did not earn them.")
+            records = corrections.labelled(records, make_teacher)
         paths = playing.record_demos(records, arguments.episodes, out)
+    if not paths:
+        log.warning("No step was recorded, so nothing was written.")
     for path in paths:
         _print_summary(path, editing.describe(DemoFile(path)))
 

@@ -20,8 +20,11 @@ from envs_api.errors import TiltyardError
 from envs_api.pool import Pool
 from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps
+from trainers.experience.keys import CONTINUOUS, DISCRETE
+from trainers.experiments.corrections import taken_over
 from trainers.experiments.playing import Record, play
-from trainers.experiments.policies import FunctionPolicy
+from trainers.experiments.policies import FunctionPolicy, PolicyMaker
+from trainers.rollout.policy import Policy
 
 _PLAYER = 0  # the id of the agent that is steered
 #: The keys that lower and raise each continuous action, in order.
@@ -29,6 +32,7 @@ _AXES = (("left", "right"), ("down", "up"), ("a", "d"), ("s", "w"), ("j", "l"), 
 #: The keys of each branch's choices, in order.
 _BRANCH_KEYS = ("0123456789", "zxcvbnm", "ertyuop")
 _NAMES = {" ": "space", "\x1b[A": "up", "\x1b[B": "down", "\x1b[C": "right", "\x1b[D": "left"}
+_NAMES |= {"\n": "enter", "\r": "enter"}
 _WINDOWS_ARROWS = {"H": "\x1b[A", "P": "\x1b[B", "M": "\x1b[C", "K": "\x1b[D"}
 
 if sys.platform == "win32":
@@ -77,27 +81,47 @@ class Keyboard:
         self, environment: Environment, display: Live, frames_per_second: float | None
     ) -> None:
         self._environment, self._display, self._rate = environment, display, frames_per_second
+        self._is_steering, self._can_hand_back = True, False
 
     def records(self, pool: Pool) -> Iterator[Record]:
-        played = play(pool, lambda behavior, spec: FunctionPolicy(self._choose))
-        return (record for record in played if record.agent.id == _PLAYER)
+        def choose(steps: Steps) -> Actions:
+            return self.steer(steps, Actions.idle(steps))
 
-    def _choose(self, steps: Steps) -> Actions:
+        return _own(play(pool, lambda behavior, spec: FunctionPolicy(choose)))
+
+    def corrections(self, pool: Pool, make_clone: PolicyMaker) -> Iterator[Record]:
+        """The clone plays until a key takes over, and again after Enter."""
+        self._is_steering, self._can_hand_back = False, True
+        played = play(pool, lambda behavior, spec: _Overruled(make_clone(behavior, spec), self))
+        return taken_over(_own(played), lambda: self._is_steering)
+
+    def steer(self, steps: Steps, actions: Actions) -> Actions:
+        """These actions, with the first agent's replaced while a person steers it."""
         spec = steps.spec.actions
-        actions = Actions.idle(steps)
         for row in np.flatnonzero(steps.agent_id == _PLAYER):
-            choices = self._choice_keys(spec)
+            choices, typed = self._choice_keys(spec), Actions.idle(steps[row : row + 1])
             axes = {
                 key: (axis, sign)
                 for axis, pair in enumerate(_AXES[: spec.continuous])
                 for key, sign in zip(pair, (-1, 1), strict=True)
             }
             self._draw(steps[row : row + 1], [*axes, *choices])
-            for key in self._keys(self._rate or (10 if spec.continuous else None), choices):
+            waits = self._is_steering and not spec.continuous
+            for key in self._keys(self._rate or (None if waits else 10)):
                 if key in axes:
-                    actions.continuous[row, axes[key][0]] = axes[key][1]
+                    typed.continuous[0, axes[key][0]], self._is_steering = axes[key][1], True
                 elif key in choices:
-                    actions.discrete[row, choices[key][0]] = choices[key][1]
+                    typed.discrete[0, choices[key][0]], self._is_steering = choices[key][1], True
+                elif key == "enter" and self._can_hand_back:
+                    self._is_steering = not self._is_steering
+                    break
+                if key in choices and not (self._rate or spec.continuous):
+                    break
+            if self._is_steering:
+                actions.continuous[row], actions.discrete[row] = (
+                    typed.continuous[0],
+                    typed.discrete[0],
+                )
         return actions
 
     def _choice_keys(self, spec: ActionSpec) -> dict[str, tuple[int, int]]:
@@ -109,15 +133,16 @@ class Keyboard:
             bound |= {key: (branch, choice) for choice, key in enumerate(keys[:size])}
         return bound
 
-    def _keys(self, rate: float | None, choices: Mapping[str, object]) -> Iterator[str]:
-        """The keys pressed in one frame, or else the next one that makes a choice."""
+    def _keys(
+        self,
+        rate: float | None,
+    ) -> Iterator[str]:
+        """The keys pressed in one frame, or with no rate for as long as the caller asks."""
         deadline = time.monotonic() + 1 / rate if rate else None
         while key := _read_key(None if deadline is None else max(deadline - time.monotonic(), 0)):
             if key in ("q", "\x03"):
                 raise KeyboardInterrupt
-            yield (name := _NAMES.get(key, key))
-            if deadline is None and name in choices:
-                return
+            yield _NAMES.get(key, key)
 
     def _draw(self, own: Steps, keys: list[str]) -> None:
         picture = self._environment.picture()
@@ -133,7 +158,31 @@ class Keyboard:
             else _blocks(picture, self._display.console)
         )
         status = Text(f"reward {own.reward[0]:+.2f}   keys: {' '.join(keys)}   q saves and quits")
+        if self._can_hand_back:
+            status.append("   Enter hands back" if self._is_steering else "   a key takes over")
         self._display.update(Group(view, status), refresh=True)
+
+
+def _own(records: Iterator[Record]) -> Iterator[Record]:
+    return (record for record in records if record.agent.id == _PLAYER)
+
+
+class _Overruled:
+    """A policy whose memory follows the game, whoever steers."""
+
+    def __init__(self, clone: Policy, person: Keyboard) -> None:
+        self._clone, self._person = clone, person
+        self.memory_size, self.reads_previous = clone.memory_size, clone.reads_previous
+
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
+        columns, idle = dict(self._clone(steps, memory, previous)), Actions.idle(steps)
+        proposed = Actions(
+            columns.get(CONTINUOUS, idle.continuous), columns.get(DISCRETE, idle.discrete)
+        )
+        actions = self._person.steer(steps, proposed)
+        return columns | {CONTINUOUS: actions.continuous, DISCRETE: actions.discrete}
 
 
 def _blocks(pixels: Array, console: Console) -> Text:
