@@ -17,6 +17,8 @@ committing to it for its first few hundred gradient steps. Young ones see only a
 and draw the policy's mean μ to extremes. Agents then all fall into states that they cannot leave
 until their episodes end, and learn to live there. So c, `centering`, holds μ back.
 
+With demonstrations, a `FadingCloning` term stands in for both.
+
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
 
@@ -31,6 +33,7 @@ from torch import Tensor, nn
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.n_step import NStepTargets
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.return_scale import ReturnScale
@@ -38,8 +41,9 @@ from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
 from trainers.engine.adam import Adam, update_target
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Step, Tensors
+from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
+from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.distributions import ActionDistribution, join
 from trainers.maths.losses import masked_mean
@@ -97,20 +101,30 @@ class XQC(Algorithm):
         trained = [parameter for parameter in self.actor.parameters() if parameter not in encoders]
         self.policy_optimizer = Adam(trained, tuning.learning_rate, tuning.max_grad_norm)
         self.temperature_optimizer = Adam(self.temperatures.parameters(), _TEMPERATURE_RATE)
-        self.cloning = cloning_for(context, self.actor)
         self.schedules = Schedules(context, self.critic_optimizer, self.policy_optimizer)
         self.gradient_step = Step(self.fit_critics, context.compute)
         self.policy_step = Step(self.fit_policy, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        cloning, shown = context.settings.behavioral_cloning, self.pacer.demonstrations
+        self.guide = (
+            FadingCloning(context, cloning, self.actor, shown) if cloning and shown else None
+        )
+        self.cloning = None if shown else cloning_for(context, self.actor)
         # Its policy changes quickly, so a game that runs beside it must not get far ahead.
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog // 4
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
-        rewards = self.pacer.store(trajectories, step)
-        for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
-            scale.observe(reward, trajectories)
+        self._follow_scales(self.pacer.store(trajectories, step), trajectories)
+        shown, counters = self.pacer.demonstrations, self.context.counters
+        if shown and shown.is_trusted and not counters["scaled_to_demonstrations"]:
+            counters["scaled_to_demonstrations"] = 1  # they may earn what play never has
+            batches = shown.buffer.in_order(self.context.evaluation_rows)
+            rewards = evaluate(self.signals.rewards, batches, self.context.compute)
+            self._follow_scales(rewards, shown.episodes)
+        if self.guide:
+            self.guide.observe(trajectories, step)
         age = (
             trajectories.steps / _FADING_STEPS + trajectories.ends_episode.sum() / _FADING_EPISODES
         )
@@ -118,7 +132,7 @@ class XQC(Algorithm):
         nn.functional.threshold(self.novelty.mul_(math.exp(-age)), 1e-6, 0, inplace=True)
 
     def is_due(self) -> bool:
-        return self.pacer.is_due()
+        return self.pacer.is_due() or bool(self.guide and self.guide.is_due)
 
     def use_spare_time(self) -> bool:
         ratio = self.tuning.fewest_steps_per_update
@@ -127,11 +141,15 @@ class XQC(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
         counters = self.context.counters
+        if self.guide:
+            yield from self.guide.start()
         for _ in self.pacer.take_owed():
             batch = self.pacer.sample(step, self.tuning.recency)
             self.pacer.report(self.gradient_step(batch))
             counters["critic_steps"] += 1
             if not counters["critic_steps"] % self.tuning.actor_interval:
+                if self.guide:  # with every episode, even those whose rewards are of no use
+                    batch = self.guide.beside(batch if isinstance(batch, Batch) else batch.live)
                 self.context.metrics.add(self.policy_step(batch))
             yield
         if self.cloning:
@@ -211,7 +229,14 @@ class XQC(Algorithm):
             gain = gain - self.tuning.centering * self.novelty * gaussian.mean.square().sum(dim=1)
         surplus = entropies.detach() - self._entropy_sought(batch)
         temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
-        return -masked_mean(gain, mask), temperature_loss, self.temperatures.tagged(alphas)
+        loss = -masked_mean(gain, mask)
+        if self.guide:
+            loss = loss + self.guide.loss(actor, policy, batch)
+        return loss, temperature_loss, self.temperatures.tagged(alphas)
+
+    def _follow_scales(self, rewards: Tensor, trajectories: Trajectories) -> None:
+        for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
+            scale.observe(reward, trajectories)
 
     def _scales(self) -> Tensor:
         return torch.cat([signal.scale for signal in self.return_scales])

@@ -21,6 +21,7 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
     add("--auto", action="store_true", help="choose every setting that is not stated")
     add("--minutes", type=float, metavar="N", help="stop after this long")
+    add("--demos", metavar="PATH", help="every behavior's behavioral_cloning.demo_path")
     add("--deterministic", action="store_true", help="always take the most likely action")
     add("--debug", action="store_true", help="show tracebacks and the players' own output")
     add("--torch", "--tensorflow", dest="framework", action="store_true", help=argparse.SUPPRESS)
@@ -60,6 +61,7 @@ def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = (
         deterministic=arguments.deterministic,
         auto=arguments.auto,
         minutes=arguments.minutes,
+        demos=arguments.demos,
     )
     arguments.debug = settings.debug
     return settings

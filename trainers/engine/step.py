@@ -13,7 +13,7 @@ from envs_api.steps import Array
 from trainers.engine import cuda_graph
 from trainers.engine.recording import NotRecordableError, phase, require_recordable
 from trainers.experience import keys
-from trainers.experience.batch import Batch, round_up
+from trainers.experience.batch import Batch, JoinedBatch, round_up
 from trainers.experience.device import CPU, upload
 from trainers.experience.keys import Key
 
@@ -60,7 +60,7 @@ class Tensors:
 
     def loss_mask(self) -> Tensor | None:
         """Which rows are real, or None where there can be no padding."""
-        padded = isinstance(self._columns, Batch) and self._columns.may_have_padding
+        padded = isinstance(self._columns, Batch | JoinedBatch) and self._columns.may_have_padding
         return self[keys.LOSS_MASK] if padded else None
 
     def ahead(self, steps: int) -> "Tensors":

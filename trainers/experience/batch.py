@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from envs_api.steps import Array
@@ -88,6 +89,32 @@ class Batch:
         if self._mirror:
             return self._mirror[Key(name)][rows]
         return np.asarray(self._store[Key(name)].take(rows, axis=0))
+
+
+class JoinedBatch:
+    """Rows of live play, and then rows of demonstrations."""
+
+    def __init__(self, live: Batch, shown: Batch) -> None:
+        self.live, self._shown = live, shown
+        self.may_have_padding = live.may_have_padding
+
+    def __len__(self) -> int:
+        return len(self.live) + len(self._shown)
+
+    def __getitem__(self, key: Key) -> Array | Tensor:
+        if key == keys.DEMONSTRATED:
+            return np.asarray(np.arange(len(self)) >= len(self.live), np.float32)
+        parts = [self.live[key], self._shown[key]]
+        if not (devices := [part.device for part in parts if isinstance(part, Tensor)]):
+            return np.concatenate(_alike(parts))
+        return torch.cat(_alike([upload(part, devices[0]) for part in parts]))
+
+
+def _alike(parts: list[Any]) -> list[Any]:
+    """A camera's bytes stand for 0 to 1, so beside its floats they become those."""
+    if len({part.itemsize == 1 for part in parts}) == 1:
+        return parts
+    return [part / np.float32(255) if part.itemsize == 1 else part for part in parts]
 
 
 def round_up(rows: int) -> int:

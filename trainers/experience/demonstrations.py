@@ -57,6 +57,7 @@ def _columns(rows: AgentBuffer, steps: Steps, actions: Actions) -> Iterator[tupl
     yield from ((keys.CONTINUOUS, actions.continuous), (keys.DISCRETE, actions.discrete))
     yield from ((keys.ACTION_MASK, steps.action_mask), (keys.REWARD, steps.reward))
     yield from ((keys.TERMINATED, steps.terminated), (keys.TRUNCATED, steps.truncated))
+    yield keys.GROUP_REWARD, steps.group_reward
     yield keys.AGENT, steps.agent_id
     yield from ((key, np.zeros(len(steps), bool)) for key in (keys.CLOSING, keys.FIRST))
 
@@ -103,11 +104,8 @@ def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
             "%s has continuous actions up to %.3g, which are clipped to ±1.", file.path, largest
         )
     continuous.clip(-1, 1, out=continuous)
-    for key in (
-        keys.REWARD,
-        keys.TERMINATED,
-        keys.TRUNCATED,
-    ):  # a step's outcome is in the next record
+    # A step's outcome is in the next record.
+    for key in (keys.REWARD, keys.GROUP_REWARD, keys.TERMINATED, keys.TRUNCATED):
         rows[key][:] = np.roll(rows[key], -1) * ~closing
     # A person at the keyboard is not bound by masks, and what they did was evidently possible.
     firsts = np.array([part.start for part in spec.branch_slices], np.int64)

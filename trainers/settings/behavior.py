@@ -6,7 +6,12 @@ from attrs import field, frozen
 
 from trainers.settings.combinations import conflicts
 from trainers.settings.fields import InvalidError, Lenient, setting
-from trainers.settings.hyperparameters import HYPERPARAMETERS, Hyperparameters, PPOHyperparameters
+from trainers.settings.hyperparameters import (
+    HYPERPARAMETERS,
+    Hyperparameters,
+    PPOHyperparameters,
+    QLearningHyperparameters,
+)
 from trainers.settings.network import NetworkSettings
 from trainers.settings.rewards import CloningSettings, SignalSettings
 
@@ -81,8 +86,22 @@ class BehaviorSettings:
             raise conflict
         if not self.reward_signals:
             raise InvalidError("reward_signals", "needs at least one signal, such as extrinsic.")
+        if self.replays_demonstrations and not isinstance(
+            self.hyperparameters, QLearningHyperparameters
+        ):
+            raise InvalidError(
+                "behavioral_cloning",
+                "has in_replay, which only xqc, sac and dqn can use. Remove it, or change the "
+                "trainer_type.",
+            )
         if self.trainer_type == "bc" and not self.behavioral_cloning:
             raise InvalidError("trainer_type", "is bc, which needs behavioral_cloning.demo_path.")
+
+    @property
+    def replays_demonstrations(self) -> bool:
+        if not (cloning := self.behavioral_cloning):
+            return False
+        return self.trainer_type == "xqc" if cloning.in_replay is None else cloning.in_replay
 
     @property
     def steps_between_checkpoints(self) -> int:

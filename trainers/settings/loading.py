@@ -28,6 +28,7 @@ def load_settings(
     deterministic: bool = False,
     auto: bool = False,
     minutes: float | None = None,
+    demos: str | None = None,
 ) -> RunSettings:
     """Resolve a configuration. With no source at all, every behavior gets the built-in defaults."""
     tree = Section(None if sources else {"default_settings": {}})
@@ -53,6 +54,8 @@ def load_settings(
     everywhere |= {"network_settings": {"deterministic": True}} if deterministic else {}
     if minutes is not None:
         everywhere["early_stopping"] = Section({"max_minutes": minutes}, "--minutes")
+    if demos is not None:
+        everywhere["behavioral_cloning"] = Section({"demo_path": demos}, "--demos")
     _lay_over_every_behavior(tree, everywhere)
 
     structurer = Structurer()

@@ -109,6 +109,11 @@ class CloningSettings(DemonstrationSource, Lenient):
     samples_per_update: int = setting(0, "The most steps in one pass; 0 is all.", minimum=0)
     num_epoch: int | None = setting(None, "Passes after each update; null is 3.", minimum=0)
     batch_size: int | None = setting(None, "Null is the trainer's.", minimum=0)
+    in_replay: bool | None = setting(
+        None,
+        "Under xqc, sac or dqn, they make up a quarter of every batch. Null is true for xqc only.",
+        ours=True,
+    )
 
 
 SIGNAL_SETTINGS = Registry[type[SignalSettings]](

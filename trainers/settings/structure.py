@@ -224,15 +224,17 @@ class Structurer:
 
 def trainers_for(stated: Mapping[str, Any]) -> list[str]:
     """Those that `auto` may choose, given what is stated. PPO explains any mistake."""
-    tuning, network = (
+    tuning, network, cloning = (
         part if isinstance(part := stated.get(name), Mapping) else {}
-        for name in ("hyperparameters", "network_settings")
+        for name in ("hyperparameters", "network_settings", "behavioral_cloning")
     )
-    usual = (
+    usual: tuple[str, ...] = (
         ("ppo", "poca")
         if network.get("autoregressive") not in (None, False, "false")
         else ("xqc", "ppo", "poca")
     )
+    if str(cloning.get("in_replay")).lower() == "true":
+        usual = ("xqc",)
     for names in (usual, ("sac", "dqn", "appo", "impala", "dreamer")):
         if fitting := [n for n in names if tuning.keys() <= settings_of(HYPERPARAMETERS[n]).keys()]:
             return fitting

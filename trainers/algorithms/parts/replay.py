@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from trainers.algorithms.parts.demonstration_replay import SHARE, DemonstrationReplay
 from trainers.algorithms.parts.lag import report_lag
 from trainers.engine.context import Context
 from trainers.engine.step import Results
 from trainers.experience import keys
-from trainers.experience.batch import Batch
+from trainers.experience.batch import Batch, JoinedBatch
 from trainers.experience.priorities import PrioritizedReplay
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
@@ -35,6 +36,11 @@ class ReplayPacer:
         layout = sequence_length, steps + steps // context.settings.time_horizon + 1, context.device
         alpha = tuning.priority_alpha if isinstance(tuning, QLearningHyperparameters) else 0
         self.buffer = PrioritizedReplay(*layout, alpha) if alpha else UpdateBuffer(*layout)
+        self.demonstrations = None
+        if (
+            cloning := context.settings.behavioral_cloning
+        ) and context.settings.replays_demonstrations:
+            self.demonstrations = DemonstrationReplay(context, cloning)
 
     def store(self, trajectories: Trajectories, step: int) -> Tensor:
         """Returns each row's rewards."""
@@ -46,6 +52,10 @@ class ReplayPacer:
         trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left()
         self.buffer.append(trajectories)
         report_lag(self._context, trajectories)
+        if self.demonstrations:
+            self.demonstrations.observe(
+                trajectories, decide=step > max(tuning.buffer_init_steps, tuning.batch_size)
+            )
         if self.buffer.steps < self._refill:
             return rewards
         counters["most_held"] = max(counters["most_held"], self.buffer.steps)
@@ -83,20 +93,28 @@ class ReplayPacer:
         owed, self._context.counters[counter] = divmod(self._context.counters[counter], 1)
         return range(int(owed))
 
-    def sample(self, step: int, recency: float = 0) -> Batch:
+    def sample(self, step: int, recency: float = 0) -> Batch | JoinedBatch:
+        size, shown = self._tuning.batch_size, self.demonstrations
+        if not (shown and shown.is_trusted):
+            return self._sample_live(size, step, recency)
+        live = self._sample_live(size - round(SHARE * size), step, recency)
+        return JoinedBatch(live, shown.buffer.sample(round(SHARE * size), self._context.random))
+
+    def _sample_live(self, size: int, step: int, recency: float) -> Batch:
         context, tuning = self._context, self._tuning
         if not isinstance(self.buffer, PrioritizedReplay):
-            return self.buffer.sample(tuning.batch_size, context.random, recency)
+            return self.buffer.sample(size, context.random, recency)
         assert isinstance(tuning, QLearningHyperparameters)
         beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, step, context.settings.max_steps)
-        batch, self._drawn = self.buffer.sample_by_priority(tuning.batch_size, context.random, beta)
+        batch, self._drawn = self.buffer.sample_by_priority(size, context.random, beta)
+        self._live_rows = len(batch)
         return batch
 
     def report(self, results: Results) -> None:
         """Take the results of a gradient step on the latest sample."""
         if isinstance(self.buffer, PrioritizedReplay):
             results = dict(results)
-            self.buffer.report(self._drawn, results.pop(ERRORS))
+            self.buffer.report(self._drawn, results.pop(ERRORS)[: self._live_rows])
         self._context.metrics.add(results)
 
     def train_signals(self) -> Iterator[None]:

@@ -1,0 +1,94 @@
+"""Demonstrations as a share of every replayed batch (RLPD, Ball et al., 2023)."""
+
+import logging
+
+import numpy as np
+
+from envs_api.steps import Array
+from trainers.engine.context import Context
+from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.trajectory import Trajectories, positions_within
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.settings.rewards import CloningSettings
+
+log = logging.getLogger(__name__)
+
+SHARE = 0.25
+_OPENING_STEPS = 10
+_TRUSTED, _DISTRUSTED = 1, -1
+
+
+def as_experience(context: Context, settings: CloningSettings) -> Trajectories:
+    """The demonstrations, with the columns that only live play has."""
+    shown = context.demonstrations(settings)
+    rows, memory = AgentBuffer(shown.rows.columns), context.settings.network_settings.memory
+    rows[keys.STEPS_LEFT], rows[keys.RAW_CONTINUOUS] = shown.steps_left(), rows[keys.CONTINUOUS]
+    rows[keys.WORKER], rows[keys.IMPORTANCE] = rows[keys.AGENT], np.ones(len(rows), np.float32)
+    rows[keys.MEMORY] = np.zeros((len(rows), memory.memory_size if memory else 0), np.float32)
+    return Trajectories(rows)
+
+
+def game_rewards(trajectories: Trajectories) -> Array:
+    return np.asarray(trajectories.rows[keys.REWARD] + trajectories.rows[keys.GROUP_REWARD])
+
+
+def _opening_rewards(trajectories: Trajectories) -> Array:
+    """Episodes start alike whoever plays, so there the game's and a recording's can be compared."""
+    sizes = trajectories.lengths + 1
+    begins = np.repeat(trajectories.rows[keys.FIRST][trajectories.starts], sizes)
+    early = begins & (positions_within(sizes) < _OPENING_STEPS) & trajectories.is_step
+    return np.asarray(game_rewards(trajectories)[early])
+
+
+def plainly_differ(recorded: Array, live: Array) -> bool:
+    """Whether the game never pays a reward of the usual recorded one's sign and rough size. A game
+    that seldom pays allows no such verdict.
+    """
+    if not (len(recorded) and len(live) and np.median(abs(live))):
+        return False
+    usual = sorted(recorded, key=abs)[(len(recorded) - 1) // 2]
+    low, high = sorted([usual / 10, usual * 10])
+    return not ((low <= live) & (live <= high)).any()
+
+
+class DemonstrationReplay:
+    """Recorded rewards are used only once they have been compared with the game's."""
+
+    def __init__(self, context: Context, settings: CloningSettings) -> None:
+        self._context, self._path = context, settings.demo_path
+        self.episodes = episodes = as_experience(context, settings)
+        self._live_rewards: list[Array] = []
+        played = episodes.lengths > 0
+        paid = episodes.sums(abs(game_rewards(episodes))[:, None])[:, 0] > 0
+        if "extrinsic" not in context.settings.reward_signals:
+            context.counters["recorded_rewards"] = _TRUSTED  # nothing reads them
+        elif not paid[played].all():
+            log.warning(
+                "%s: %d of %d episodes have no rewards, so they are cloned and not replayed.",
+                *(self._path, np.count_nonzero(played & ~paid), np.count_nonzero(played)),
+            )
+            kept = np.flatnonzero(np.repeat(paid, episodes.lengths + 1))
+            self.episodes = Trajectories(episodes.rows.take(kept))
+            if not len(kept):
+                context.counters["recorded_rewards"] = _DISTRUSTED
+        self.buffer = UpdateBuffer.holding(self.episodes, context.sequence_length, context.device)
+
+    @property
+    def is_trusted(self) -> bool:
+        return self._context.counters["recorded_rewards"] == _TRUSTED and self.episodes.steps > 0
+
+    def observe(self, trajectories: Trajectories, *, decide: bool) -> None:
+        if (counters := self._context.counters)["recorded_rewards"]:
+            return
+        self._live_rewards.append(_opening_rewards(trajectories))
+        if not decide:
+            return
+        recorded, live = _opening_rewards(self.episodes), np.concatenate(self._live_rewards)
+        counters["recorded_rewards"] = _DISTRUSTED if plainly_differ(recorded, live) else _TRUSTED
+        if not self.is_trusted:
+            log.warning(
+                "%s: its episodes begin with rewards near %.3g, and the game's near %.3g, so they "
+                "are cloned and not replayed. Record them again in the game as it is now.",
+                *(self._path, np.median(recorded), np.median(live)),
+            )
