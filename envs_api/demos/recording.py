@@ -47,12 +47,16 @@ class Recording:
 
 
 def are_mixed(ends: Array, agents: Array) -> bool:
-    """Whether another agent's record ever follows in the middle of an episode."""
-    return bool(((agents[1:] != agents[:-1]) & ~ends[:-1]).any())
+    """Whether another agent's record ever follows in the middle of an episode. Ids that never
+    repeat only number the records.
+    """
+    changes = ((agents[1:] != agents[:-1]) & ~ends[:-1]).any()
+    return bool(changes and len(np.unique(agents)) < len(agents))
 
 
 def episode_rows(ends: Array, agents: Array) -> list[Array]:
     """Of each agent's episodes that have a step, in the order in which they began."""
+    agents = agents if are_mixed(ends, agents) else np.zeros_like(agents)
     order = np.argsort(agents, kind="stable")
     last = ends[order[:-1]] | (agents[order[:-1]] != agents[order[1:]])
     episodes = np.split(order, np.flatnonzero(last) + 1)
@@ -64,10 +68,7 @@ def join_episodes(episodes: Sequence[Recording]) -> Recording:
     leads from it into the next.
     """
     if not episodes:
-        raise TiltyardError(
-            "No agent has two records in a row, so there is no step. An agent_id must stay the "
-            "same throughout an episode."
-        )
+        raise TiltyardError("No episode has a step, so nothing was written.")
     joined = concatenate(episodes)
     last_rows = np.cumsum([len(episode) for episode in episodes])[:-1] - 1
     joined.records.truncated[last_rows] = ~joined.records.terminated[last_rows]

@@ -103,6 +103,7 @@ def test_xqc(monkeypatch, fast_path, remembers):
         "batch_size": 24,
         "actor_interval": 1,
         "init_entcoef": 0.1,
+        "recency": 0,
     }
     algorithm, played, literal = prepare(
         "xqc",

@@ -90,7 +90,7 @@ def test_what_is_stated_stands_even_if_it_is_the_default():
 @pytest.mark.parametrize("tuning", [{}, {"tau": 0.1}])
 def test_what_is_chosen_makes_room_for_what_is_stated(tuning):
     stated = {"time_horizon": 2, "network_settings": {"memory": {"sequence_length": 256}}}
-    settings = chosen(stated | {"hyperparameters": tuning})
+    settings = chosen(stated | {"hyperparameters": tuning}, SLOW)
     assert settings.hyperparameters.n_step == 2 and settings.hyperparameters.batch_size >= 256
 
 
