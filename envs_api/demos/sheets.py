@@ -81,7 +81,7 @@ class Sheet:
         self, lines: list[int], cells: list[list[str]], columns: Sequence[int], notation: Notation
     ) -> Array:
         if notation.decimal != ",":
-            with suppress(ValueError):  # plain numbers, at ten times the speed
+            with suppress(ValueError):  # plain numbers need no parsing cell by cell
                 return np.array(cells, np.float64)
         rows = zip(lines, cells, strict=True)
         return np.array([self._parse(line, row, columns, notation) for line, row in rows])
