@@ -26,8 +26,9 @@ from envs_api.demos.reader import open_demos
 from envs_api.pool import LocalPool
 from envs_api.scenes import SCENES
 from trainers.experience.demonstrations import load_demonstrations
-from trainers.experiments import evaluation, playing
+from trainers.experiments import evaluation
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
+from trainers.rollout import playing
 from trainers.rollout.policy import Policy
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")

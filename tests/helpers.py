@@ -19,8 +19,9 @@ from envs_api.pool import LocalPool
 from envs_api.specs import full_name
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
-from trainers.experiments import evaluation, playing
+from trainers.experiments import evaluation
 from trainers.experiments.policies import FunctionPolicy
+from trainers.rollout import playing
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 from trainers.settings.source import merge

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ def train(
     force: bool | None = None,
     auto: bool = False,
     minutes: float | None = None,
+    demos: str | PathLike[str] | None = None,
 ) -> TrainingResult:
     """As `learn` does. Each config is a YAML file or a mapping, and overrides those before it."""
     sections: dict[str, dict[str, Any]] = {
@@ -56,7 +57,8 @@ def train(
     }
     flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
     sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
-    run = run_session(load_settings(sources, flags=flags, auto=auto, minutes=minutes))
+    shown = None if demos is None else fspath(demos)
+    run = run_session(load_settings(sources, flags=flags, auto=auto, minutes=minutes, demos=shown))
     if run.interrupted:  # it is saved, and a loop over runs should not go on to the next
         raise KeyboardInterrupt
     folder, learners = run.settings.checkpoint_settings.folder, run.learners

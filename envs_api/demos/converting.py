@@ -84,8 +84,7 @@ def _read_table(
     if layout is ImageLayout.HWC:
         editing.move_channels_first(recording.records)
     if game:
-        if difference := recording.records.spec.difference_from(game.adapter.spec):
-            raise TiltyardError(f"{path} has {difference} as {game.behavior} has. Check --env.")
+        game.require_fit(recording.records.spec, path)
         recording.behavior = game.behavior
     return recording
 

@@ -22,7 +22,7 @@ from envs_api.adapters.spaces import MASK, Entry, SpaceAdapter
 from envs_api.demos.recording import Recording, join_episodes
 from envs_api.demos.tables import check_values
 from envs_api.errors import TiltyardError, import_extra
-from envs_api.specs import ActionSpec, ImageLayout
+from envs_api.specs import ActionSpec, BehaviorSpec, ImageLayout
 from envs_api.steps import Actions, Array
 from envs_api.wrappers.spaces import action_space, observation_space
 
@@ -35,6 +35,10 @@ _D4RL = ("observations", "actions", "rewards", "next_observations", *_D4RL_KINDS
 class Game(NamedTuple):
     behavior: str
     adapter: SpaceAdapter
+
+    def require_fit(self, spec: BehaviorSpec, source: object) -> None:
+        if difference := spec.difference_from(self.adapter.spec):
+            raise TiltyardError(f"{source} has {difference} as {self.behavior} has. Check --env.")
 
 
 def open_game(env: str, arguments: Sequence[str], layout: ImageLayout) -> Game:
@@ -142,8 +146,8 @@ def read_minari(data: Path, game: Game | None, layout: ImageLayout) -> Recording
             raise ValueError("it does not state its spaces")
         dataset = minari.MinariDataset(data)
         own = SpaceAdapter(dataset.observation_space, dataset.action_space, layout)
-        if game and (difference := own.spec.difference_from(game.adapter.spec)):
-            raise TiltyardError(f"{data} has {difference} as {game.behavior} has. Check --env.")
+        if game:
+            game.require_fit(own.spec, data)
         name = dataset.env_spec.id if dataset.env_spec else dataset.id
         game = game or Game(behavior_name(name), own)
         episodes = [
@@ -168,8 +172,8 @@ def read_minari(data: Path, game: Game | None, layout: ImageLayout) -> Recording
 def write_minari(dataset_id: str, recording: Recording, game: Game | None) -> None:
     """Without a game, the spaces are those of `UnityEnv`."""
     minari, spec = import_extra("minari", "minari"), recording.records.spec
-    if game and (difference := spec.difference_from(game.adapter.spec)):
-        raise TiltyardError(f"The recording has {difference} as {game.behavior} has. Check --env.")
+    if game:
+        game.require_fit(spec, "The recording")
     own = observation_space(spec), action_space(spec.actions), ImageLayout.CHW
     adapter = game.adapter if game else SpaceAdapter(*own)
     buffers = [

@@ -10,7 +10,7 @@ import numpy as np
 
 from envs_api.demos import tables
 from envs_api.demos.reader import DemoFile
-from envs_api.demos.recording import Recording, concatenate, episode_rows
+from envs_api.demos.recording import Recording, concatenate, end_episodes, episode_rows
 from envs_api.demos.writer import write_parts
 from envs_api.errors import TiltyardError
 from envs_api.files import refuse_to_overwrite
@@ -66,9 +66,7 @@ def episodes_of(files: Sequence[DemoFile]) -> list[Episode]:
 
 
 def read(episodes: Sequence[Episode]) -> Iterator[Recording]:
-    """One recording, a part at a time. An unfinished episode is marked as cut short, so that no
-    step leads from it into the next.
-    """
+    """One recording, a part at a time. An unfinished episode is marked as cut short."""
     if not episodes:
         raise TiltyardError("No episode is left, so nothing was written.")
     dtypes = {tuple(s.dtype for s in episode.file.spec.observations) for episode in episodes}
@@ -78,7 +76,7 @@ def read(episodes: Sequence[Episode]) -> Iterator[Recording]:
             if len(dtypes) > 1:  # PNG beside uncompressed
                 _replace_observations(records, list(map(as_values, records.observations)))
             if not (left := left - len(records)) and episode is not episodes[-1]:
-                records.truncated[-1] = not records.terminated[-1]
+                end_episodes(records, -1)
             yield Recording(episodes[0].file.behavior, records, actions)
 
 

@@ -32,8 +32,11 @@ class Recording:
         return self.records.ends
 
     def episodes(self) -> list["Recording"]:
-        """Those with at least one step. The last may be unfinished."""
-        return [self[rows] for rows in episode_rows(self.ends, self.records.agent_id)]
+        """Those with at least one step. The last may be unfinished.
+
+        Each is a view of this recording, unless other agents' records lie in between.
+        """
+        return [self[_as_slice(rows)] for rows in episode_rows(self.ends, self.records.agent_id)]
 
     def in_sequence(self) -> "Recording":
         """Several agents' episodes one after another, so that no step leads from one to another."""
@@ -44,6 +47,10 @@ class Recording:
     def episode_return(self) -> float:
         """Of a single episode. What its first record carries was earned by no action."""
         return float(self.records.reward[1:].sum(dtype=np.float64))
+
+
+def _as_slice(rows: Array) -> slice | Array:
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
 
 
 def are_mixed(ends: Array, agents: Array) -> bool:
@@ -64,15 +71,17 @@ def episode_rows(ends: Array, agents: Array) -> list[Array]:
 
 
 def join_episodes(episodes: Sequence[Recording]) -> Recording:
-    """One recording of them all. An unfinished episode is marked as cut short, so that no step
-    leads from it into the next.
-    """
+    """One recording of them all, in which an unfinished episode is marked as cut short."""
     if not episodes:
         raise TiltyardError("No episode has a step, so nothing was written.")
     joined = concatenate(episodes)
-    last_rows = np.cumsum([len(episode) for episode in episodes])[:-1] - 1
-    joined.records.truncated[last_rows] = ~joined.records.terminated[last_rows]
+    end_episodes(joined.records, np.cumsum([len(episode) for episode in episodes])[:-1] - 1)
     return joined
+
+
+def end_episodes(records: Steps, rows: int | Array) -> None:
+    """In place, so that no step leads from these records into the next."""
+    records.truncated[rows] = ~records.terminated[rows]
 
 
 def concatenate(parts: Sequence[Recording]) -> Recording:

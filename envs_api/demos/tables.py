@@ -34,7 +34,8 @@ _KNOWN = (*_PER_RECORD, "continuous", "discrete", "action_mask", "branches", "ve
 _HEADING = re.compile(r"(obs_\d+|continuous|discrete|action_mask)((?:_\d+)+)")
 _LANDMARK = re.compile(r"(obs_\d+|continuous|discrete|action_mask)(_\d+)*")
 _FLAGS = ("terminated", "truncated", "action_mask")
-_WHOLE = ("agent_id", "group_id", "discrete", "branches", "version")
+_IDS = ("agent_id", "group_id")
+_WHOLE = (*_IDS, "discrete", "branches", "version")
 #: Other tools' names, which must not be passed over as if they were notes.
 _FOREIGN = {
     **dict.fromkeys(("done", "terminal"), "terminated"),
@@ -161,7 +162,7 @@ def _known(path: Path, names: Sequence[str]) -> list[str]:
 
 
 def _dtype(name: str) -> type:
-    return bool if name in _FLAGS else np.int32 if name in _WHOLE else np.float32
+    return bool if name in _FLAGS else np.int64 if name in _WHOLE else np.float32
 
 
 def check_values(path: Path, name: str, values: Array, kind: str | None = None) -> None:
@@ -175,9 +176,8 @@ def _first_fault(name: str, values: Array) -> tuple[tuple[int, ...], str] | None
     if name in _FLAGS:
         fits, wanted = (values == 0) | (values == 1), "true, false, 1 or 0"
     elif name in _WHOLE:
-        with np.errstate(invalid="ignore"):
-            fits = values.astype(np.int32) == values
-        wanted = "a whole number that fits in 32 bits"
+        exact = values.dtype.kind in "iub" or abs(values) < 2**53  # past it, two ids could be one
+        fits, wanted = exact & (np.trunc(values + 0.0) == values + 0.0), "a whole number under 9e15"
     else:
         fits = abs(values) <= np.finfo(np.float32).max
         wanted = "a number within ±3.4e38"
@@ -186,6 +186,13 @@ def _first_fault(name: str, values: Array) -> tuple[tuple[int, ...], str] | None
     place = tuple(np.argwhere(~fits)[0].tolist())
     found = "empty or NaN" if np.isnan(values[place]) else f"{values[place]:.10g}"
     return place, f"is {found}, and must be {wanted}"
+
+
+def _in_32_bits(ids: Array) -> Array:
+    """A .demo has no room for more, so larger ids are renumbered. 0, which is no group, stays."""
+    if (abs(ids) < 2**31).all():
+        return ids
+    return np.asarray((1 + np.unique(ids, return_inverse=True)[1]) * (ids != 0))
 
 
 def _arrays(recording: Recording) -> dict[str, Array]:
@@ -247,6 +254,7 @@ def _recording(
     for name in (name for name in _PER_RECORD if name in arrays and arrays[name].size != rows):
         raise TiltyardError(f"{path}: {name} needs one value in each row.")
     columns = {name: arrays[name].reshape(rows) for name in _PER_RECORD if name in arrays}
+    columns |= {name: _in_32_bits(columns[name]) for name in _IDS if name in columns}
     mask = (
         arrays["action_mask"].reshape(rows, spec.actions.choices)
         if "action_mask" in arrays

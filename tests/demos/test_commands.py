@@ -30,9 +30,9 @@ from tests.helpers import (
 )
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import keyboard
-from trainers.experiments.playing import record_demos
 from trainers.experiments.policies import FunctionPolicy
 from trainers.export.policy import export_policy
+from trainers.rollout.playing import record_demos
 
 
 def assert_replays_exactly(results):

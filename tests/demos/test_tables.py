@@ -64,7 +64,7 @@ def test_numbers_come_back_exactly(rows, delimiter, decimal):
         ("title\nobs_0_0,continuous_0\n1e39,0", "line 3: obs_0_0 is 1e.39"),
         ("obs_0_0,continuous_0\n1,\n2,0", "line 2: continuous_0 is empty"),
         ("obs_0_0,continuous_0\n1,5,0,5", "line 2: 4 cells under 2 headings"),
-        ("obs_0_0,continuous_0,agent_id\n1,0,1e12", "line 2: agent_id is 1e.12"),
+        ("obs_0_0,continuous_0,agent_id\n1,0,1e17", "line 2: agent_id is 1e.17"),
         ("obs_0_0,continuous_0,terminated\n1,0,2", "line 2: terminated is 2"),
         ("obs_0_0,continuous_0,rewards\n1,0,2", "Did you mean reward"),
         ("obs_0_0,continuous_0,done\n1,0,1", "Did you mean terminated"),
@@ -77,6 +77,19 @@ def test_numbers_come_back_exactly(rows, delimiter, decimal):
 def test_what_cannot_be_known_is_refused(text, cause):
     with pytest.raises(TiltyardError, match=cause):
         read(text)
+
+
+def test_ids_of_any_size_keep_agents_apart_and_episodes_are_views():
+    rows = [f"{step},0,{10**12 + agent}" for step in range(3) for agent in range(2)]
+    assert [row[0] for row in read("\n".join(["obs_0_0,continuous_0,agent_id", *rows]))] == [
+        0,
+        1,
+        2,
+    ] * 2
+    recording = read_text(Path("t.csv"))
+    assert recording.records.agent_id.tolist() == [1, 1, 1, 2, 2, 2]
+    recording.episodes()[1].records.reward[:] = 7
+    assert recording.records.reward.tolist() == [0, 0, 0, 7, 7, 7]
 
 
 def test_an_ending_needs_no_action():

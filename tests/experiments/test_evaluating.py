@@ -23,8 +23,9 @@ from tests.helpers import (
 )
 from tests.training.tasks import MEMORY
 from trainers.cli.main import tiltyard
-from trainers.experiments import evaluation, intervals, playing
+from trainers.experiments import evaluation, intervals
 from trainers.experiments.policies import FunctionPolicy
+from trainers.rollout import playing
 
 
 @pytest.fixture(scope="module")

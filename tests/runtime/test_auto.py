@@ -69,6 +69,23 @@ def test_the_trainer(stated, survey, machine, trainer):
     assert chosen(stated, survey, machine).trainer_type == trainer
 
 
+def test_the_demonstrations_of_gail_are_replayed_and_cloned_too():
+    gail = {"demo_path": "shown", "demo_pairing": "same"}
+    alone = chosen({"max_steps": 40_000, "reward_signals": {"gail": gail}})
+    cloning = alone.behavioral_cloning
+    assert alone.reward_signals["gail"].reward_form == "outcome" and alone.replays_demonstrations
+    assert (cloning.demo_path, cloning.demo_pairing) == ("shown", "same")
+    stated = chosen({"reward_signals": {"gail": gail | {"use_vail": True}}})
+    assert stated.reward_signals["gail"].reward_form == "positive"
+
+
+def test_offline_cloning_lasts_longer_when_more_is_shown():
+    offline = {"trainer_type": "bc", "behavioral_cloning": {"demo_path": "shown"}}
+    few, many = (chosen(offline, Survey(spec_of(), shown_steps=n)) for n in (500, 50_000))
+    assert few.max_steps < many.max_steps and few.hyperparameters.validation_fraction == 0
+    assert chosen(offline | {"max_steps": 99}).max_steps == 99
+
+
 def test_what_is_stated_stands_even_if_it_is_the_default():
     stated = {
         "hyperparameters": {"batch_size": 1024},

@@ -35,8 +35,8 @@ from tests.training.tasks import (
     ready,
     usually,
 )
-from trainers.experiments.playing import play, whole_episodes
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
+from trainers.rollout.playing import play, whole_episodes
 
 
 def test_offline_cloning_reaches_95_percent_of_the_expert():

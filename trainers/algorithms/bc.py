@@ -9,33 +9,48 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
+from trainers.algorithms.parts.hesitation import Hesitation
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Tensors, evaluate
+from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
 from trainers.experience.batch import Batch
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.distributions import join
 from trainers.maths.losses import masked_mean
-from trainers.networks.actor import RAW_RANGE
+from trainers.networks.actor import RAW_RANGE, Actor
 from trainers.networks.memory import RecurrentState
 from trainers.settings.hyperparameters import BCHyperparameters
+from trainers.settings.network import NetworkSettings
 
 log = logging.getLogger(__name__)
 
 VALIDATION_LOSS = "Losses/Validation Loss"
 _STD_LIMITS = (0.2, 1.0)  # in raw units; the floor leaves PPO something to explore with
 _FEWEST_BATCHES_BETWEEN_CHECKS = 20
+# Modes have one width, in the game's units. A learned one would shrink onto the few samples.
+_MODE_WIDTH = 0.25
 
 
 class BC(Algorithm):
-    """`student` learns, and `actor` keeps the weights that did best on held-out episodes."""
+    """`student` learns, and `actor` keeps the weights that did best on held-out episodes.
+
+    Once `keep_student` has been called, its caller chooses them instead.
+    """
 
     tuning: BCHyperparameters
     best_loss: Tensor
+
+    @classmethod
+    def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
+        actor = super().make_actor(spec, settings)
+        actor.draws_modes = True
+        return actor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -46,10 +61,15 @@ class BC(Algorithm):
         self._training, self._validation = self._split(demonstrations)
         self.actor.senses.update(demonstrations)
         self.student = copy.deepcopy(self.actor)
-        self.optimizer = context.optimizer(self.student)
+        self.hesitation = (
+            Hesitation(self._buffer, context.device) if self.tuning.hesitation else None
+        )
+        self.optimizer = context.optimizer(self.student, self.hesitation)
         self.register_buffer("best_loss", torch.tensor(math.inf))
         self.schedules = Schedules(context, self.optimizer)
-        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.gradient_step = Step(self._gradient_step, context.compute)
+        self.keeps_lowest_loss = True
+        self.longest_episode = int(demonstrations.lengths.max())
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         """Play teaches it nothing."""
@@ -76,9 +96,41 @@ class BC(Algorithm):
         self._validate()
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
-        errors = imitation_error(self.student, self.student.policy(batch), batch, sampled=False)
+        errors, _ = self._misfits(batch)
         loss = masked_mean(errors, batch.loss_mask())
-        return loss, {LOSS_TAG: loss}
+        lag = {"Policy/Hesitation": self.hesitation.chance} if self.hesitation else {}
+        return loss, {LOSS_TAG: loss} | lag
+
+    def keep_student(self) -> None:
+        self.keeps_lowest_loss = False
+        self.actor.load_state_dict(self.student.state_dict())
+
+    def _gradient_step(self, batch: Tensors) -> Results:
+        loss, results = self.loss(batch)
+        norm = self.optimizer.minimise(loss)
+        if decay := self.tuning.weight_decay:
+            self.optimizer.shrink(decay)
+        return results | {"Policy/Gradient Norm": norm}
+
+    def _misfits(self, batch: Tensors) -> tuple[Tensor, list[Tensor]]:
+        """Each row's loss, and perhaps how far its continuous actions are from the nearest mode.
+
+        With several modes or with hesitation, the loss is the action's negative log-likelihood.
+        """
+        student = self.student
+        features = student.features(batch, student.senses.read(batch))
+        policy = student.distribution(batch, features)
+        fits, gaps = policy.choice_log_probs(batch[keys.DISCRETE]) if policy.branches else [], []
+        if policy.gaussian:
+            modes, log_probs = student.every_mode(features)
+            each_gap = modes - batch[keys.CONTINUOUS].unsqueeze(1)
+            each_fit = log_probs - each_gap.square().sum(dim=2) / (2 * _MODE_WIDTH**2)
+            fits.append(each_fit.logsumexp(dim=1, keepdim=True))
+            gaps.append((each_fit.softmax(dim=1).unsqueeze(2) * each_gap).sum(dim=1))
+        if not (student.modes or self.hesitation):
+            return imitation_error(student, policy, batch, sampled=False), gaps
+        surprise = -join(fits).sum(dim=1)
+        return self.hesitation.surprise(surprise, batch) if self.hesitation else surprise, gaps
 
     def _split(self, demonstrations: Trajectories) -> tuple[Array, Array]:
         """The sequences to train on and to validate on. A resumed run splits them the same way."""
@@ -107,11 +159,9 @@ class BC(Algorithm):
 
     def _errors(self, batch: Tensors) -> Tensor:
         """Summed over real rows: 1, the loss, and the squared error of each continuous action."""
-        policy = self.student.policy(batch)
-        losses = imitation_error(self.student, policy, batch, sampled=False).unsqueeze(1)
-        columns = [torch.ones_like(losses), losses]
-        if policy.gaussian:
-            columns.append((policy.gaussian.mean - RAW_RANGE * batch[keys.CONTINUOUS]).square())
+        losses, gaps = self._misfits(batch)
+        columns = [torch.ones_like(losses).unsqueeze(1), losses.unsqueeze(1)]
+        columns += [(RAW_RANGE * gap).square() for gap in gaps]
         return batch[keys.LOSS_MASK].unsqueeze(0) @ torch.cat(columns, dim=1)
 
     @torch.no_grad()
@@ -121,6 +171,8 @@ class BC(Algorithm):
         self.context.metrics.add({VALIDATION_LOSS: loss})
         if isinstance(self.student.log_std, nn.Parameter):  # as unsure as it has reason to be
             self.student.log_std.copy_(squared_errors.sqrt().clamp(*_STD_LIMITS).log())
+        if not self.keeps_lowest_loss:
+            return
         better = loss < self.best_loss
         pairs = zip(
             self.actor.state_dict().values(), self.student.state_dict().values(), strict=True

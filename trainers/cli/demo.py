@@ -112,7 +112,8 @@ def _record(arguments: argparse.Namespace) -> None:
     """Play a game, and write what each agent saw and did."""
     import torch
 
-    from trainers.experiments import corrections, keyboard, playing, policies
+    from trainers.experiments import corrections, keyboard, policies
+    from trainers.rollout import playing
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
@@ -123,8 +124,10 @@ def _record(arguments: argparse.Namespace) -> None:
     if source == "keyboard" and teacher:
         raise TiltyardError("--from names the clone to correct. Write --corrected-by keyboard.")
     maker = partial(policies.policy_maker, results=arguments.results_dir, seed=arguments.seed)
-    make_player = source != "keyboard" and maker(source, deterministic=arguments.deterministic)
-    make_teacher = teacher not in (None, "keyboard") and maker(teacher, deterministic=True)
+    make_player = (
+        None if source == "keyboard" else maker(source, deterministic=arguments.deterministic)
+    )
+    make_teacher = None if teacher in (None, "keyboard") else maker(teacher, deterministic=True)
     with ExitStack() as stack:
         if not make_player or teacher == "keyboard":
             if not (arguments.env or "").startswith(("scene:", "gym:")):

@@ -54,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    from trainers.experiments import episode_frames, evaluation, playing, policies, saved_actors
+    from trainers.experiments import episode_frames, evaluation, policies, saved_actors
+    from trainers.rollout import playing
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)

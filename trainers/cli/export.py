@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import playing, policies, saved_actors
+    from trainers.experiments import policies, saved_actors
     from trainers.export.policy import export_policy
+    from trainers.rollout import playing
 
     if not (source := saved_actors.find_run(arguments.source, arguments.results_dir)):
         raise TiltyardError(f"There is no '{arguments.source}' here or in {arguments.results_dir}.")

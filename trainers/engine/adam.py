@@ -106,6 +106,13 @@ class Adam(nn.Module):
         move(runs(self._trained), gradient, unusable)
         return norm
 
+    @torch.no_grad()
+    def shrink(self, decay: float) -> None:
+        """Decoupled weight decay (Loshchilov and Hutter, 2019)."""
+        kept = 1 - decay * self.learning_rate
+        for weights in runs(self._trained):
+            weights *= kept
+
     def _move(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
         gradient, usable, steps = (
             gradient.nan_to_num(0, 0, 0),

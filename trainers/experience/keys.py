@@ -72,6 +72,7 @@ CRITIC_MEMORY = Key("critic_memory")
 FRESH_ENOUGH = Key("usable")  # 0 for a step that is burn-in, or too old
 PRIORITY = Key("priority")  # of the sequence that starts here
 DEMONSTRATED = Key("demonstrated")  # in a joined batch: 1 for a demonstration's row, or else 0
+REPEATED = Key("repeated")  # in a demonstration: whether the action is the one before
 IMPORTANCE = Key("importance")  # the weight that undoes prioritized sampling
 
 FOLLOWING_PREFIX, AT_START_PREFIX = "following/", "at_start/"

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from envs_api.steps import Actions
-from trainers.experiments.playing import Record
-from trainers.experiments.policies import PolicyMaker
-from trainers.rollout.policy import Agents, Policy
+from trainers.rollout.playing import Record
+from trainers.rollout.policy import Agents, Policy, PolicyMaker
 
 
 def labelled(records: Iterator[Record], make_teacher: PolicyMaker) -> Iterator[Record]:

@@ -9,7 +9,7 @@ from envs_api.demos.rendering import as_rgb
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool, Pool
 from envs_api.steps import Array
-from trainers.experiments.playing import AgentKey, Record
+from trainers.rollout.playing import AgentKey, Record
 
 _MOST_FRAMES = 1000
 _COLUMN, _LINE = 8, 16  # pixels for a character

@@ -11,9 +11,8 @@ from typing import Any
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experiments.intervals import half_width
-from trainers.experiments.playing import AgentKey, Record, whole_episodes
-from trainers.experiments.policies import PolicyMaker
-from trainers.rollout.policy import Policy
+from trainers.rollout.playing import AgentKey, Record, whole_episodes
+from trainers.rollout.policy import Policy, PolicyMaker
 
 log = logging.getLogger(__name__)
 

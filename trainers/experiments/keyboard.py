@@ -22,9 +22,9 @@ from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps
 from trainers.experience.keys import CONTINUOUS, DISCRETE
 from trainers.experiments.corrections import taken_over
-from trainers.experiments.playing import Record, play
-from trainers.experiments.policies import FunctionPolicy, PolicyMaker
-from trainers.rollout.policy import Policy
+from trainers.experiments.policies import FunctionPolicy
+from trainers.rollout.playing import Record, play
+from trainers.rollout.policy import Policy, PolicyMaker
 
 _PLAYER = 0  # the id of the agent that is steered
 #: The keys that lower and raise each continuous action, in order.
@@ -133,10 +133,7 @@ class Keyboard:
             bound |= {key: (branch, choice) for choice, key in enumerate(keys[:size])}
         return bound
 
-    def _keys(
-        self,
-        rate: float | None,
-    ) -> Iterator[str]:
+    def _keys(self, rate: float | None) -> Iterator[str]:
         """The keys pressed in one frame, or with no rate for as long as the caller asks."""
         deadline = time.monotonic() + 1 / rate if rate else None
         while key := _read_key(None if deadline is None else max(deadline - time.monotonic(), 0)):

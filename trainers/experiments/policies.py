@@ -22,10 +22,7 @@ from trainers.export.contract import (
     contract_problems,
 )
 from trainers.networks.actor import NEXT_MEMORY
-from trainers.rollout.policy import ActorPolicy, Policy
-
-#: Makes the policy of a full behavior name, once its spec is known.
-PolicyMaker = Callable[[str, BehaviorSpec], Policy]
+from trainers.rollout.policy import ActorPolicy, Policy, PolicyMaker
 
 
 class FunctionPolicy:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from onnx import TensorProto
 from torch import nn
 
@@ -12,6 +13,8 @@ from trainers.export.layers import emit
 from trainers.maths.distributions import FORBIDDEN_LOGIT
 from trainers.networks.actor import LOG_STD_LIMITS, RAW_RANGE, TANH_LIMIT, Actor
 from trainers.networks.rssm import DreamerActor
+
+Pick = Callable[[Graph, Value], Value]  # from logits to a choice
 
 
 class Pair(NamedTuple):
@@ -27,22 +30,12 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
             return graph.op("Tanh", raw)
         return graph.op("Div", graph.op("Clip", raw, min=-RAW_RANGE, max=RAW_RANGE), RAW_RANGE)
 
-    assert actor.mean is not None
     assert actor.log_std is not None
-    mean = emit(actor.mean, graph, features)
-    if actor.converts_mean and actor.squashed:
-        action = graph.op("Div", mean, RAW_RANGE)
-        held = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
-        odds = graph.op(
-            "Div", graph.op("Add", held, 1.0), graph.op("Add", graph.op("Mul", held, -1.0), 1.0)
-        )
-        atanh = graph.op("Mul", graph.op("Log", odds), 0.5)
-        mean = graph.op("Add", atanh, graph.op("Sub", action, held))
-    elif actor.converts_mean:
-        mean = graph.op("Mul", graph.op("Tanh", mean), RAW_RANGE)
-    likeliest = in_game_units(mean)
+    likeliest = in_game_units(mean := _mean(actor, graph, features, _best))
     if actor.greedy:
         return Pair(likeliest, likeliest)
+    if actor.modes and actor.draws_modes:
+        mean = _mean(actor, graph, features, _sample)
     if isinstance(actor.log_std, nn.Linear):
         low, high = LOG_STD_LIMITS
         log_std = graph.op("Clip", emit(actor.log_std, graph, features), min=low, max=high)
@@ -53,29 +46,49 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
     return Pair(in_game_units(graph.op("Add", mean, noise)), likeliest)
 
 
+def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
+    assert actor.mean is not None
+    mean = emit(actor.mean, graph, features)
+    if modes := actor.modes:
+        mode = pick(graph, emit(modes.gate, graph, features))
+        chosen = graph.one_hot(mode, np.arange(modes.count).repeat(modes.actions)[None])
+        kept = graph.op("Mul", emit(modes.offsets, graph, features), chosen)
+        # Summed by a dense layer, since Unity's runtimes differ in how they lay out three axes.
+        adding = torch.eye(modes.actions).repeat(1, modes.count), torch.zeros(modes.actions)
+        mean = graph.op("Add", mean, graph.op("Gemm", kept, *adding, alpha=1.0, beta=1.0, transB=1))
+    if actor.converts_mean and actor.squashed:
+        action = graph.op("Div", mean, RAW_RANGE)
+        held = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
+        odds = graph.op(
+            "Div", graph.op("Add", held, 1.0), graph.op("Add", graph.op("Mul", held, -1.0), 1.0)
+        )
+        atanh = graph.op("Mul", graph.op("Log", odds), 0.5)
+        return graph.op("Add", atanh, graph.op("Sub", action, held))
+    return graph.op("Mul", graph.op("Tanh", mean), RAW_RANGE) if actor.converts_mean else mean
+
+
+def _best(graph: Graph, logits: Value) -> Value:
+    return graph.op("ArgMax", logits, axis=1, keepdims=1)
+
+
+def _sample(graph: Graph, logits: Value) -> Value:
+    log_probs = graph.op("Log", graph.op("Softmax", logits, axis=1))
+    return graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1)
+
+
 def discrete_actions(actor: Actor, graph: Graph, features: Value, masks: Value) -> list[Pair]:
     """For each branch."""
-
-    def best(logits: Value) -> Value:
-        return graph.op("ArgMax", logits, axis=1, keepdims=1)
-
-    def sample(logits: Value) -> Value:
-        log_probs = graph.op("Log", graph.op("Softmax", logits, axis=1))
-        return graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1)
-
     if actor.logits is None:
-        chains = (_chain(actor, graph, features, masks, pick) for pick in (sample, best))
+        chains = (_chain(actor, graph, features, masks, pick) for pick in (_sample, _best))
         return list(map(Pair, *chains))
     logits, pairs = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT), []
     for part in actor.spec.actions.branch_slices:
-        likeliest = best(branch := graph.slice(logits, part.start, part.stop))
-        pairs.append(Pair(likeliest if actor.greedy else sample(branch), likeliest))
+        likeliest = _best(graph, branch := graph.slice(logits, part.start, part.stop))
+        pairs.append(Pair(likeliest if actor.greedy else _sample(graph, branch), likeliest))
     return pairs
 
 
-def _chain(
-    actor: Actor, graph: Graph, features: Value, masks: Value, pick: Callable[[Value], Value]
-) -> list[Value]:
+def _chain(actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick) -> list[Value]:
     chain, choices = actor.chain, []
     assert chain is not None
     for number, part in enumerate(actor.spec.actions.branch_slices):
@@ -83,7 +96,7 @@ def _chain(
             emit(chain.heads[number], graph, features),
             graph.slice(masks, part.start, part.stop),
         )
-        choices.append(pick(graph.masked(logits, mask, FORBIDDEN_LOGIT)))
+        choices.append(pick(graph, graph.masked(logits, mask, FORBIDDEN_LOGIT)))
         if number < len(chain.mixers):
             chosen = graph.one_hot(choices[-1], np.arange(part.stop - part.start)[None])
             inputs = graph.concat([features, emit(chain.embeddings[number], graph, chosen)])

@@ -50,10 +50,7 @@ class Scorer:
         score = Score(self._behavior, step, seconds, value, reached, self.lessons_left)
         noise, self.returns = pstdev(self.returns) / math.sqrt(len(self.returns)), []
         if value < self.lowest and settings.plateau and not self._has_risen:
-            self.record = (
-                value,
-                self.record[1],
-            )  # many runs dip at first: the rise counts from there
+            self.record = value, self.record[1]  # many runs dip first, and rise from there
         self.lowest = min(self.lowest, value)
         self._has_risen |= value - self.lowest > _CLEAR_RISE * noise and not self.lessons_left
         rise = max(self.record[0] - self.lowest, 0) * settings.plateau

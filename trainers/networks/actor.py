@@ -24,6 +24,7 @@ from trainers.maths.distributions import (
 from trainers.networks.autoregressive import AutoregressiveHead, Pick
 from trainers.networks.body import Body
 from trainers.networks.layers import dense
+from trainers.networks.modes import Modes
 from trainers.networks.preprocessing import ObservationPreprocessor
 from trainers.settings.network import ActionMean, Deviation, NetworkSettings
 
@@ -80,6 +81,10 @@ class Actor(nn.Module):
             self.log_std = dense(features, continuous, gain=0.2) if varies else free
             if isinstance(self.log_std, nn.Linear):
                 nn.init.constant_(self.log_std.bias, first)
+        self.modes = None
+        self.draws_modes = False  # by their chances, rather than always the likeliest
+        if continuous and (modes := settings.action_modes or 1) > 1:
+            self.modes = Modes(features, continuous, modes, spread=RAW_RANGE / 2)
         self.logits = self.chain = None
         if settings.autoregressive and len(spec.actions.branches) > 1:
             self.chain = AutoregressiveHead(features, spec.actions)
@@ -115,7 +120,7 @@ class Actor(nn.Module):
         return self.body.memory.forward(encoded, batch[keys.at_start(keys.MEMORY)])[0]
 
     def distribution(
-        self, batch: Tensors, features: Tensor, pick: Pick | None = None
+        self, batch: Tensors, features: Tensor, pick: Pick | None = None, *, any_mode: bool = False
     ) -> ActionDistribution:
         """Autoregressive branches follow the stored choices, unless `pick` makes new ones."""
         branches = []
@@ -124,25 +129,38 @@ class Actor(nn.Module):
             branches = self.chain(features, batch[keys.ACTION_MASK], pick)
         elif self.logits is not None:
             branches = self.branches(features, batch[keys.ACTION_MASK])
-        return ActionDistribution(self.gaussian(features), branches)
+        return ActionDistribution(self.gaussian(features, any_mode=any_mode), branches)
 
     def masked(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
         """With independent branches, under any mask."""
         branches = self.branches(features, allowed) if allowed is not None and self.logits else []
         return ActionDistribution(self.gaussian(features), branches)
 
-    def gaussian(self, features: Tensor) -> Gaussian | None:
+    def gaussian(self, features: Tensor, *, any_mode: bool = False) -> Gaussian | None:
         if self.mean is None or self.log_std is None:
             return None
         mean = self.mean(features)
-        if self.converts_mean and self.squashed:  # going on straight past the limit keeps a slope
-            held = (action := mean / RAW_RANGE).clamp(-TANH_LIMIT, TANH_LIMIT)
-            mean = held.atanh() + (action - held)
-        elif self.converts_mean:
-            mean = RAW_RANGE * mean.tanh()
+        if self.modes is not None:
+            mean = mean + self.modes.pick(features, greedy=not any_mode)
+        mean = self._in_raw_units(mean)
         if isinstance(self.log_std, nn.Linear):
             return Gaussian(mean, self.log_std(features).clamp(*LOG_STD_LIMITS))
         return Gaussian(mean, self.log_std)
+
+    def every_mode(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Means [rows, modes, actions] in the game's units, and log-probabilities [rows, modes]."""
+        assert self.mean is not None
+        means, log_probs = self.mean(features).unsqueeze(1), torch.zeros_like(features[:, :1])
+        if self.modes is not None:
+            offsets, log_probs = self.modes(features)
+            means = means + offsets
+        return self.in_game_units(self._in_raw_units(means)), log_probs
+
+    def _in_raw_units(self, mean: Tensor) -> Tensor:
+        if self.converts_mean and self.squashed:  # going on straight past the limit keeps a slope
+            held = (action := mean / RAW_RANGE).clamp(-TANH_LIMIT, TANH_LIMIT)
+            return held.atanh() + (action - held)
+        return RAW_RANGE * mean.tanh() if self.converts_mean else mean
 
     def branches(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         """The log-probabilities of independent branches."""
@@ -175,7 +193,9 @@ class Actor(nn.Module):
             picked.append(choose_one(log_probs, greedy=deterministic))
             return picked[-1]
 
-        return self.draw(self.distribution(batch, features, pick), deterministic, picked)
+        any_mode = self.draws_modes and not deterministic
+        policy = self.distribution(batch, features, pick, any_mode=any_mode)
+        return self.draw(policy, deterministic, picked)
 
     def draw(
         self, policy: ActionDistribution, deterministic: bool, picked: Sequence[Tensor] = ()

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.parametrizations import spectral_norm
 
 from trainers.settings.network import Activation
 
@@ -40,6 +41,15 @@ def dense_stack(
     for fan_in, width in pairwise([inputs, *widths]):
         stack.extend([dense(fan_in, width, gain), ACTIVATIONS[activation]()])
     return stack
+
+
+def bound_slopes(network: nn.Module) -> None:
+    """Spectral normalisation. It keeps a judge's scores graded, so that near misses earn more than
+    wild ones. The norms' estimates move only under `train()`.
+    """
+    for layer in [m for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d)]:
+        spectral_norm(layer)
+    network.eval()
 
 
 class Standardize(nn.Module):

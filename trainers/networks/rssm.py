@@ -91,7 +91,7 @@ class DreamerActor(Actor):
         self.dynamics = Dynamics(width, actions, self.memory_size, width)
         self.trunk = blocks(self.memory_size + code_size(width), width, len(settings.widths))
 
-    def gaussian(self, features: Tensor) -> Gaussian | None:
+    def gaussian(self, features: Tensor, *, any_mode: bool = False) -> Gaussian | None:
         if self.mean is None or not isinstance(self.log_std, nn.Linear):
             return None
         std = _LEAST_STD + (1 - _LEAST_STD) * torch.sigmoid(self.log_std(features) + 2)

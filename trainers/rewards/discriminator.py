@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import as_values
@@ -19,7 +18,7 @@ from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import binary_cross_entropy
 from trainers.networks.body import Body
-from trainers.networks.layers import xavier_dense
+from trainers.networks.layers import bound_slopes, xavier_dense
 from trainers.networks.preprocessing import Normalizer, ObservationPreprocessor, View, as_floats
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.rewards import DiscriminatorSettings, Payment
@@ -78,10 +77,7 @@ class Discriminator(RewardSignal):
                 normalizer.update(as_values(values))
         self.body = Body(judged, settings.network_settings, recurrent=False)
         self.verdict = xavier_dense(self.body.size, 1)
-        # Bounding the slope keeps scores graded, so that near misses earn more than wild ones.
-        for layer in [m for m in self.modules() if isinstance(m, nn.Linear | nn.Conv2d)]:
-            spectral_norm(layer)
-        self.eval()
+        bound_slopes(self)
         self.optimizer = Adam(self.parameters(), settings.learning_rate, momentum=0.5)
         self.examples = Outcomes([torch.from_numpy(v) for v in examples.values()], given=True)
         # Without the earlier endings it would forget old mistakes, and the agent would go back.

@@ -21,6 +21,8 @@ class RewardSignal(nn.Module, ABC):
 
     #: False if the signal's value runs on past a termination, so that dying is no escape from it.
     episodic = True
+    #: What no discounted sum of `reward` can exceed in size, if that is known.
+    largest_return: float | None = None
     #: The class of a plug-in's section under `reward_signals`.
     Settings: ClassVar[type[SignalSettings]] = SignalSettings
 

@@ -21,17 +21,24 @@ from trainers.rewards.curiosity import Curiosity
 from trainers.rewards.discriminator import Discriminator
 from trainers.rewards.extrinsic import Extrinsic
 from trainers.rewards.gail import GAIL
+from trainers.rewards.outcome_gail import OutcomeGAIL
 from trainers.rewards.rnd import RND
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.plugins import SIGNAL_GROUP, Registry
+from trainers.settings.rewards import GAILSettings, RewardForm
 
 SignalKind = Callable[[Context, Any], RewardSignal]
+
+
+def _gail(context: Context, settings: GAILSettings) -> RewardSignal:
+    return (OutcomeGAIL if settings.reward_form is RewardForm.OUTCOME else GAIL)(context, settings)
+
 
 SIGNALS = Registry[SignalKind](
     SIGNAL_GROUP,
     {
         "extrinsic": Extrinsic,
-        "gail": GAIL,
+        "gail": _gail,
         "curiosity": Curiosity,
         "rnd": RND,
         "discriminator": Discriminator,

@@ -1,12 +1,13 @@
 """Acting: from the steps of an exchange to the actions that answer it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from envs_api.errors import TiltyardError
+from envs_api.specs import BehaviorSpec
 from envs_api.steps import Actions, Array, Steps
 from trainers.engine.recording import require_recordable
 from trainers.engine.step import Compute, Results, Step, Tensors
@@ -27,6 +28,10 @@ class Policy(Protocol):
         self, steps: Steps, memory: Array, previous: Array | None = None
     ) -> Mapping[str, Array]:
         """For deciding rows: CONTINUOUS, DISCRETE and NEXT_MEMORY as needed, and whatever else."""
+
+
+#: Makes the policy of a full behavior name, once its spec is known.
+PolicyMaker = Callable[[str, BehaviorSpec], Policy]
 
 
 class ActorPolicy:

@@ -10,6 +10,7 @@ from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec
+from trainers.experience.demo_cache import DemonstrationCache
 from trainers.rollout.games import open_games
 from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Chooser:
-    def __init__(self, settings: RunSettings) -> None:
+    def __init__(self, settings: RunSettings, demonstrations: DemonstrationCache) -> None:
+        self._demonstrations = demonstrations
         self._settings, self._trial = settings, Trial({}, 1, 0.0)
         self.is_needed = any(behavior.auto for behavior in settings.every_behavior())
         start = settings.checkpoint_settings
@@ -77,6 +79,10 @@ class Chooser:
         survey = attrs.evolve(survey, in_own_process=is_unity(game))
         if (game or "").startswith("pettingzoo:"):
             survey = attrs.evolve(survey, in_groups=False)  # they share a name, and perhaps no aim
+        if behavior.trainer_type == "bc" and (cloning := behavior.behavioral_cloning):
+            survey = attrs.evolve(
+                survey, shown_steps=self._demonstrations.load(cloning, spec).steps
+            )
         network = start.checkpoint.state.get("network_settings", {}) if start else None
         settings, reasons = choose(behavior, survey, self._machine, network)
         log.info("%s: auto chose %s.", name, ".\n       ".join(reasons))

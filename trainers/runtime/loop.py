@@ -5,12 +5,14 @@ import logging
 import time
 
 from envs_api.errors import TiltyardError
+from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import timing
 from trainers.monitoring.progress import Bar, ProgressDisplay
 from trainers.rollout.source import RolloutSource
 from trainers.rollout.team import Team
+from trainers.runtime.auditions import Auditions
 from trainers.runtime.learner import Learner
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
@@ -29,18 +31,24 @@ class Loop:
         self._teams: dict[str, Team[Learner]] = {}
         self._housekeeping_due = 0.0
 
-    def train_offline(self, learner: Learner) -> None:
-        """Train on demonstrations alone, counting the samples seen as steps."""
+    def train_offline(self, learner: Learner, pool: Pool | None) -> None:
+        """Train on demonstrations alone, counting the samples seen as steps. In a game, if there
+        is one, the weights only audition.
+        """
         assert learner.algorithm
         assert learner.updater
         self._run.stopwatch.lap(timing.START_UP)
         counters = learner.algorithm.context.counters
+        auditions = Auditions(learner, pool, self._should_stop) if pool else None
         while learner.is_training and not self._stop.requested:
             with self._stop.shielded():
                 learner.updater.update(self._should_stop)
                 learner.updater.work(self._should_stop)
             self._run.stopwatch.lap(timing.LEARNING)
             learner.advance(int(counters["seen"]) - learner.step)
+            if auditions:
+                auditions.hold_if_due()
+                self._run.stopwatch.lap(timing.GAME)
             self._housekeep(progressed=True)
 
     def play(self, games: RolloutSource) -> None:

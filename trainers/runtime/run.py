@@ -53,7 +53,7 @@ class Run:
         self.on_score: Callable[[Score], None] = lambda score: None
         self.interrupted = False
         self.pause_at = 1.0  # the share of `max_steps` to stop at, with schedules running as usual
-        self.chooser = Chooser(settings)
+        self.chooser = Chooser(settings, self.demonstrations)
         self._starts = StartingPoints(settings)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)

@@ -4,7 +4,7 @@ import gc
 import logging
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from envs_api.opening import is_unity
@@ -16,6 +16,7 @@ from trainers.runtime import hardware
 from trainers.runtime.loop import Loop
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
+from trainers.settings.hyperparameters import BCHyperparameters
 from trainers.settings.run import RunSettings
 from trainers.storage.folder import RunFolder
 
@@ -48,7 +49,7 @@ def run_session(
         stack.callback(gc.unfreeze)
         try:
             with suppress(KeyboardInterrupt), display:
-                if _train_offline(run, loop) and not stop.requested:
+                if _train_offline(run, loop, pool) and not stop.requested:
                     loop.play(_open_rollouts(run, loop, pool, stack, stop))
                 completed = not stop.requested
         finally:
@@ -86,7 +87,7 @@ def _open_rollouts(
     return LocalRollouts(pool, loop.team, run.stopwatch)
 
 
-def _train_offline(run: Run, loop: Loop) -> bool:
+def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
     """Check the demonstrations, and clone offline. Returns whether a game is needed as well."""
     if not run.folder:
         return True
@@ -97,11 +98,24 @@ def _train_offline(run: Run, loop: Loop) -> bool:
     if not settings.behaviors and default and default.trainer_type == "bc":
         assert default.behavioral_cloning
         offline[run.demonstrations.describe(default.behavioral_cloning)[0]] = default
+    needs_game = not offline or len(offline) < len(settings.behaviors)
+    has_game = bool(pool or settings.env_settings.env_path)
     for name, behavior in offline.items():
         assert behavior.behavioral_cloning
         _, spec = run.demonstrations.describe(behavior.behavioral_cloning)
-        loop.train_offline(run.learner(name, spec))
-    needs_game = not offline or len(offline) < len(settings.behaviors)
-    if settings.env_settings.env_path and not needs_game:
-        log.warning("Offline cloning does not use --env. Add --inference to watch the result play.")
+        learner = run.learner(name, spec)
+        tuning = learner.settings.hyperparameters
+        assert isinstance(tuning, BCHyperparameters)
+        if has_game and tuning.audition_episodes and learner.is_training:
+            one_copy = settings.with_copies(1), run.game_seed, run.folder.logs
+            with nullcontext(pool) if pool else open_games(*one_copy) as game:
+                game.set_parameters(run.curriculum.samplers())
+                loop.train_offline(learner, game)
+            continue
+        if has_game and not (needs_game or tuning.audition_episodes):
+            log.warning(
+                "Offline cloning does not use --env without audition_episodes, which --auto sets. "
+                "Add --inference to watch the result play."
+            )
+        loop.train_offline(learner, None)
     return needs_game

@@ -10,6 +10,7 @@ from envs_api.specs import BehaviorSpec
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
+from trainers.settings.rewards import DemonstrationSource, GAILSettings
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, trainers_for
 
@@ -23,6 +24,8 @@ _MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford 
 _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
 _MANY_ACTIONS = 32  # continuous ones
 _COPIES = 16
+_LEARNED_SIGNALS = "gail", "curiosity", "rnd", "discriminator"
+_CLONING_PASSES, _CLONING_UPDATES = 100, (4000, 60_000)  # the fewest and the most
 
 
 @frozen
@@ -41,6 +44,7 @@ class Survey:
     in_groups: bool = False
     has_rivals: bool = False
     in_own_process: bool = False
+    shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
 def choose_copies(agents: int, step_seconds: float, machine: Machine) -> int:
@@ -58,7 +62,10 @@ def choose(
     """Ordinary settings, and the reasons. `network` is that of the weights to start from."""
     stated, steps = behavior.stated, _affordable_steps(behavior, survey)
     trainer, why = _trainer(behavior, survey, machine, steps)
-    chosen, budget = _budget(behavior, trainer)
+    if trainer == "bc":
+        chosen, budget = _offline(behavior, survey)
+    else:
+        chosen, budget = _budget(behavior, trainer)
     chosen = merge(chosen, {"trainer_type": trainer})
     own_network = _network(trainer, behavior, survey, machine)
     chosen["network_settings"] = own_network if network is None else network
@@ -71,15 +78,13 @@ def choose(
         chosen["self_play"] = {"save_steps": period, "swap_steps": period // 4, "window": 20}
     tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
     chosen["hyperparameters"] = {key: value for key, value in tuning.items() if key in known}
-    signals = {
-        name: _signal_network(survey, machine)
-        if name in ("gail", "curiosity", "rnd", "discriminator")
-        else {}
+    chosen["reward_signals"] = {
+        name: _signal_network(survey, machine) if name in _LEARNED_SIGNALS else {}
         for name in behavior.reward_signals
     }
-    settings = Structurer().structure(
-        merge(chosen | {"reward_signals": signals}, stated), BehaviorSettings
-    )
+    if isinstance(gail := behavior.reward_signals.get("gail"), GAILSettings) and trainer != "bc":
+        chosen = merge(chosen, _imitation(behavior, gail, trainer, steps))
+    settings = Structurer().structure(merge(chosen, stated), BehaviorSettings)
     return settings, [f"{trainer}, {why}", *_describe(settings, survey), budget]
 
 
@@ -137,7 +142,7 @@ def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], s
     stopping, steps = behavior.early_stopping, behavior.max_steps
     minutes = stopping and stopping.max_minutes
     chosen: dict[str, Any] = {"summary_freq": 2000 if trainer == "xqc" else 4000}
-    if "max_steps" in behavior.stated or trainer == "bc":
+    if "max_steps" in behavior.stated:
         chosen = {"summary_freq": min(max(steps // 20, 1), 50_000)}
         return chosen | (
             {"early_stopping": {"cooldown": 0.2}} if minutes else {}
@@ -149,6 +154,41 @@ def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], s
         return chosen, "It goes on until you stop it"
     chosen["early_stopping"] = {"plateau": True, "cooldown": 0.2}
     return chosen, "With no budget, it stops once the score has stopped rising"
+
+
+def _offline(behavior: BehaviorSettings, survey: Survey) -> tuple[dict[str, Any], str]:
+    """A few episodes can spare none for validation, so weight decay holds overfitting back."""
+    batch = max(128, 4 * _sequence_length(behavior))
+    batch = behavior.stated.get("hyperparameters", {}).get("batch_size", batch)
+    fewest, most = _CLONING_UPDATES
+    updates = min(max(_CLONING_PASSES * survey.shown_steps // batch, fewest), most)
+    steps = behavior.stated.get("max_steps", updates * max(min(batch, survey.shown_steps), 1))
+    tuning = {
+        "batch_size": batch,
+        "learning_rate": 3e-3,
+        "validation_fraction": 0,
+        "weight_decay": 0.5,
+        "hesitation": True,
+        "audition_episodes": 16,
+    }
+    chosen = {"max_steps": steps, "summary_freq": max(steps // 8, 1), "hyperparameters": tuning}
+    return chosen, f"It stops after {steps / max(survey.shown_steps, 1):,.0f} passes"
+
+
+def _imitation(
+    behavior: BehaviorSettings, gail: GAILSettings, trainer: str, steps: int | None
+) -> dict[str, Any]:
+    """The demonstrations behind a `gail` signal are worth replaying and cloning too."""
+    signal: dict[str, Any] = {"learning_rate": 1e-3}
+    if not gail.use_vail:
+        signal |= {"reward_form": "outcome", "network_settings": {"activation": "relu"}}
+    chosen: dict[str, Any] = {"reward_signals": {"gail": signal}}
+    if trainer != "xqc":
+        return chosen
+    cloning = {name: getattr(gail, name) for name in settings_of(DemonstrationSource)}
+    if "extrinsic" not in behavior.reward_signals:  # so play cannot be seen to have got better
+        cloning["steps"] = min(steps or NO_LIMIT, 100_000) // 2
+    return chosen | {"behavioral_cloning": cloning}
 
 
 def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
@@ -169,7 +209,7 @@ def _network(
     spec = survey.spec
     size = sum(s.shape[0] for s in spec.observations if s.is_vector) + spec.actions.flat_size
     has_time = machine.has_gpu or survey.step_seconds >= _UPDATE_SECONDS
-    width = 64 if size < 32 and trainer != "xqc" else 128
+    width = 64 if size < 32 and trainer not in ("xqc", "bc") else 128
     network: dict[str, Any] = {
         "normalize": True,
         "hidden_units": 2 * width if has_time else width,
@@ -177,7 +217,9 @@ def _network(
     }
     if trainer == "xqc":
         network["activation"] = "relu"
-    if trainer in ("ppo", "poca") and len(spec.actions.branches) > 1:
+    if trainer == "bc" and spec.actions.continuous:
+        network["action_modes"] = 5
+    if trainer in ("ppo", "poca", "bc") and len(spec.actions.branches) > 1:
         network["autoregressive"] = True
     if behavior.network_settings.memory and trainer != "dreamer":
         batch = behavior.hyperparameters.batch_size
@@ -236,20 +278,16 @@ def _proximal(
     buffer = _power_of_two(max((steps or 0) / 400, 64 * continuous), 512, 8192)
     has_images = any(sensor.is_image for sensor in survey.spec.observations)
     stated = behavior.stated.get("hyperparameters", {})
-    batch = min(
-        max(buffer // 16, 256 if is_blurred else 64 if has_images else 128),
-        stated.get("buffer_size", buffer),
-    )
+    least_batch, epochs = (64 if has_images else 128), (8 if continuous else 4)
+    if is_blurred:
+        least_batch, epochs = 256, 4
+    batch = min(max(buffer // 16, least_batch), stated.get("buffer_size", buffer))
     batch = max(batch, _sequence_length(behavior))
     tuning = {
         "batch_size": batch,
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
         "learning_rate": 1e-3 if buffer <= 1024 else 5e-4,
-        "num_epoch": 2
-        if is_heavy or trainer == "poca"
-        else 8
-        if continuous and not is_blurred
-        else 4,
+        "num_epoch": 2 if is_heavy or trainer == "poca" else epochs,
         "lambd": 0.8 if is_blurred or has_images else 0.95,
         "beta": 0.0 if continuous and not survey.spec.actions.branches else 0.01,
         "epsilon_schedule": "constant",
@@ -277,6 +315,9 @@ def _describe(settings: BehaviorSettings, survey: Survey) -> list[str]:
     parts += ["normalised vectors"] * (network.normalize and any(s.is_vector for s in sensors))
     parts += [f"the {network.vis_encode_type} encoder"] * any(s.is_image for s in sensors)
     parts += ["self-play, since there are teams"] * bool(settings.self_play and survey.has_rivals)
+    parts += [f"{network.action_modes} modes of action"] * ((network.action_modes or 1) > 1)
+    if settings.trainer_type == "bc":
+        return [", ".join(parts)]
     pace = f"batches of {tuning.batch_size}"
     if ratio := getattr(tuning, "steps_per_update", None):
         pace = f"an update every {ratio:g} steps"

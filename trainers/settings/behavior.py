@@ -10,7 +10,6 @@ from trainers.settings.hyperparameters import (
     HYPERPARAMETERS,
     Hyperparameters,
     PPOHyperparameters,
-    QLearningHyperparameters,
 )
 from trainers.settings.network import NetworkSettings
 from trainers.settings.rewards import CloningSettings, SignalSettings
@@ -82,18 +81,10 @@ class BehaviorSettings:
 
     def __attrs_post_init__(self) -> None:
         parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon
-        if conflict := next(conflicts(*parts, cloning=bool(self.behavioral_cloning)), None):
+        if conflict := next(conflicts(*parts, self.behavioral_cloning), None):
             raise conflict
         if not self.reward_signals:
             raise InvalidError("reward_signals", "needs at least one signal, such as extrinsic.")
-        if self.replays_demonstrations and not isinstance(
-            self.hyperparameters, QLearningHyperparameters
-        ):
-            raise InvalidError(
-                "behavioral_cloning",
-                "has in_replay, which only xqc, sac and dqn can use. Remove it, or change the "
-                "trainer_type.",
-            )
         if self.trainer_type == "bc" and not self.behavioral_cloning:
             raise InvalidError("trainer_type", "is bc, which needs behavioral_cloning.demo_path.")
 

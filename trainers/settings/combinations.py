@@ -14,7 +14,7 @@ from trainers.settings.hyperparameters import (
     XQCHyperparameters,
 )
 from trainers.settings.network import DREAMER_MEMORY, Deviation, NetworkSettings
-from trainers.settings.rewards import SignalSettings
+from trainers.settings.rewards import CloningSettings, SignalSettings
 
 
 def conflicts(
@@ -22,9 +22,14 @@ def conflicts(
     network: NetworkSettings,
     signals: Mapping[str, SignalSettings],
     time_horizon: int,
-    *,
-    cloning: bool,
+    cloning: CloningSettings | None,
 ) -> Iterator[InvalidError]:
+    if cloning and cloning.in_replay and not isinstance(tuning, QLearningHyperparameters):
+        yield InvalidError(
+            "behavioral_cloning",
+            "has in_replay, which only xqc, sac and dqn can use. Remove it, or change the "
+            "trainer_type.",
+        )
     length = network.sequence_length
     if length > tuning.batch_size:
         yield InvalidError(
@@ -85,7 +90,7 @@ def conflicts(
                 f"is {time_horizon}, and would cut short what dreamer can learn to remember. "
                 f"Raise it to the sequence_length of {window}.",
             )
-        yield from _dreamers_conflicts(network, signals, cloning=cloning)
+        yield from _dreamers_conflicts(network, signals, cloning=bool(cloning))
 
 
 def _dreamers_conflicts(
@@ -103,6 +108,8 @@ def _dreamers_conflicts(
             "reward_signals",
             "must be episodic and share one gamma, since dreamer models their sum.",
         )
+    if (network.action_modes or 1) > 1:
+        yield InvalidError("network_settings", "has action_modes, which dreamer lacks. Remove it.")
     if network.reads_previous or network.action_std is Deviation.FREE or network.initial_std:
         yield InvalidError(
             "network_settings",

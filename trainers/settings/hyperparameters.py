@@ -230,6 +230,20 @@ class BCHyperparameters(Hyperparameters):
     validation_fraction: float = setting(
         0.1, "The share of episodes held out to choose the best weights.", minimum=0, maximum=0.9
     )
+    weight_decay: float = setting(
+        0.0, "Each step shrinks the weights by this times the learning rate.", minimum=0, ours=True
+    )
+    hesitation: bool = setting(
+        False,
+        "Allow that a repeated action may be the demonstrator's lag, and not a choice.",
+        ours=True,
+    )
+    audition_episodes: int = setting(
+        0,
+        "With `--env`, the weights play this many episodes 8 times in the run, and the best stay.",
+        minimum=0,
+        ours=True,
+    )
 
 
 HYPERPARAMETERS = Registry[type[Hyperparameters]](

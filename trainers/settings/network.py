@@ -98,6 +98,13 @@ class NetworkSettings(Lenient):
         "a run starts from, and otherwise the trainer: tanh for sac and xqc.",
         ours=True,
     )
+    action_modes: int | None = setting(
+        None,
+        "Alternatives for a continuous action, which only bc learns to choose between: other "
+        "trainers take the likeliest. Null follows the weights that a run starts from, or is 1.",
+        minimum=1,
+        ours=True,
+    )
     batch_norm: bool | None = setting(
         None,
         "Batch normalisation in the actor, which only xqc trains. Null follows the "

@@ -5,7 +5,7 @@ from enum import StrEnum
 from attrs import frozen
 
 from envs_api.specs import ImageLayout, Pairing
-from trainers.settings.fields import REQUIRED, Lenient, setting
+from trainers.settings.fields import REQUIRED, InvalidError, Lenient, setting
 from trainers.settings.network import NetworkSettings
 from trainers.settings.plugins import SIGNAL_GROUP, Registry
 
@@ -70,6 +70,7 @@ class RNDSettings(LearnedSignalSettings):
 class RewardForm(StrEnum):
     POSITIVE = "positive"
     UNBIASED = "unbiased"
+    OUTCOME = "outcome"
 
 
 @frozen
@@ -78,9 +79,14 @@ class GAILSettings(DemonstrationSource, LearnedSignalSettings):
     use_vail: bool = setting(False, "Add a variational bottleneck.")
     reward_form: RewardForm = setting(
         RewardForm.POSITIVE,
-        "`positive` is -log(1 - D), which favours long episodes; `unbiased` is log D - log(1 - D).",
+        "`positive` is -log(1 - D), which favours long episodes; `unbiased` is log D - log(1 - D); "
+        "`outcome` is 2D - 1 of where a step led, and a termination earns it for ever.",
         ours=True,
     )
+
+    def __attrs_post_init__(self) -> None:
+        if self.use_vail and self.reward_form is RewardForm.OUTCOME:
+            raise InvalidError("use_vail", "does not go with `reward_form: outcome`. Remove one.")
 
 
 class Payment(StrEnum):

@@ -197,7 +197,7 @@ class Structurer:
                     raise ValueError(
                         f"is not a reward signal. {did_you_mean(key, SIGNAL_SETTINGS)}"
                     )
-                if str(given).lower() != "false":
+                if not values.says(given, False):
                     signals[key.lower()] = self._object(given, SIGNAL_SETTINGS[key.lower()])
         return signals
 
@@ -228,12 +228,10 @@ def trainers_for(stated: Mapping[str, Any]) -> list[str]:
         part if isinstance(part := stated.get(name), Mapping) else {}
         for name in ("hyperparameters", "network_settings", "behavioral_cloning")
     )
-    usual: tuple[str, ...] = (
-        ("ppo", "poca")
-        if network.get("autoregressive") not in (None, False, "false")
-        else ("xqc", "ppo", "poca")
-    )
-    if str(cloning.get("in_replay")).lower() == "true":
+    usual: tuple[str, ...] = "xqc", "ppo", "poca"
+    if values.says(network.get("autoregressive"), True):
+        usual = "ppo", "poca"
+    if values.says(cloning.get("in_replay"), True):
         usual = ("xqc",)
     for names in (usual, ("sac", "dqn", "appo", "impala", "dreamer")):
         if fitting := [n for n in names if tuning.keys() <= settings_of(HYPERPARAMETERS[n]).keys()]:

@@ -43,6 +43,11 @@ def read_bool(value: Any) -> bool:
     return _BOOLEANS[word]
 
 
+def says(value: Any, wanted: bool) -> bool:
+    """Whether it is one of the ways to write this truth value."""
+    return _BOOLEANS.get(str(value).strip().lower()) is wanted
+
+
 def read_text(value: Any) -> str:
     if value is None or isinstance(value, dict | list):
         raise ValueError(f"is {describe(value)}, but must be text.")

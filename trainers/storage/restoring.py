@@ -99,12 +99,14 @@ def inherit_settings(
     if network.batch_norm is None:
         is_normed = "algorithm.actor.body.dense.0.variance" in checkpoint.tensors
         if is_normed != (settings.trainer_type == "xqc" and not network.memory):
-            settings = attrs.evolve(
-                settings, network_settings=attrs.evolve(network, batch_norm=is_normed)
-            )
-    stored = checkpoint.state.get("network_settings", {}).get("action_mean")
-    trained_with = ActionMean(stored or _usual_mean(checkpoint.state["trainer_type"]))
-    stated = settings.network_settings.action_mean
+            network = attrs.evolve(network, batch_norm=is_normed)
+    stored = checkpoint.state.get("network_settings", {})
+    network = attrs.evolve(network, action_modes=network.action_modes or stored.get("action_modes"))
+    settings = attrs.evolve(settings, network_settings=network)
+    trained_with = ActionMean(
+        stored.get("action_mean") or _usual_mean(checkpoint.state["trainer_type"])
+    )
+    stated = network.action_mean
     wanted = _usual_mean(settings.trainer_type) if stated is ActionMean.AUTO else stated
     if trained_with is wanted or not spec.actions.continuous:
         return settings

@@ -1,6 +1,7 @@
 """Behavioral cloning: its loss, and its use beside reinforcement."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import islice
 
 import torch
@@ -15,6 +16,7 @@ from trainers.maths.distributions import ActionDistribution, join
 from trainers.maths.losses import masked_mean
 from trainers.maths.schedules import FLOORS, scheduled
 from trainers.networks.actor import Actor
+from trainers.networks.batch_norm import batch_statistics
 from trainers.settings.fields import Schedule
 from trainers.settings.rewards import CloningSettings
 
@@ -37,6 +39,20 @@ def imitation_error(
     return sum(errors[1:], errors[0])
 
 
+def cloning_step(
+    context: Context, actor: Actor, optimizer: Adam, *, by_batch: bool = False
+) -> Step:
+    """A gradient step on demonstrations. Batch normalisation may go `by_batch`, and follow them."""
+
+    def clone(batch: Tensors) -> Results:
+        with batch_statistics(actor) if by_batch else nullcontext():
+            errors = imitation_error(actor, actor.policy(batch), batch, sampled=True)
+        optimizer.minimise(loss := masked_mean(errors, batch.loss_mask()))
+        return {LOSS_TAG: loss}
+
+    return Step(clone, context.compute)
+
+
 class Cloning(nn.Module):
     """The `behavioral_cloning` section: passes over demonstrations, with its own optimiser."""
 
@@ -47,7 +63,7 @@ class Cloning(nn.Module):
         self._rate = tuning.learning_rate * settings.strength
         self._batch_size = settings.batch_size or tuning.batch_size
         self.optimizer = Adam(actor.parameters(), self._rate, tuning.max_grad_norm)
-        self._step = Step(lambda batch: self._gradient_step(actor, batch), context.compute)
+        self._step = cloning_step(context, actor, self.optimizer)
         demonstrations = context.demonstrations(settings)
         self._demonstrations = UpdateBuffer.holding(
             demonstrations, context.sequence_length, context.device
@@ -76,12 +92,6 @@ class Cloning(nn.Module):
     @property
     def _last_step(self) -> int:
         return int(self._context.counters["cloned_at"])
-
-    def _gradient_step(self, actor: Actor, batch: Tensors) -> Results:
-        errors = imitation_error(actor, actor.policy(batch), batch, sampled=True)
-        loss = masked_mean(errors, batch.loss_mask())
-        self.optimizer.minimise(loss)
-        return {LOSS_TAG: loss}
 
 
 def cloning_for(context: Context, actor: Actor) -> Cloning | None:

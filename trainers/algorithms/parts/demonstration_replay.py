@@ -19,7 +19,7 @@ _OPENING_STEPS = 10
 _TRUSTED, _DISTRUSTED = 1, -1
 
 
-def as_experience(context: Context, settings: CloningSettings) -> Trajectories:
+def _as_experience(context: Context, settings: CloningSettings) -> Trajectories:
     """The demonstrations, with the columns that only live play has."""
     shown = context.demonstrations(settings)
     rows, memory = AgentBuffer(shown.rows.columns), context.settings.network_settings.memory
@@ -57,7 +57,8 @@ class DemonstrationReplay:
 
     def __init__(self, context: Context, settings: CloningSettings) -> None:
         self._context, self._path = context, settings.demo_path
-        self.episodes = episodes = as_experience(context, settings)
+        self.shown = episodes = _as_experience(context, settings)
+        self.episodes = episodes  # those of `shown` that have rewards
         self._live_rewards: list[Array] = []
         played = episodes.lengths > 0
         paid = episodes.sums(abs(game_rewards(episodes))[:, None])[:, 0] > 0

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
+from trainers.algorithms.parts.cloning import cloning_step, imitation_error
 from trainers.algorithms.parts.demonstration_replay import (
     SHARE,
     DemonstrationReplay,
-    as_experience,
     game_rewards,
 )
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
-from trainers.engine.step import Results, Step, Tensors
+from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.batch import Batch, JoinedBatch
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
@@ -24,7 +23,6 @@ from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution
 from trainers.maths.losses import masked_mean
 from trainers.networks.actor import Actor
-from trainers.networks.batch_norm import batch_statistics
 from trainers.settings.rewards import CloningSettings
 
 _WEIGHT = 0.3  # beside values whose deviation is about 1
@@ -46,13 +44,13 @@ class FadingCloning(nn.Module):
     ) -> None:
         super().__init__()
         self._context, self._settings, self._replay = context, settings, replay
-        self._shown, self._totals = as_experience(context, settings), EpisodeTotals()
-        self._buffer = UpdateBuffer.holding(self._shown, context.sequence_length, context.device)
+        self._totals = EpisodeTotals()
+        self._buffer = UpdateBuffer.holding(replay.shown, context.sequence_length, context.device)
         self._batch_size = settings.batch_size or context.settings.hyperparameters.batch_size
         self.optimizer = Adam(actor.parameters(), context.settings.hyperparameters.learning_rate)
-        self._step = Step(lambda batch: self._clone(actor, batch), context.compute)
+        self._step = cloning_step(context, actor, self.optimizer, by_batch=True)
         self.register_buffer("weight", torch.tensor(_WEIGHT * settings.strength))
-        actor.senses.update(self._shown)
+        actor.senses.update(replay.shown)
         paid = replay.episodes
         self._recorded_returns = paid.sums(game_rewards(paid)[:, None])[paid.ends_episode]
 
@@ -69,12 +67,6 @@ class FadingCloning(nn.Module):
             self._context.metrics.add(self._step(batch))
             self._context.counters["cloned"] += 1
             yield
-
-    def _clone(self, actor: Actor, batch: Tensors) -> Results:
-        with batch_statistics(actor):
-            errors = imitation_error(actor, actor.policy(batch), batch, sampled=True)
-        self.optimizer.minimise(loss := masked_mean(errors, batch.loss_mask()))
-        return {LOSS_TAG: loss}
 
     def beside(self, live: Batch) -> JoinedBatch:
         size = round(len(live) * SHARE / (1 - SHARE))

@@ -10,10 +10,15 @@ from trainers.experience.trajectory import Trajectories
 from trainers.networks.moments import Moments
 from trainers.rewards.shaping import AGENTS, running_sums
 from trainers.rewards.signal import RewardSignal
+from trainers.settings.rewards import Scaling
 
 
 class ReturnScale(nn.Module):
-    """The deviation of the running discounted return, or more if that would not fit in ±`reach`."""
+    """The deviation of the running discounted return, or more if that would not fit in ±`reach`.
+
+    A signal with a known bound keeps one scale: its rewards change as it learns, so those of the
+    past are no guide.
+    """
 
     largest: Tensor
     scale: Tensor
@@ -26,8 +31,13 @@ class ReturnScale(nn.Module):
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
         self.register_buffer("sums", torch.zeros(AGENTS))
+        self._is_fixed = bool(signal.largest_return) and signal.settings.normalize is Scaling.NONE
+        if self._is_fixed and signal.largest_return:
+            self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
 
     def observe(self, reward: Tensor, trajectories: Trajectories) -> None:
+        if self._is_fixed:
+            return
         rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
         gammas = self._gamma * ~(rows[keys.FIRST][steps] & self._episodic)
         reward = reward[upload(steps, reward.device)]

@@ -15,8 +15,7 @@ from envs_api.errors import TiltyardError
 from envs_api.pool import Pool
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
-from trainers.experiments.policies import PolicyMaker
-from trainers.rollout.policy import Agents, Policy
+from trainers.rollout.policy import Agents, Policy, PolicyMaker
 from trainers.storage.folder import check_behavior_name
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,87 @@
+"""GAIL for replay (after Kostrikov et al., 2019): a reward for going where the demonstrator went.
+
+A step earns 2D - 1, where D judges the observation that it led to and whether the episode
+terminated there. A termination earns that for ever. So a good ending is worth seeking and a bad one
+worth avoiding, where a reward that is always positive pays for stalling.
+"""
+
+import torch
+from torch import Tensor
+
+from trainers.engine.context import Context
+from trainers.engine.step import Results, Tensors
+from trainers.experience import keys
+from trainers.experience.batch import Batch
+from trainers.experience.trajectory import Trajectories
+from trainers.experience.update_buffer import UpdateBuffer
+from trainers.maths.losses import binary_cross_entropy, masked_mean
+from trainers.networks.body import Body
+from trainers.networks.critics import flat_action
+from trainers.networks.layers import bound_slopes, xavier_dense
+from trainers.rewards.signal import LearnedSignal
+from trainers.settings.rewards import GAILSettings
+
+_ENDING_WEIGHT = 21  # terminations are rare, and much hangs on each
+_LONGEST_FOR_EVER = 1000  # steps
+_STEEPEST = 1.0  # the most that the logit may change over one deviation of the demonstrations
+
+
+class OutcomeGAIL(LearnedSignal):
+    def __init__(self, context: Context, settings: GAILSettings) -> None:
+        super().__init__(context, settings)
+        self._use_actions = settings.use_actions
+        self._for_ever = 1 / max(1 - self.gamma, 1 / _LONGEST_FOR_EVER)
+        self.largest_return = self._for_ever
+        extra = 1 + context.spec.actions.flat_size * settings.use_actions
+        self.body = Body(
+            context.spec, settings.network_settings, extra_inputs=extra, recurrent=False
+        )
+        self.verdict = xavier_dense(self.body.size, 1)
+        bound_slopes(self)
+        self.optimise(self.parameters())
+        demonstrations = context.demonstrations(settings)
+        self.senses.update(demonstrations)
+        self._expert = UpdateBuffer.holding(demonstrations, device=context.device)
+
+    def observe(self, trajectories: Trajectories) -> None:
+        """Inputs are normalised by the demonstrations alone, which gives a fixed frame."""
+
+    def reward(self, batch: Tensors) -> Tensor:
+        reward = (self._logits(self._inputs(batch)) / 2).tanh()  # which is 2D - 1
+        if not self.episodic:
+            return reward
+        return torch.where(batch[keys.TERMINATED], self._for_ever * reward, reward)
+
+    def batches(self, experience: Batch) -> tuple[Batch, ...]:
+        return experience, self._expert.sample(len(experience), self.context.random)
+
+    def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
+        policy, expert = batches
+        pairs = zip(self._inputs(policy), self._inputs(expert), strict=True)
+        self.train()  # only now do the spectral norms' estimates move
+        on_policy, on_expert = self._logits([torch.cat(pair) for pair in pairs]).chunk(2)
+        self.eval()
+        loss = _confusion(on_policy, 0, policy) + _confusion(on_expert, 1, expert)
+        return loss, {
+            "Losses/GAIL Loss": loss,
+            "Policy/GAIL Policy Estimate": masked_mean(on_policy.sigmoid(), policy.loss_mask()),
+            "Policy/GAIL Expert Estimate": on_expert.sigmoid().mean(),
+        }
+
+    def _inputs(self, batch: Tensors) -> list[Tensor]:
+        """An action means something only beside the observation that it answered."""
+        ended = batch[keys.TERMINATED].float().unsqueeze(1)
+        if not self._use_actions:
+            return [*self.senses.read(batch, keys.following), ended]
+        action = flat_action(batch, self.context.spec.actions, keys.CONTINUOUS)
+        return [*self.senses.read(batch), *action, ended]
+
+    def _logits(self, inputs: list[Tensor]) -> Tensor:
+        sensors = len(self.context.spec.observations)
+        logits: Tensor = self.verdict(self.body.encode(inputs[:sensors], inputs[sensors:]))
+        return _STEEPEST * logits.squeeze(1)
+
+
+def _confusion(logits: Tensor, target: float, batch: Tensors) -> Tensor:
+    weights = (1 + (_ENDING_WEIGHT - 1) * batch[keys.TERMINATED].float()) * batch[keys.LOSS_MASK]
+    return masked_mean(binary_cross_entropy(logits, target), weights)
