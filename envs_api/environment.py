@@ -8,6 +8,14 @@ from envs_api.parameters import Parameters
 from envs_api.steps import Actions, Array, Steps
 
 
+class NotReadyError(Exception):
+    """From `reset` or `step`: the game is still at work, and the same call is to be made again."""
+
+
+class RestartedError(Exception):
+    """From `reset` or `step`: part of the game was lost and replaced, so it needs a reset."""
+
+
 class Environment(ABC):
     """Agents that report `Steps` and take `Actions`, both keyed by full behavior name.
 

@@ -2,8 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
+from envs_api.adapters.options import PythonOptions, Reading, parse_keywords
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool, Pool
 from envs_api.scenes import add_scene_options, scene_class
@@ -17,32 +19,41 @@ def is_unity(path: str | None) -> bool:
     return (path or "").partition(":")[0] not in ("scene", "gym", "pettingzoo")
 
 
+def is_python(path: str | None) -> bool:
+    """Whether it names a user's own environment in Python."""
+    return (path or "").startswith(("gym:", "pettingzoo:"))
+
+
 def open_pool(
-    launch: LaunchOptions, game: GameOptions, channels: Sequence[SideChannel] = ()
+    launch: LaunchOptions,
+    game: GameOptions,
+    channels: Sequence[SideChannel] = (),
+    python: PythonOptions | None = None,
 ) -> Pool:
     """Open the Editor, a player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`."""
+    python = python or PythonOptions()
+    if not is_python(launch.path) and replace(python, flat_sizes=()) != PythonOptions():
+        raise TiltyardError(
+            "wrappers, observation_keys, teams and workers are only for gym: and pettingzoo: "
+            "games. Remove them."
+        )
     if is_unity(launch.path):
         return UnityPool(launch, game, channels)
     if channels:
         raise TiltyardError(f"Side channels reach only Unity games, and {launch.path} is not one.")
     kind, _, name = (launch.path or "").partition(":")
-    seeds = range(game.seed, game.seed + launch.count)
     if kind == "scene":
+        seeds = range(game.seed, game.seed + launch.count)
         options = _scene_options(launch.arguments)
         return LocalPool([scene_class(name)(s, options.agents, options.fresh_ids) for s in seeds])
 
     # Gymnasium takes a moment to import, which Unity's users need not wait for.
-    from envs_api.adapters import from_gymnasium, from_pettingzoo
-    from envs_api.adapters.copies import make_copies
-    from envs_api.adapters.options import parse_keywords
+    from envs_api.adapters.opening import open_python_game
+    from envs_api.adapters.recipe import Recipe
 
-    keywords, layout = parse_keywords(launch.arguments), game.image_layout
-    if kind == "gym":
-        copies = make_copies(name, keywords, launch.count)
-        behavior = from_gymnasium.behavior_name(name)
-        return LocalPool([from_gymnasium.GymnasiumEnvironment(behavior, copies, game.seed, layout)])
-    games = ((from_pettingzoo.make_pettingzoo(name, keywords), seed) for seed in seeds)
-    return LocalPool([from_pettingzoo.PettingZooEnvironment(g, seed, layout) for g, seed in games])
+    recipe = Recipe(launch.path or "", parse_keywords(launch.arguments), python)
+    reading = Reading(game.image_layout, python.observation_keys, python.flat_sizes)
+    return open_python_game(recipe, launch, game.seed, reading)
 
 
 class _SceneParser(argparse.ArgumentParser):

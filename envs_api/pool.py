@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-from envs_api.environment import Environment
+from envs_api.environment import Environment, NotReadyError, RestartedError
 from envs_api.parameters import Sampler
 from envs_api.steps import Actions, Steps
 
@@ -41,6 +41,10 @@ class Pool(ABC):
     """Every exchange from `receive` must be answered by one `send` before its worker goes on."""
 
     _transport_seconds = 0.0
+    # What is known of a Python environment before it plays.
+    teams: int | None = None
+    can_be_copied = True
+    is_atari = False  # and shows the emulator's own screen
 
     def take_transport_seconds(self) -> float:
         """The time spent decoding and encoding since this was last called."""
@@ -80,19 +84,26 @@ class Pool(ABC):
 class LocalPool(Pool):
     """Environments in this process. They step in turn, so a seeded run repeats exactly."""
 
-    def __init__(self, environments: Sequence[Environment]) -> None:
-        self.environments = environments
+    def __init__(self, environments: Sequence[Environment], *, owns: bool = True) -> None:
+        """It closes them only if it `owns` them."""
+        self.environments, self._owns = environments, owns
         self._actions: dict[int, Mapping[str, Actions]] = {w: {} for w in range(len(environments))}
         self._to_reset = set(self._actions)
 
     def receive(self) -> list[Exchange]:
         exchanges = []
-        for worker, actions in self._actions.items():
+        for worker, actions in list(self._actions.items()):
             environment, fresh = self.environments[worker], worker in self._to_reset
-            steps = environment.reset() if fresh else environment.step(actions)
+            try:
+                steps = environment.reset() if fresh else environment.step(actions)
+            except NotReadyError:
+                continue
+            except RestartedError:
+                self._to_reset.add(worker)
+                continue
+            del self._actions[worker]
             self._to_reset.discard(worker)
             exchanges.append(Exchange(worker, steps, fresh))
-        self._actions = {}
         return exchanges
 
     def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
@@ -106,5 +117,5 @@ class LocalPool(Pool):
             environment.parameters.update({n: s.for_stream(worker) for n, s in samplers.items()})
 
     def close(self) -> None:
-        for environment in self.environments:
+        for environment in self.environments if self._owns else ():
             environment.close()

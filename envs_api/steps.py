@@ -36,6 +36,16 @@ class Actions:
         return actions
 
     @classmethod
+    def random(cls, steps: "Steps", random: np.random.Generator) -> Self:
+        """Uniform, among what is allowed."""
+        actions = cls.zeros(steps.spec.actions, len(steps))
+        actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
+        scores = random.random(steps.action_mask.shape) * steps.action_mask
+        for branch, part in enumerate(steps.spec.actions.branch_slices):
+            actions.discrete[:, branch] = scores[:, part].argmax(axis=1)
+        return actions
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Actions"]) -> "Actions":
         if len(parts) == 1:
             return parts[0]

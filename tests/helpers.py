@@ -61,13 +61,7 @@ def random_steps(spec, ids, random, **columns):
     return Steps.of(spec, ids, observations, **{"action_mask": mask, **columns})
 
 
-def random_actions(steps, random):
-    actions = Actions.zeros(steps.spec.actions, len(steps))
-    actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
-    scores = random.random(steps.action_mask.shape) * steps.action_mask
-    for branch, part in enumerate(steps.spec.actions.branch_slices):
-        actions.discrete[:, branch] = scores[:, part].argmax(axis=1)
-    return actions
+random_actions = Actions.random
 
 
 class Noise(Environment):

@@ -6,7 +6,15 @@ import trainers
 from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 
 if TYPE_CHECKING:
-    from trainers import Policy, TrainingResult, load_policy, train
+    from trainers import (
+        Policy,
+        Summary,
+        TrainingResult,
+        evaluate,
+        export_self_contained,
+        load_policy,
+        train,
+    )
 
 __all__ = [
     "ActionSpec",
@@ -15,8 +23,11 @@ __all__ = [
     "ObservationSpec",
     "Policy",
     "Steps",
+    "Summary",
     "TiltyardError",
     "TrainingResult",
+    "evaluate",
+    "export_self_contained",
     "load_policy",
     "train",
 ]

@@ -4,9 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainers.api import Policy, TrainingResult, load_policy, train
+    from trainers.api import (
+        Policy,
+        Summary,
+        TrainingResult,
+        evaluate,
+        export_self_contained,
+        load_policy,
+        train,
+    )
 
-__all__ = ["Policy", "TrainingResult", "load_policy", "train"]
+__all__ = [
+    "Policy",
+    "Summary",
+    "TrainingResult",
+    "evaluate",
+    "export_self_contained",
+    "load_policy",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

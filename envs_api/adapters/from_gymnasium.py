@@ -1,16 +1,15 @@
 """Copies of a Gymnasium environment as the agents of one behavior."""
 
-from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from envs_api.adapters.copies import Copies
-from envs_api.adapters.options import ParameterSource
+from envs_api.adapters.copies import Copies, Restarts
+from envs_api.adapters.options import ParameterSource, Reading
 from envs_api.adapters.spaces import Entry, SpaceAdapter
-from envs_api.environment import Environment
-from envs_api.specs import ImageLayout, full_name
+from envs_api.environment import Environment, RestartedError
+from envs_api.specs import full_name
 from envs_api.steps import Actions, Array, Steps
 
 
@@ -23,26 +22,37 @@ class GymnasiumEnvironment(Environment):
     """Copy `i` is agent `i`, and is seeded with `seed + i`."""
 
     def __init__(
-        self, behavior: str, copies: Copies, seed: int = 0, layout: ImageLayout = ImageLayout.AUTO
+        self, behavior: str, copies: Copies, seed: int = 0, reading: Reading | None = None
     ) -> None:
         super().__init__()
         self._name, self._copies, first = full_name(behavior), copies, copies.first
-        self._adapter = SpaceAdapter(first.observation_space, first.action_space, layout)
+        self.adapter = SpaceAdapter(
+            first.observation_space, first.action_space, *reading or Reading()
+        )
         self._source = ParameterSource(self.parameters, first)
-        self._unused_seeds = {agent: seed + agent for agent in range(len(copies))}
+        self._seed = seed
+        self._unused_seeds: dict[int, int] = {}
+        self._deal_seeds()
+        self._asked: list[int] = []
+        # What a call had got to, if the copies were not ready and it must be made again.
+        self._stepped: list[Entry] | None = None
+        self._restarts: Restarts = {}
 
     def reset(self) -> dict[str, Steps]:
-        return {self._name: self._adapter.steps(self._begin(range(len(self._copies))))}
+        self._stepped = None
+        return self._report([], range(len(self._copies)))
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        entries = self._copies.step(self._adapter.actions(actions[self._name]))
-        if over := [entry for entry in entries if entry.terminated or entry.truncated]:
-            # Some environments write every observation into the same array.
-            endings = [entry._replace(observation=deepcopy(entry.observation)) for entry in over]
-            for entry in self._begin(entry.agent_id for entry in over):
-                entries[entry.agent_id] = entry
-            entries = endings + entries
-        return {self._name: self._adapter.steps(entries)}
+        if self._stepped is None:
+            chosen = self.adapter.actions(actions[self._name]) if self._asked else []
+            try:
+                self._stepped = self._copies.step(dict(zip(self._asked, chosen, strict=True)))
+            except RestartedError:
+                self._deal_seeds()
+                raise
+        return self._report(
+            self._stepped, [entry.agent_id for entry in self._stepped if entry.ends]
+        )
 
     def picture(self) -> Array | str | None:
         frame: Any = self._copies.first.render() if self._copies.first.render_mode else None
@@ -51,7 +61,27 @@ class GymnasiumEnvironment(Environment):
     def close(self) -> None:
         self._copies.close()
 
+    def _deal_seeds(self) -> None:
+        """Anew after a restart, so that a crash is not replayed."""
+        agents, self._restarts = range(len(self._copies)), {}
+        self._unused_seeds = {agent: self._seed + agent for agent in agents}
+        self._seed += len(agents)
+
+    def _report(self, stepped: list[Entry], beginning: Sequence[int]) -> dict[str, Steps]:
+        deciding = [entry for entry in stepped if not entry.ends]
+        if beginning:
+            deciding = sorted(deciding + self._begin(beginning), key=lambda entry: entry.agent_id)
+        self._stepped, self._asked = None, [entry.agent_id for entry in deciding]
+        return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
+
     def _begin(self, agents: Iterable[int]) -> list[Entry]:
-        return self._copies.reset(
-            {a: (self._unused_seeds.pop(a, None), self._source.draw()) for a in agents}
-        )
+        if list(self._restarts) != list(agents):
+            seeds = self._unused_seeds
+            self._restarts = {a: (seeds.pop(a, None), self._source.draw()) for a in agents}
+        try:
+            entries = self._copies.reset(self._restarts)
+        except RestartedError:
+            self._deal_seeds()
+            raise
+        self._restarts = {}
+        return entries

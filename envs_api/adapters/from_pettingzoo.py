@@ -1,108 +1,156 @@
-"""A PettingZoo parallel environment as one or more behaviors."""
+"""PettingZoo games, simultaneous and turn-based, as one or more behaviors."""
 
-import importlib
-import pkgutil
-import re
-import sys
+import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from envs_api.adapters.options import ParameterSource, apply_parameters
-from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.options import ParameterSource, Reading, apply_parameters
+from envs_api.adapters.roster import Roster, Teams
+from envs_api.adapters.spaces import Entry
+from envs_api.adapters.tidying import one_number, reset_with, step_results
 from envs_api.environment import Environment
-from envs_api.errors import TiltyardError, did_you_mean, import_extra
-from envs_api.specs import ImageLayout, full_name
+from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Steps
 
+log = logging.getLogger(__name__)
 
-def make_pettingzoo(name: str, keywords: Mapping[str, Any]) -> Any:
-    """From a module that has `parallel_env`, or a registered id such as `mpe/simple-v3`."""
-    pettingzoo = import_extra("pettingzoo", extra="pettingzoo")
-    try:
-        if "/" in name:
-            return pettingzoo.make("parallel", name, **keywords)
-        return importlib.import_module(name).parallel_env(**keywords)
-    except Exception as error:  # the environment's own code may raise anything
-        package, _, module = name.rpartition(".")
-        siblings = [
-            m.name for m in pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", []))
-        ]
-        remedy = "Name an installed module that has parallel_env(), or a registered id."
-        if "/" in name and not hasattr(pettingzoo, "make"):
-            remedy = "This PettingZoo has no registry. Upgrade it, or name the module."
-        if siblings and module not in siblings:
-            remedy = did_you_mean(module, siblings)
-        raise TiltyardError(f"PettingZoo could not make '{name}': {error}. {remedy}") from error
+Entries = list[tuple[Any, Entry]]
 
 
 class PettingZooEnvironment(Environment):
-    """Agents whose names differ only in a final number share a behavior: `adversary_0` and
-    `adversary_1` are `adversary`. Agents of one behavior form a group, with no group reward.
-    """
-
-    def __init__(self, game: Any, seed: int = 0, layout: ImageLayout = ImageLayout.AUTO) -> None:
+    def __init__(
+        self, game: Any, seed: int = 0, reading: Reading | None = None, teams: Teams = ()
+    ) -> None:
         super().__init__()
-        self._game, self._layout = game, layout
+        self._game, self._roster = game, Roster(game, reading or Reading(), teams)
         self._unused_seed: int | None = seed
         self._source = ParameterSource(self.parameters, game)
-        self._adapters: dict[str, SpaceAdapter] = {}
-        self._known: dict[Any, tuple[str, int]] = {}  # each agent's behavior and id
-        self._asked: dict[str, list[Any]] = {}
+        self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._roster)
 
     def reset(self) -> dict[str, Steps]:
-        return self._report(self._begin())
+        return self._roster.report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        chosen: dict[Any, Any] = {}
-        for name, agents in self._asked.items():
-            chosen.update(zip(agents, self._adapters[name].actions(actions[name]), strict=True))
-        observations, rewards, terminated, truncated, infos = self._game.step(chosen)
-        entries = []
-        for agent, observation in observations.items():
-            outcome = float(rewards.get(agent, 0)), terminated[agent], truncated[agent]
-            entry = Entry(self._identify(agent)[1], observation, infos.get(agent, {}), *outcome)
-            entries.append((agent, entry))
-        if not self._game.agents:
+        entries = self._rules.step(self._roster.answers(actions))
+        if all(entry.ends for _, entry in entries):
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
-        return self._report(entries)
+        return self._roster.report(entries)
 
     def close(self) -> None:
-        self._game.close()
+        getattr(self._game, "close", bool)()
 
-    def _begin(self) -> list[tuple[Any, Entry]]:
+    def _begin(self) -> Entries:
         seed, self._unused_seed = self._unused_seed, None
-        observations, infos = self._game.reset(
-            seed=seed, options=apply_parameters(self._game, self._source.draw())
-        )
-        return [
-            (agent, Entry(self._identify(agent)[1], observations[agent], infos.get(agent, {})))
-            for agent in self._game.agents
-        ]
+        options = apply_parameters(self._game, self._source.draw())
+        if not (entries := self._rules.begin(reset_with(self._game, seed, options))):
+            raise TiltyardError("After reset(), no agent is in `agents` with an observation.")
+        return entries
 
-    def _identify(self, agent: Any) -> tuple[str, int]:
-        if agent not in self._known:
-            behavior = re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
-            spaces = self._game.observation_space(agent), self._game.action_space(agent)
-            adapter = SpaceAdapter(*spaces, self._layout)
-            first = self._adapters.setdefault(full_name(behavior), adapter)
-            if difference := adapter.spec.difference_from(first.spec):
-                raise TiltyardError(
-                    f"Agent '{agent}' has {difference} as the other '{behavior}' agents have. "
-                    "Give it a name that differs by more than its number."
-                )
-            self._known[agent] = full_name(behavior), len(self._known)
-        return self._known[agent]
 
-    def _report(self, entries: list[tuple[Any, Entry]]) -> dict[str, Steps]:
-        by_behavior, self._asked = defaultdict(list), defaultdict(list)
-        for agent, entry in entries:
-            name = self._known[agent][0]
-            by_behavior[name].append(entry)
-            if not (entry.terminated or entry.truncated):
-                self._asked[name].append(agent)
-        report = {name: self._adapters[name].steps(rows) for name, rows in by_behavior.items()}
-        for steps in report.values():
-            steps.group_id[:] = 1
-        return report
+class _Together:
+    """The parallel API. Games differ in where an agent still appears as it finishes, so its episode
+    ends at the first sign: a flag, or its absence from `agents`. Other keys are passed over.
+    """
+
+    def __init__(self, game: Any, roster: Roster) -> None:
+        self._game, self._roster = game, roster
+        self._seen: dict[Any, Any] = {}  # the last observation of each that is playing
+        self._actions: dict[Any, Any] = {}
+        self._owed: dict[Any, float] = defaultdict(float)
+        self._warned: set[str] = set()
+
+    def begin(self, returned: Any) -> Entries:
+        observations, infos = returned if isinstance(returned, tuple) else (returned, {})
+        self._seen, self._actions = {}, {}
+        self._owed.clear()
+        return self._entries(observations, {}, {}, infos)
+
+    def step(self, chosen: dict[Any, Any]) -> Entries:
+        # One that has finished and is still listed may be expected to act, to no effect.
+        lingering = (a for a in self._game.agents if a in self._actions and a not in self._seen)
+        self._actions = {agent: self._actions[agent] for agent in lingering} | chosen
+        observations, rewards, *flags, infos = step_results(self._game.step(dict(self._actions)))
+        if not all(isinstance(part, Mapping) for part in (rewards, *flags)):
+            raise TiltyardError("The game's step() must return dictionaries, keyed by agent.")
+        for agent in self._seen:
+            self._owed[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
+        entries = self._entries(observations, flags[0], flags[1] if flags[1:] else {}, infos)
+        if self._seen and all(entry.ends for _, entry in entries):
+            raise TiltyardError(
+                f"The game gave no observation for {list(self._seen)}, who play on."
+            )
+        return entries
+
+    def _entries(self, observations: Any, terminated: Any, truncated: Any, infos: Any) -> Entries:
+        if not isinstance(observations, Mapping):
+            raise TiltyardError("The game's observations must be a dictionary, keyed by agent.")
+        entries, listed = [], list(self._game.agents)
+        for agent in dict.fromkeys([*self._seen, *listed]):
+            flags = [
+                bool(part.get(agent) or part.get("__all__")) for part in (terminated, truncated)
+            ]
+            if not any(flags) and agent not in listed:
+                self._warn(f"'{agent}' left `agents` with no flag set, and counts as terminated.")
+                flags[0] = True
+            observation, info = observations.get(agent), (infos or {}).get(agent)
+            if any(flags) and agent in self._seen:
+                last = self._seen.pop(agent)
+                if observation is None and not flags[0]:
+                    self._warn(f"'{agent}' has no final observation, so its last one is used.")
+                observation, info = last if observation is None else observation, {}
+            elif any(flags) or observation is None:
+                continue
+            else:
+                self._seen[agent] = observation
+            reward = self._owed.pop(agent, 0.0)
+            entries.append(self._roster.entry(agent, observation, info, reward, *flags))
+        return entries
+
+    def _warn(self, message: str) -> None:
+        if (kind := message.rpartition("'")[2]) not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s", message)
+
+
+class _Turns:
+    """The AEC API. An agent is paid, at its next turn or its end, all it has earned meanwhile."""
+
+    def __init__(self, game: Any, roster: Roster) -> None:
+        self._game, self._roster = game, roster
+        self._owed: dict[Any, float] = {}  # to each that has had a turn
+
+    def begin(self, returned: Any) -> Entries:
+        self._owed = {}
+        return self._next_turn()
+
+    def step(self, chosen: dict[Any, Any]) -> Entries:
+        game, entries = self._game, []
+        game.step(*chosen.values())
+        for agent in list(self._owed):
+            self._owed[agent] += one_number(game.rewards.get(agent, 0), f"reward for {agent}")
+            if any(flags := self._flags(agent)):
+                seen, reward = deepcopy(game.observe(agent)), self._owed.pop(agent)
+                entries.append(self._roster.entry(agent, seen, {}, reward, *flags))
+        return entries + self._next_turn()
+
+    def _flags(self, agent: Any) -> tuple[bool, bool]:
+        game = self._game
+        terminations = game.terminations if hasattr(game, "terminations") else game.dones
+        truncated = bool(getattr(game, "truncations", {}).get(agent))
+        gone = agent not in game.agents and not truncated
+        return bool(terminations.get(agent)) or gone, truncated
+
+    def _next_turn(self) -> Entries:
+        game = self._game
+        if all(any(self._flags(agent)) for agent in game.agents):
+            return []
+        for _ in range(len(game.agents) + 1):
+            if not any(self._flags(agent := game.agent_selection)):
+                reward, self._owed[agent] = self._owed.get(agent, 0.0), 0.0
+                return [
+                    self._roster.entry(agent, game.observe(agent), game.infos.get(agent), reward)
+                ]
+            game.step(None)
+        raise TiltyardError(f"'{agent}' has finished, and step(None) does not pass its turn on.")

@@ -1,15 +1,57 @@
-"""Keyword arguments and environment parameters for Python environments."""
+"""What a user can say about a Python environment, and how its parameters reach it."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import yaml
 
 from envs_api.errors import TiltyardError
 from envs_api.parameters import Parameters
+from envs_api.specs import ImageLayout
 
 log = logging.getLogger(__name__)
+
+
+class Wrapper(NamedTuple):
+    name: str  # one of Gymnasium's, or `module:name`
+    arguments: Mapping[str, Any]
+
+
+class Workers(StrEnum):
+    AUTO = "auto"
+    EACH = "each"
+    NONE = "none"
+
+
+class Reading(NamedTuple):
+    """How observations become sensors."""
+
+    layout: ImageLayout = ImageLayout.AUTO
+    keys: Sequence[str] = ()  # none is all
+    #: Those of a stored model's vectors. 0.1 flattened stacks of images, and its runs still do.
+    flat_sizes: Collection[int] = ()
+
+
+@dataclass(frozen=True)
+class PythonOptions:
+    source: Any = None  # an instance, class or function, in place of what the path names
+    wrappers: Sequence[Wrapper] = ()
+    observation_keys: Sequence[str] = ()
+    teams: Sequence[Sequence[str]] = ()
+    workers: Workers = Workers.AUTO
+    flat_sizes: Collection[int] = ()
+
+
+def read_value(text: str) -> Any:
+    """As YAML, which by itself takes 3e-4 for text."""
+    try:
+        value = yaml.safe_load(text)
+        return float(value) if isinstance(value, str) and text[0] not in "'\"" else value
+    except (yaml.YAMLError, ValueError):
+        return text
 
 
 def parse_keywords(arguments: Sequence[str]) -> dict[str, Any]:
@@ -21,25 +63,23 @@ def parse_keywords(arguments: Sequence[str]) -> dict[str, Any]:
             raise TiltyardError(
                 f"--env-args for this environment are name=value, not '{argument}'."
             )
-        try:
-            value = yaml.safe_load(text)
-            keywords[name] = float(value) if isinstance(value, str) else value  # YAML misses 3e-4
-        except (yaml.YAMLError, ValueError):
-            keywords[name] = text
+        keywords[name] = read_value(text)
     return keywords
 
 
 def _is_attribute(environment: Any, name: str) -> bool:
-    return isinstance(getattr(environment.unwrapped, name, None), int | float)
+    return isinstance(
+        getattr(getattr(environment, "unwrapped", environment), name, None), int | float
+    )
 
 
 def apply_parameters(environment: Any, values: dict[str, float]) -> dict[str, float] | None:
     """Before a reset: set each value that is an attribute, and return the rest as its options."""
-    options = {}
+    options, inner = {}, getattr(environment, "unwrapped", environment)
     for name, value in values.items():
         if _is_attribute(environment, name):
-            whole = isinstance(getattr(environment.unwrapped, name), int) and value.is_integer()
-            setattr(environment.unwrapped, name, int(value) if whole else value)
+            whole = isinstance(getattr(inner, name), int) and value.is_integer()
+            setattr(inner, name, int(value) if whole else value)
         else:
             options[name] = value
     return options or None

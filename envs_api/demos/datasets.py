@@ -15,9 +15,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from envs_api.adapters.copies import make_copies
 from envs_api.adapters.from_gymnasium import behavior_name
+from envs_api.adapters.opening import name_of
 from envs_api.adapters.options import parse_keywords
+from envs_api.adapters.recipe import Recipe
 from envs_api.adapters.spaces import MASK, Entry, SpaceAdapter
 from envs_api.demos.recording import Recording, join_episodes
 from envs_api.demos.tables import check_values
@@ -42,12 +43,12 @@ class Game(NamedTuple):
 
 
 def open_game(env: str, arguments: Sequence[str], layout: ImageLayout) -> Game:
-    kind, _, name = env.partition(":")
-    if kind != "gym":
+    if not env.startswith("gym:"):
         raise TiltyardError(f"Only a Gymnasium game has units of its own. Write gym:ID, not {env}.")
-    with closing(make_copies(name, parse_keywords(arguments), 1)) as copies:
-        adapter = SpaceAdapter(copies.first.observation_space, copies.first.action_space, layout)
-    return Game(behavior_name(name), adapter)
+    recipe = Recipe(env, parse_keywords(arguments))
+    with closing(game := recipe.make()):
+        adapter = SpaceAdapter(game.observation_space, game.action_space, layout)
+    return Game(name_of(recipe, game), adapter)
 
 
 def _episode(

@@ -44,6 +44,18 @@ class LaunchOptions:
     restart_period: float = 60
     use_grpcio: bool = False
 
+    def restart_limit_reached(self, times: Sequence[float]) -> str | None:
+        """Given when one copy of the game has restarted so far."""
+        if 0 <= self.max_restarts <= len(times):
+            return f"--max-lifetime-restarts is {self.max_restarts}"
+        recent = sum(time.monotonic() - at < self.restart_period for at in times)
+        if 0 <= self.restarts_per_period <= recent:
+            return (
+                f"--restarts-rate-limit-n allows {self.restarts_per_period} "
+                f"in {self.restart_period:g} s"
+            )
+        return None
+
 
 @dataclass
 class _Worker:
@@ -259,23 +271,11 @@ class UnityPool(Pool):
         player, stage = f"Player {worker.index}", worker.conversation.stage
         if stage is not Stage.PLAYING and not worker.restart_times:
             raise TiltyardError(f"{player} {_STARTUP_FAILURES[stage].format(event)}{tail}")
-        if limit := self._restart_limit_reached(worker):
+        if limit := self._launch.restart_limit_reached(worker.restart_times):
             raise TiltyardError(f"{player} {event}, and may not restart again: {limit}.{tail}")
         log.warning("%s %s. Restarting it.%s", player, event, tail)
         worker.restart_times.append(time.monotonic())
         self._start(worker)
-
-    def _restart_limit_reached(self, worker: _Worker) -> str | None:
-        launch = self._launch
-        if 0 <= launch.max_restarts <= len(worker.restart_times):
-            return f"--max-lifetime-restarts is {launch.max_restarts}"
-        recent = sum(time.monotonic() - at < launch.restart_period for at in worker.restart_times)
-        if 0 <= launch.restarts_per_period <= recent:
-            return (
-                f"--restarts-rate-limit-n allows {launch.restarts_per_period} "
-                f"in {launch.restart_period:g} s"
-            )
-        return None
 
 
 def _grpcio_server() -> Server:

@@ -1,4 +1,4 @@
-from contextlib import closing
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -6,13 +6,15 @@ import pytest
 from gymnasium import spaces
 
 from envs_api import Actions, ActionSpec, TiltyardError
-from envs_api.adapters.copies import InProcess, InWorkers, make_copies
+from envs_api.adapters.copies import InProcess
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.workers import InWorkers
 from envs_api.parameters import Distribution, Sampler
 from envs_api.specs import ImageLayout
 from tests.helpers import ROOT, only_learner, open_game, random_actions, score, small, train
+from tests.python_games.test_opening import opened, rows
 
 UNIT = spaces.Box(-1, 1, (1,))
 NESTED = spaces.Dict(
@@ -98,30 +100,20 @@ def test_mistakes_are_named(arguments, cause):
 )
 def test_worker_processes_play_the_same_episodes(name, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    local = make_copies(name, {}, 2)
-    assert isinstance(local, InProcess)
-    games = [
-        GymnasiumEnvironment("A", c, seed=5) for c in (local, InWorkers(gymnasium.make(name), 2))
-    ]
-    for game in games:
-        game.parameters.update({"length": Sampler(Distribution.UNIFORM, (0.2, 2))})
-    reports, random = [game.reset()["A?team=0"] for game in games], np.random.default_rng(0)
-    for _ in range(80):
-        np.testing.assert_equal(
-            *([steps.observations, steps._other_columns()] for steps in reports)
-        )
-        actions = {"A?team=0": random_actions(reports[0].deciding, random)}
-        reports = [game.step(actions)["A?team=0"] for game in games]
-    for game in games:
-        game.close()
+    played = []
+    for workers in ("none", "each"):
+        pool, random = opened(f"gym:{name}", num_envs=2, workers=workers), np.random.default_rng(0)
+        pool.set_parameters({"length": Sampler(Distribution.UNIFORM, (0.2, 2))})
+        played.append(rows(pool, 80, partial(random_actions, random=random)))
+    assert played[0] == played[1]
 
 
 def test_slow_environments_get_worker_processes(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    with closing(
-        make_copies("tests.runtime.faulty_games:Faulty-v0", {"fault": "slow"}, 2)
-    ) as copies:
-        assert isinstance(copies, InWorkers)
+    for fault, kind in ("slow", InWorkers), (None, InProcess):
+        game = "gym:tests.runtime.faulty_games:Faulty-v0"
+        with opened(game, num_envs=2, env_args={"fault": fault}) as pool:
+            assert isinstance(pool.environments[0]._copies, kind)
 
 
 def test_an_unsupported_space_is_named():

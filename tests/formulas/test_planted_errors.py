@@ -14,11 +14,11 @@ from tests.formulas import test_signals_and_cloning as signals
 from tests.formulas import test_xqc as xqc
 
 APPO, GAIL = partial(on.test_appo, vtrace=False), partial(signals.test_gail, form="positive")
-XQC = partial(xqc.test_xqc, remembers=True)
+XQC = partial(xqc.test_xqc, remembers=True, optimistic=None)
 ERRORS = {
     ("algorithms.xqc:XQC.loss", XQC): [
         ("self.atoms + bonus", "self.atoms - bonus"),
-        ("first, second), moved", "second, first), moved"),
+        ("(first + second) / 2", "first"),
         ("*self.critics, *self.targets", "*self.critics"),
         ("rewards / scales", "rewards"),
     ],

@@ -95,7 +95,8 @@ def projected(chances, values):
 
 @pytest.mark.parametrize("fast_path", [False, True], ids=["plain", "taped"])
 @pytest.mark.parametrize("remembers", [False, True], ids=["normed actor", "memory"])
-def test_xqc(monkeypatch, fast_path, remembers):
+@pytest.mark.parametrize("optimistic", [None, False])
+def test_xqc(monkeypatch, fast_path, remembers, optimistic):
     tuning = {
         "tau": TAU,
         "n_step": 2,
@@ -104,6 +105,7 @@ def test_xqc(monkeypatch, fast_path, remembers):
         "actor_interval": 1,
         "init_entcoef": 0.1,
         "recency": 0,
+        "optimistic": optimistic,
     }
     algorithm, played, literal = prepare(
         "xqc",
@@ -164,7 +166,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 options = [
                     mean(mixtures(literal, t, hidden[t][24 + row], branches)) for t in names[2:]
                 ]
-                target = torch.stack(list(map(projected, min(options, key=q), moved))).detach()
+                ahead = min(options, key=q) if optimistic is False else mean(options)
+                target = torch.stack(list(map(projected, ahead, moved))).detach()
                 guesses = (
                     distribution(literal, c, hidden[c][row], step.discrete) for c in names[:2]
                 )
@@ -191,7 +194,11 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 values.append(by_branch.sum() - by_branch.sum().detach() / 2)
             held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
             doubt = 0.3 * math.exp(-update / 150)
-            gains.append(min(values) + entropies @ (log_alphas.detach().exp() + doubt) - held)
+            gains.append(
+                (min if optimistic is False else max)(values)
+                + entropies @ (log_alphas.detach().exp() + doubt)
+                - held
+            )
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))

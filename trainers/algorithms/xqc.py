@@ -5,12 +5,15 @@ scale. They have batch normalisation, and weights of unit length. Q is Z's mean,
 in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
 
     critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
-    policy:   -min(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
+    policy:   -max(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
     α:        Σ log α (sg(H) - the entropy sought)
 
-Z' is from the target critic with the lower Q, for the policy's action where the n steps led. That
-action is a fresh continuous sample, and the expectation over choices. w undoes sampling by
-priority.
+Z' is the mean of the target critics', for the policy's action where the n steps led. That action
+is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
+
+The paper takes the lower critic for both Z' and the policy. That shuns whatever is untried, and a
+walker then learns to stand still. So it is done only where `optimistic` is false, as it is with
+demonstrations, which are there to be kept close to.
 
 b and c are not in the paper, and both fade. Newborn critics are noise, and b keeps the policy from
 committing to it for its first few hundred gradient steps. Young ones see only a few steps ahead,
@@ -91,6 +94,7 @@ class XQC(Algorithm):
         is_untaught = not context.settings.behavioral_cloning
         self.register_buffer("novelty", torch.tensor(float(is_untaught)))
         self._doubt = _DOUBT * is_untaught
+        self._is_optimistic = is_untaught if tuning.optimistic is None else tuning.optimistic
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -193,13 +197,17 @@ class XQC(Algorithm):
             predicted = [critic(inputs, now) for critic in self.critics]
             with torch.no_grad():
                 first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
-                lower = self._q(first, scales) < self._q(second, scales)
+                if self._is_optimistic:
+                    ahead = (first + second) / 2
+                else:
+                    lower = self._q(first, scales) < self._q(second, scales)
+                    ahead = torch.where(lower[:, None, None], first, second)
                 rewards, discount = self.n_step.returns(batch)
                 bonus = entropies @ self.temperatures.logs.exp()
                 moved = (rewards / scales)[..., None] + discount[..., None] * (
                     self.atoms + bonus[:, None, None]
                 )
-                target = project(torch.where(lower[:, None, None], first, second), moved, REACH)
+                target = project(ahead, moved, REACH)
         choices = batch[keys.DISCRETE] if actions.branches else None
         log_probs = [self.q1.of_action(z, choices).squeeze(2).log_softmax(dim=2) for z in predicted]
         errors = -(target * (log_probs[0] + log_probs[1])).sum(dim=2)
@@ -219,10 +227,9 @@ class XQC(Algorithm):
         fresh, entropies = policy.sample_squashed(stable=True)
         inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
         first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
-        q, alphas = (
-            torch.minimum(self._q(first, scales), self._q(second, scales)),
-            self.temperatures.logs.detach().exp(),
-        )
+        believed = torch.maximum if self._is_optimistic else torch.minimum
+        q = believed(self._q(first, scales), self._q(second, scales))
+        alphas = self.temperatures.logs.detach().exp()
         age = (self.policy_optimizer.steps / _DOUBTING_UPDATES).clamp(max=20)
         gain = q + entropies @ (alphas + self._doubt * (-age).exp())
         if gaussian := policy.gaussian:

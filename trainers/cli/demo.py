@@ -134,12 +134,12 @@ def _record(arguments: argparse.Namespace) -> None:
                 raise TiltyardError(
                     "The keyboard plays scene: and gym: games. In Unity, use its recorder."
                 )
-            pool = stack.enter_context(open_game(arguments))
+            pool = stack.enter_context(open_game(arguments, source))
             assert isinstance(pool, LocalPool)
             person = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
             records = person.corrections(pool, make_player) if make_player else person.records(pool)
         else:
-            pool = stack.enter_context(open_game(arguments))
+            pool = stack.enter_context(open_game(arguments, source))
             records = playing.play(pool, make_player, arguments.behavior)
         if make_teacher:
             log.info("Rewards are recorded as 0, since the recorded actions did not earn them.")

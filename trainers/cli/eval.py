@@ -8,24 +8,23 @@ from typing import Any
 
 from envs_api.demos.rendering import write_gif
 from envs_api.files import refuse_to_overwrite
-from envs_api.parameters import Distribution, Sampler
 from envs_api.steps import Array
 from trainers.cli.playing import (
     add_game_arguments,
     add_reading_arguments,
     add_results_argument,
-    open_game,
+    game_options,
     positive,
 )
 
 _GIF_RATE = 15
 
 
-def name_and_number(text: str) -> tuple[str, Sampler]:
+def name_and_number(text: str) -> tuple[str, float]:
     name, _, value = text.partition("=")
     if not (name and math.isfinite(float(value))):
         raise ValueError(text)
-    return name, Sampler(Distribution.CONSTANT, (float(value),))
+    return name, float(value)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,42 +53,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    from trainers.experiments import episode_frames, evaluation, policies, saved_actors
-    from trainers.rollout import playing
+    from trainers.experiments import scoring
 
-    torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
-    make_policy, *rivals = (
-        policies.policy_maker(
-            source,
-            arguments.results_dir,
-            deterministic=arguments.deterministic,
-            seed=arguments.seed,
-        )
-        for source in filter(None, [arguments.source, arguments.against])
-    )
-    if rivals:
-        make_policy = evaluation.opposed(make_policy, rivals[0], arguments.team)
-    found = saved_actors.find_run(arguments.source, arguments.results_dir)
-    parameters = saved_actors.parameters_of(found) if found else {}
-    frames: list[Array] = []
+    frames: list[Array] | None = None
     if arguments.gif:
         refuse_to_overwrite(arguments.gif)
         arguments.gif.parent.mkdir(parents=True, exist_ok=True)
-        if (arguments.env or "").startswith("gym:"):
-            arguments.env_args = ["render_mode=rgb_array", *arguments.env_args]
-    with open_game(arguments) as pool:
-        pool.set_parameters(parameters | dict(arguments.parameter))
-        records = playing.play(pool, make_policy, arguments.behavior)
-        if arguments.gif:
-            records = episode_frames.capture_frames(records, pool, frames)
-        side = str if rivals else evaluation.behavior_of
-        episodes = evaluation.play_episodes(records, arguments.episodes, side)
-    if rivals:
-        evaluation.require_contest(list(episodes), arguments.team)
+        frames = []
+    results = scoring.score_source(
+        arguments.source,
+        *game_options(arguments),
+        results=arguments.results_dir,
+        episodes=arguments.episodes,
+        behavior=arguments.behavior,
+        deterministic=arguments.deterministic,
+        against=arguments.against,
+        team=arguments.team,
+        parameters=dict(arguments.parameter),
+        imports=arguments.imports,
+        frames=frames,
+    )
     if frames:
         write_gif(frames, arguments.gif, _GIF_RATE)
-    results = {name: evaluation.summarise(e, contest=bool(rivals)) for name, e in episodes.items()}
     if arguments.json:
         print(json.dumps(results, indent=2))
     else:

@@ -11,6 +11,7 @@ from trainers.cli.playing import (
     add_game_arguments,
     add_reading_arguments,
     add_results_argument,
+    game_options,
     open_game,
 )
 
@@ -22,14 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="CHECKPOINT_OR_RUN", help="of a run, the newest checkpoint")
     add("--out", type=Path, help="a new file (default: named after the checkpoint, here)")
     add("--behavior", help="if the run has several")
+    own_units = "for a Gymnasium environment: with its own keys and units, and not for Unity"
+    add("--self-contained", action="store_true", help=own_units)
     add_results_argument(parser)
     add_reading_arguments(parser)
     add_game_arguments(parser)
-    parser.epilog = "--env is needed only for an ML-Agents checkpoint with goal sensors."
+    parser.epilog = "--env is for --self-contained, and for ML-Agents' checkpoints with goals."
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import policies, saved_actors
+    from trainers.experiments import policies, recorded_games, saved_actors
     from trainers.export.policy import export_policy
     from trainers.rollout import playing
 
@@ -39,8 +42,15 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.out or Path(f"{source.name if source.is_dir() else source.stem}.onnx")
     refuse_to_overwrite(out)
     spec = None
+    if arguments.self_contained:
+        model = recorded_games.self_contained_model(
+            source, *game_options(arguments), arguments.imports
+        )
+        write_atomically(out, model.SerializeToString())
+        log.info("Exported %s", out)
+        return
     if arguments.env:
-        with open_game(arguments) as pool:
+        with open_game(arguments, source) as pool:
             behavior = (source if source.is_dir() else source.resolve().parent).name
             spec = next(
                 playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)

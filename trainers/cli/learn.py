@@ -37,6 +37,8 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
             options["action"] = "store_true"
         elif key == "env_args":
             options["nargs"] = argparse.REMAINDER
+        elif field.default == ():
+            options |= {"nargs": "+", "metavar": "NAME"}
         elif field.type in (int, float):
             options |= {"type": field.type, "metavar": "N"}
         groups[section].add_argument(flag, **options)

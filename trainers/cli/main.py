@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from envs_api.errors import TiltyardError
+from envs_api.errors import TiltyardError, blame_user_code
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -86,10 +86,13 @@ def _run(command: str, argv: Sequence[str], program: str) -> int:
             return 0
         print("[ERROR] Stopped before it was done.", file=sys.stderr)
         return 1
-    except (TiltyardError, OSError) as error:
-        if getattr(arguments, "debug", False):
+    except Exception as error:
+        message = blame_user_code(error)
+        if not message and isinstance(error, TiltyardError | OSError):
+            message = str(error)
+        if getattr(arguments, "debug", False) or not message:
             raise
-        print(f"[ERROR] {error}", file=sys.stderr)
+        print(f"[ERROR] {message}", file=sys.stderr)
         return 1
 
 

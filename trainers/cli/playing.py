@@ -35,7 +35,9 @@ def positive(kind: type) -> Callable[[str], float]:
 
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the game").add_argument
-    add("--env", help="a player, scene:NAME, gym:ID or pettingzoo:MODULE")
+    add("--env", help="a player, scene:NAME, gym:ID or pettingzoo:MODULE (default: the run's)")
+    wrappers = "a module that the run's wrappers may be loaded from"
+    add("--import", dest="imports", action="append", default=[], metavar="MODULE", help=wrappers)
     add("--seed", type=int, default=0, help="default: 0")
     add("--no-graphics", action="store_true")
     add("--time-scale", type=positive(float), default=20, metavar="N")
@@ -44,7 +46,18 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     add("--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line")
 
 
-def open_game(arguments: argparse.Namespace) -> Pool:
+def open_game(arguments: argparse.Namespace, source: str | Path | None = None) -> Pool:
+    """As the run around `source` played it, if there is one."""
+    if source is None:
+        return open_pool(*game_options(arguments))
+
+    from trainers.experiments import recorded_games, saved_actors  # these load torch
+
+    found = saved_actors.find_run(source, arguments.results_dir)
+    return recorded_games.open_as_recorded(found, *game_options(arguments), arguments.imports)
+
+
+def game_options(arguments: argparse.Namespace) -> tuple[LaunchOptions, GameOptions]:
     launch = LaunchOptions(
         arguments.env,
         arguments.env_args,
@@ -55,4 +68,4 @@ def open_game(arguments: argparse.Namespace) -> Pool:
         max_restarts=0,
     )
     engine = EngineConfiguration(time_scale=arguments.time_scale)
-    return open_pool(launch, GameOptions(arguments.seed % 2**31, 1, engine, arguments.image_layout))
+    return launch, GameOptions(arguments.seed % 2**31, 1, engine, arguments.image_layout)

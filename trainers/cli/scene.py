@@ -34,17 +34,16 @@ def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
         scene = scene_class(arguments.name)
         return lambda seed: scene(seed, arguments.agents, arguments.fresh_ids)
 
-    from envs_api.adapters.copies import make_copies
-    from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
+    from envs_api.adapters.copies import InProcess
+    from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
+    from envs_api.adapters.opening import name_of
+    from envs_api.adapters.recipe import Recipe
 
-    name, agents = (
-        arguments.name.removeprefix("gym:"),
-        1 if arguments.agents is None else arguments.agents,
-    )
+    agents, recipe = 1 if arguments.agents is None else arguments.agents, Recipe(arguments.name)
     if agents < 1 or arguments.fresh_ids:
         raise TiltyardError("A Gymnasium task takes --agents of 1 or more, and no --fresh-ids.")
-    copies = make_copies(name, {}, agents, in_process=True)
-    return lambda seed: GymnasiumEnvironment(behavior_name(name), copies, seed)
+    copies = InProcess([recipe.make() for _ in range(agents)])
+    return lambda seed: GymnasiumEnvironment(name_of(recipe, copies.first), copies, seed)
 
 
 def run(arguments: argparse.Namespace) -> None:

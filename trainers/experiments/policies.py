@@ -1,7 +1,5 @@
 """Things that can play: trained runs, ONNX models, scripted experts and Python functions."""
 
-import importlib
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from envs_api.errors import TiltyardError, import_extra
+from envs_api.importing import import_named
 from envs_api.scenes import SCENES
 from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
@@ -18,6 +17,7 @@ from trainers.experiments.saved_actors import find_run, read_model, stored_actor
 from trainers.export.contract import (
     MODEL_VERSION,
     PREVIOUS_INPUT,
+    SELF_CONTAINED_KEY,
     constant_outputs,
     contract_problems,
 )
@@ -44,6 +44,8 @@ class OnnxPolicy:
     def __init__(self, path: Path, *, deterministic: bool, seed: int = 0) -> None:
         runtime = import_extra("onnxruntime", "onnxruntime")
         self.model = read_model(path)
+        if any(fact.key == SELF_CONTAINED_KEY for fact in self.model.metadata_props):
+            raise TiltyardError(f"{path} is self-contained, for onnxruntime alone. Name its run.")
         constants = constant_outputs(self.model)
         if (version := constants.get("version_number", ["unknown"])[0]) != MODEL_VERSION:
             raise TiltyardError(
@@ -124,12 +126,7 @@ def callable_policy(name: str) -> Policy:
 
     It returns the continuous actions, from -1 to 1, followed by a choice for each branch.
     """
-    module, _, attribute = name.partition(":")
-    sys.path.append(str(Path.cwd()))
-    try:
-        function: Callable[[list[Array]], Any] = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise TiltyardError(f"Could not load the function {name}: {error}") from error
+    function: Callable[[list[Array]], Any] = import_named(name)
 
     def choose(steps: Steps) -> Actions:
         spec = steps.spec.actions
@@ -155,9 +152,12 @@ def callable_policy(name: str) -> Policy:
 
 
 def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) -> PolicyMaker:
-    """`expert`, an .onnx file, a run's id, folder or checkpoint, or `module:function`."""
+    """`expert`, `random`, an .onnx file, a run's id, folder or checkpoint, or `module:function`."""
     if source == "expert":
         return expert_policy
+    if source == "random" and not find_run(source, results):
+        random = np.random.default_rng(seed)
+        return lambda behavior, spec: FunctionPolicy(lambda steps: Actions.random(steps, random))
     if source.lower().endswith(".onnx"):
         return OnnxPolicy(Path(source), deterministic=deterministic, seed=seed).fitted_to
     if run := find_run(source, results):
@@ -169,5 +169,5 @@ def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) 
         return lambda behavior, spec: policy
     raise TiltyardError(
         f"There is no run '{source}' here or in {results}. Name a run, an .onnx file, "
-        "module:function or expert."
+        "module:function, expert or random."
     )

@@ -19,7 +19,7 @@ from trainers.settings.structure import Structurer
 from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.storage.restoring import restore_weights
-from trainers.storage.starting import load_checkpoint, stored_behaviors
+from trainers.storage.starting import load_checkpoint, stored_behaviors, vector_sizes
 
 
 def find_run(source: str | Path, results: Path) -> Path | None:
@@ -27,10 +27,23 @@ def find_run(source: str | Path, results: Path) -> Path | None:
     return next((path for path in (results / source, Path(source)) if path.exists()), None)
 
 
+def run_around(source: Path) -> Path | None:
+    places = (source.resolve(), *source.resolve().parents[:2])
+    return next((place for place in places if (place / CONFIGURATION).is_file()), None)
+
+
+def stored_vector_sizes(source: Path) -> tuple[int, ...]:
+    if source.suffix.lower() == ".onnx":
+        return tuple(
+            s.shape[0] for s in implied_spec(read_model(source)).observations if s.is_vector
+        )
+    places = [source / name for name in stored_behaviors(source)] or [source]
+    return vector_sizes(map(load_checkpoint, places))
+
+
 def parameters_of(source: Path) -> dict[str, Sampler]:
     """The environment parameters that the run around a file had reached, if it is in a run."""
-    places = (source.resolve(), *source.resolve().parents[:2])
-    if not (run := next((place for place in places if (place / CONFIGURATION).is_file()), None)):
+    if not (run := run_around(source)):
         return {}
     curriculum = Curriculum(load_settings([run / CONFIGURATION]).environment_parameters or {}, 0)
     curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})

@@ -11,6 +11,7 @@ from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 MODEL_VERSION = 3
 PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
+SELF_CONTAINED_KEY = "tiltyard.self_contained"
 SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say which sensors take pixels
 
 #: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.

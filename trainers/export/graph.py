@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
@@ -14,26 +15,41 @@ Value = str  # the name of a tensor in the graph
 Operand = Value | Tensor | float
 
 
+def _batch_of(name: str, shape: Sequence[int], dtype: DTypeLike) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` keeps the names of its own values apart from any that a user chose."""
+        self._prefix = prefix
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
 
-    def input(self, name: str, shape: Sequence[int]) -> Value:
-        """A float input, with the batch axis in front of `shape`."""
-        self._inputs.append(
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
-        )
+    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Value:
+        """With the batch axis in front of `shape`."""
+        self._inputs.append(_batch_of(name, shape, dtype))
         return name
 
     def output(
-        self, name: str, value: Value, shape: Sequence[int], *, integer: bool = False
+        self, name: str, value: Value, shape: Sequence[int], *, dtype: DTypeLike = np.float32
     ) -> None:
-        kind = TensorProto.INT64 if integer else TensorProto.FLOAT
         self._nodes.append(helper.make_node("Identity", [value], [name]))
-        self._outputs.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+        self._outputs.append(_batch_of(name, shape, dtype))
+
+    def take_outputs(self, but: str) -> dict[str, Value]:
+        """They are outputs no longer, and their values can be built on."""
+        names = {output.name for output in self._outputs} - {but}
+        self._outputs = [output for output in self._outputs if output.name == but]
+        taken = {node.output[0]: node.input[0] for node in self._nodes if node.output[0] in names}
+        self._nodes = [node for node in self._nodes if node.output[0] not in names]
+        used = {value for node in self._nodes for value in node.input}
+        self._constants = [c for c in self._constants if c.name in used]
+        self._prefix += "then/"  # since names are numbered by how many there are
+        return taken
 
     def constant_output(self, name: str, values: Any) -> None:
         """An initializer behind an Identity: the one form that every Unity runtime can read."""
@@ -45,7 +61,7 @@ class Graph:
 
     def constant(self, values: Any, name: str | None = None, dtype: type = np.float32) -> Value:
         values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
-        name = name or f"constant_{len(self._constants)}"
+        name = name or f"{self._prefix}constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
@@ -56,7 +72,7 @@ class Graph:
         self, kind: str, count: int, *operands: Operand, **attributes: Any
     ) -> list[Value]:
         inputs = [o if isinstance(o, str) else self.constant(o) for o in operands]
-        name = f"{kind}_{len(self._nodes)}"
+        name = f"{self._prefix}{kind}_{len(self._nodes)}"
         outputs = [f"{name}_{index}" for index in range(count)]
         self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs

@@ -30,13 +30,7 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
     masks = graph.input("action_masks", [spec.actions.choices]) if spec.actions.branches else None
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [actor.memory_size])
-    features, size = _encode(actor, graph, observations), actor.memory_size
-    if not size:
-        _put_out_actions(actor, graph, features, masks)
-    else:
-        remember = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
-        after = remember(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
-        graph.output("recurrent_out", after, [1, size])
+    emit_policy(actor, graph, observations, masks)
     model = graph.model()
     if any(sensor.takes_pixels != sensor.is_image for sensor in spec.observations):
         model.metadata_props.add(key=SPEC_KEY, value=json.dumps(spec.to_json()))
@@ -44,6 +38,17 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
     if problems := contract_problems(model, spec, for_unity=not actor.senses.reads_previous):
         raise TiltyardError(f"Unity would refuse the exported model: {'; '.join(problems)}.")
     return model
+
+
+def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Value | None) -> None:
+    """Adds the outputs that Unity reads, and the memory's input."""
+    features, size = _encode(actor, graph, observations), actor.memory_size
+    if not size:
+        _put_out_actions(actor, graph, features, masks)
+    else:
+        remember = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
+        after = remember(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
+        graph.output("recurrent_out", after, [1, size])
 
 
 def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
@@ -102,7 +107,7 @@ def _put_out_actions(
     if masks:
         branches, size = discrete_actions(actor, graph, features, masks), [len(actions.branches)]
         sampled, likeliest = map(graph.concat, zip(*branches, strict=True))
-        graph.output("discrete_actions", sampled, size, integer=True)
+        graph.output("discrete_actions", sampled, size, dtype=np.int64)
         graph.constant_output("discrete_action_output_shape", [actions.branches])
-        graph.output("deterministic_discrete_actions", likeliest, size, integer=True)
+        graph.output("deterministic_discrete_actions", likeliest, size, dtype=np.int64)
     return continuous, branches

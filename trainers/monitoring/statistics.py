@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,16 @@ REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
+
+
+class Summary(NamedTuple):
+    """One behavior's statistics, every `summary_freq` steps."""
+
+    behavior: str
+    step: int
+    seconds: float
+    reward: float | None  # the mean of the episodes that have ended since the last
+    statistics: dict[str, float]  # by their tags in TensorBoard
 
 
 class Period:

@@ -23,7 +23,6 @@ from trainers.settings.rewards import GAILSettings
 
 _ENDING_WEIGHT = 21  # terminations are rare, and much hangs on each
 _LONGEST_FOR_EVER = 1000  # steps
-_STEEPEST = 1.0  # the most that the logit may change over one deviation of the demonstrations
 
 
 class OutcomeGAIL(LearnedSignal):
@@ -79,7 +78,7 @@ class OutcomeGAIL(LearnedSignal):
     def _logits(self, inputs: list[Tensor]) -> Tensor:
         sensors = len(self.context.spec.observations)
         logits: Tensor = self.verdict(self.body.encode(inputs[:sensors], inputs[sensors:]))
-        return _STEEPEST * logits.squeeze(1)
+        return logits.squeeze(1)
 
 
 def _confusion(logits: Tensor, target: float, batch: Tensors) -> Tensor:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import attrs
 
+from envs_api.adapters.options import PythonOptions, Wrapper
 from envs_api.opening import open_pool
 from envs_api.pool import Pool
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from envs_api.unity.side_channels import EngineConfiguration
-from trainers.settings.run import RunSettings
+from trainers.settings.run import EnvSettings, RunSettings
 
 
 def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:
@@ -30,6 +31,12 @@ def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Poo
         restart_period=env.restarts_rate_limit_period_s,
         use_grpcio=env.use_grpcio,
     )
-    return open_pool(
-        launch, GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
+    game = GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
+    return open_pool(launch, game, python=python_options(env))
+
+
+def python_options(env: EnvSettings) -> PythonOptions:
+    wrappers = tuple(Wrapper(*named) for wrapper in env.wrappers for named in wrapper.items())
+    return PythonOptions(
+        env.env_object, wrappers, env.observation_keys, env.teams, env.workers, env.flat_sizes
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
-from envs_api.steps import Actions, Steps
+from envs_api.steps import Actions
 from trainers.settings.auto import Survey
 
 _EXCHANGES, _FEWEST_EXCHANGES, _SECONDS = 40, 4, 2.0
@@ -35,7 +35,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
             continue
         for exchange in exchanges:
             deciding = {name: steps.deciding for name, steps in exchange.steps.items()}
-            pool.send(exchange.worker, {n: _at_random(s, random) for n, s in deciding.items()})
+            pool.send(exchange.worker, {n: Actions.random(s, random) for n, s in deciding.items()})
             agents = max(agents, sum(map(len, deciding.values())))
             for name, steps in deciding.items():
                 behavior, team = split_name(name)
@@ -54,12 +54,3 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
         for name, spec in specs.items()
     }
     return Trial(surveys, agents, seconds / max(decisions.total(), 1))
-
-
-def _at_random(steps: Steps, random: np.random.Generator) -> Actions:
-    actions = Actions.zeros(steps.spec.actions, len(steps))
-    actions.continuous[:] = random.uniform(-1, 1, actions.continuous.shape)
-    scores = random.random(steps.action_mask.shape) * steps.action_mask
-    for branch, part in enumerate(steps.spec.actions.branch_slices):
-        actions.discrete[:, branch] = scores[:, part].argmax(axis=1)
-    return actions

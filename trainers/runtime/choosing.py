@@ -2,22 +2,24 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import psutil
 
-from envs_api.errors import TiltyardError
-from envs_api.opening import is_unity
+from envs_api.adapters.options import Workers
+from envs_api.errors import TiltyardError, quietly
+from envs_api.opening import is_python, is_unity
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.rollout.games import open_games
 from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware
-from trainers.settings.auto import Machine, Survey, choose, choose_copies
+from trainers.settings.auto import Machine, Survey, atari_preprocessing, choose, choose_copies
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.loading import load_settings
-from trainers.settings.run import RunSettings
+from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, unstructure
 from trainers.storage.layout import CONFIGURATION
@@ -38,20 +40,31 @@ class Chooser:
         has_gpu = hardware.best_device(settings.torch_settings).type == "cuda"
         self._machine = Machine(hardware.usable_cores(), psutil.virtual_memory().available, has_gpu)
 
-    def copies(self) -> int:
-        """`num_envs`. If that is to be chosen, one copy of a Python environment is tried."""
-        env = self._settings.env_settings
-        if not self.is_needed or env.num_envs_was_chosen or is_unity(env.env_path):
-            return env.num_envs
+    def game(self, settings: RunSettings) -> RunSettings:
+        """With the number of copies, and any preprocessing, that a Python environment needs."""
+        env = settings.env_settings
+        if not self.is_needed or is_unity(env.env_path):
+            return settings
         if self._earlier:
-            return self._earlier.env_settings.num_envs
-        with open_games(self._settings, env.seed, None) as pool:
-            trial = try_game(pool)
+            return settings.with_env(**_chosen_before(env, self._earlier.env_settings))
+        one = settings.with_env(num_envs=1, workers=Workers.NONE)
+        if env.num_envs_was_chosen and not is_python(env.env_path):
+            return settings
+        with quietly(), open_games(one, env.seed, None) as pool:
+            needs_preprocessing = pool.is_atari and not env.wrappers
+            trial = None if env.num_envs_was_chosen or not pool.can_be_copied else try_game(pool)
+        if needs_preprocessing:
+            log.info(
+                "Auto preprocesses Atari: 4 frames a step, as a stack of 4 grey 84 by 84 images."
+            )
+            return self.game(settings.with_env(**atari_preprocessing(env)))
+        if not trial:
+            return settings
         if (copies := choose_copies(trial.agents, trial.step_seconds, self._machine)) > 1:
             log.info(
                 "Auto runs %d copies of the game, so that they share each policy call.", copies
             )
-        return copies
+        return settings.with_env(num_envs=copies)
 
     @property
     def needs_survey(self) -> bool:
@@ -77,7 +90,7 @@ class Chooser:
         survey = self._trial.surveys.get(name, Survey(spec, self._trial.step_seconds))
         game = self._settings.env_settings.env_path
         survey = attrs.evolve(survey, in_own_process=is_unity(game))
-        if (game or "").startswith("pettingzoo:"):
+        if is_python(game):
             survey = attrs.evolve(survey, in_groups=False)  # they share a name, and perhaps no aim
         if behavior.trainer_type == "bc" and (cloning := behavior.behavioral_cloning):
             survey = attrs.evolve(
@@ -87,6 +100,13 @@ class Chooser:
         settings, reasons = choose(behavior, survey, self._machine, network)
         log.info("%s: auto chose %s.", name, ".\n       ".join(reasons))
         return settings
+
+
+def _chosen_before(env: EnvSettings, earlier: EnvSettings) -> dict[str, Any]:
+    """Only what auto itself may have chosen, since a run's folder must not choose code to run."""
+    kept = {} if env.num_envs_was_chosen else {"num_envs": earlier.num_envs}
+    atari = atari_preprocessing(env)
+    return kept | (atari if earlier.wrappers == atari["wrappers"] and not env.wrappers else {})
 
 
 def _amended(earlier: BehaviorSettings, now: BehaviorSettings) -> BehaviorSettings:

@@ -24,7 +24,7 @@ from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.monitoring import statistics
 from trainers.monitoring.best_model import BestModel
 from trainers.monitoring.scores import Score, Scorer
-from trainers.monitoring.statistics import Period
+from trainers.monitoring.statistics import Period, Summary
 from trainers.monitoring.tensorboard import EventFile
 from trainers.networks.actor import Actor
 from trainers.networks.body import set_mixed_precision
@@ -87,6 +87,7 @@ class Learner:
             self.scorer.record = tuple(record)
             self.scorer.lowest = start.checkpoint.state.get("lowest_score", math.inf)
         self.on_score: Callable[[Score], None] = lambda score: None
+        self.on_summary: Callable[[Summary], None] = lambda summary: None
         self.last_step, self._stopped_early = self.settings.max_steps, False
         self.period = Period()
         self.run_statistics: Callable[[], dict[str, float]] = dict
@@ -255,6 +256,7 @@ class Learner:
         self.score(step)
         if self.events:
             self.events.write(step, scalars, period.histograms(), self._pictures())
+        self.on_summary(Summary(self.name, step, seconds, scalars.get(statistics.REWARD), scalars))
 
     def _pictures(self) -> dict[str, Array]:
         # Pausing waits for a gradient step, which only an algorithm that draws should cost.

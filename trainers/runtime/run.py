@@ -19,6 +19,7 @@ from trainers.experience.demo_cache import DemonstrationCache
 from trainers.export.policy import export_policy
 from trainers.monitoring.best_model import BestModel
 from trainers.monitoring.scores import Score
+from trainers.monitoring.statistics import Summary
 from trainers.monitoring.tensorboard import EventFile
 from trainers.monitoring.timing import Stopwatch
 from trainers.runtime import hardware, memory_check
@@ -44,17 +45,19 @@ class Run:
 
     def __init__(self, settings: RunSettings, folder: RunFolder | None) -> None:
         if settings.env_settings.seed == -1:
-            settings = settings.with_seed(secrets.randbelow(10_000))
+            settings = settings.with_env(seed=secrets.randbelow(10_000))
         self.settings, self.folder = settings, folder
         self._on_cuda = hardware.best_device(settings.torch_settings).type == "cuda"
         self.learners: dict[str, Learner] = {}
         self.demonstrations = DemonstrationCache()
         self.stopwatch = Stopwatch()
         self.on_score: Callable[[Score], None] = lambda score: None
+        self.on_summary: Callable[[Summary], None] = lambda summary: None
         self.interrupted = False
         self.pause_at = 1.0  # the share of `max_steps` to stop at, with schedules running as usual
-        self.chooser = Chooser(settings, self.demonstrations)
         self._starts = StartingPoints(settings)
+        self.settings = settings = settings.with_env(flat_sizes=self._starts.vector_sizes)
+        self.chooser = Chooser(settings, self.demonstrations)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)
         # A resumed run's games get a new seed, or they would deal the same episodes again.
@@ -76,7 +79,7 @@ class Run:
         learner = self.build_learner(name, spec, training=self.folder is not None)
         if self.folder:
             self._begin_training(learner, self.folder)
-        self.learners[name] = learner
+        self.learners[name], learner.on_summary = learner, self.on_summary
         # After an early kill, a resume must find these weights, not none or a replaced run's.
         if (
             self.folder

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
+from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
 from envs_api.pool import Pool
 from trainers.monitoring.progress import ProgressDisplay
@@ -72,15 +73,20 @@ def _open_rollouts(
         run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
     )
     if not pool:
-        run.settings = run.settings.with_copies(chooser.copies())
+        run.settings = chooser.game(run.settings)
     if on_cluster:
         from trainers.runtime.cluster.rollouts import ray_rollouts  # Ray is an extra
 
         if chooser.needs_survey:
-            with open_games(run.settings.with_copies(1), run.game_seed, logs) as one_copy:
+            with open_games(run.settings.with_env(num_envs=1), run.game_seed, logs) as one_copy:
                 chooser.survey(one_copy, lambda: stop.requested)
         return stack.enter_context(ray_rollouts(run, loop.team))
     pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+    if pool.teams == 1 and any(behavior.self_play for behavior in run.settings.every_behavior()):
+        raise TiltyardError(
+            "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "
+            "state env_settings.teams, such as [[player_0], [player_1]]."
+        )
     if chooser.needs_survey:
         pool.set_parameters(run.curriculum.samplers())
         chooser.survey(pool, lambda: stop.requested)
@@ -107,7 +113,7 @@ def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
         tuning = learner.settings.hyperparameters
         assert isinstance(tuning, BCHyperparameters)
         if has_game and tuning.audition_episodes and learner.is_training:
-            one_copy = settings.with_copies(1), run.game_seed, run.folder.logs
+            one_copy = settings.with_env(num_envs=1), run.game_seed, run.folder.logs
             with nullcontext(pool) if pool else open_games(*one_copy) as game:
                 game.set_parameters(run.curriculum.samplers())
                 loop.train_offline(learner, game)

@@ -11,6 +11,7 @@ from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
 from trainers.settings.rewards import DemonstrationSource, GAILSettings
+from trainers.settings.run import EnvSettings
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, trainers_for
 
@@ -51,6 +52,12 @@ def choose_copies(agents: int, step_seconds: float, machine: Machine) -> int:
     """Of a Python environment. Cheap copies share a policy call, and slow ones get a core each."""
     most = machine.cores if step_seconds >= _SLOW_STEP else _COPIES
     return max(1, min(most, _COPIES // agents))
+
+
+def atari_preprocessing(env: EnvSettings) -> dict[str, Any]:
+    """That of Mnih et al. (2015), whose wrapper skips the frames in place of the emulator."""
+    wrappers: Any = {"AtariPreprocessing": {}}, {"FrameStackObservation": {"stack_size": 4}}
+    return {"wrappers": wrappers, "env_args": ("frameskip=1", *(env.env_args or ()))}
 
 
 def choose(

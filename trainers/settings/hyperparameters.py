@@ -179,6 +179,11 @@ class XQCHyperparameters(QLearningHyperparameters):
         "`priority_alpha` overrides it.",
         minimum=0,
     )
+    optimistic: bool | None = setting(
+        None,
+        "Learn from both critics' mean and follow the higher, rather than the lower for both. "
+        "Null is true unless there is `behavioral_cloning`.",
+    )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
     target_entropy_share: float = setting(

@@ -4,14 +4,17 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 from attrs import frozen
 
+from envs_api.adapters.options import Workers
 from envs_api.specs import ImageLayout
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import InvalidError, Lenient, setting
 from trainers.settings.parameters import ParameterSettings
+from trainers.settings.python_games import Arguments, Teams, Wrappers
 from trainers.settings.source import SettingsError
 from trainers.settings.sweep import SweepSettings
 
@@ -25,10 +28,11 @@ def _int32(default: int, help: str, minimum: int = -1) -> int:
 @frozen
 class EnvSettings:
     env_path: str | None = setting(
-        None, "A player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`. Without it, the Editor."
+        None,
+        "A player, `scene:NAME`, `gym:[MODULE:]NAME` or `pettingzoo:MODULE`. Or else the Editor.",
     )
-    env_args: tuple[str, ...] | None = setting(
-        None, "Arguments for the environment. The flag takes the whole rest of the line."
+    env_args: Arguments | None = setting(
+        None, "A list, or a mapping for a Python environment. The flag takes the rest of the line."
     )
     base_port: int = setting(
         5005,
@@ -55,6 +59,20 @@ class EnvSettings:
     cluster: str | None = setting(
         None, "Run the games, or a sweep's trials, on Ray: its address, or `local`.", ours=True
     )
+    wrappers: Wrappers = setting(
+        (), "For a Python environment, innermost first: `Name` or `Name: {arguments}`.", ours=True
+    )
+    observation_keys: tuple[str, ...] = setting(
+        (), "The parts of a Python environment's observation to use. Empty is all.", ours=True
+    )
+    teams: Teams = setting(
+        (), "For PettingZoo: each team's agents or behaviors. The flag takes `a,b c,d`.", ours=True
+    )
+    workers: Workers = setting(
+        Workers.AUTO, "Whether each copy of a Gymnasium environment gets a process.", ours=True
+    )
+    env_object: Any = attrs.field(default=None, eq=False)  # what Python gave, in place of the path
+    flat_sizes: tuple[int, ...] = attrs.field(default=(), eq=False)  # see `Reading`
     base_port_was_chosen: bool = False
     num_envs_was_chosen: bool = attrs.field(default=False, eq=False)
 
@@ -162,8 +180,5 @@ class RunSettings:
             behaviors={name: change(behavior) for name, behavior in self.behaviors.items()},
         )
 
-    def with_copies(self, count: int) -> "RunSettings":
-        return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, num_envs=count))
-
-    def with_seed(self, seed: int) -> "RunSettings":
-        return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, seed=seed))
+    def with_env(self, **changes: Any) -> "RunSettings":
+        return attrs.evolve(self, env_settings=attrs.evolve(self.env_settings, **changes))

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import attrs
 import cattrs
 
 from envs_api.errors import did_you_mean
-from trainers.settings import values
+from trainers.settings import python_games, values
 from trainers.settings.behavior import BehaviorSettings, SelfPlaySettings
 from trainers.settings.fields import REQUIRED, About, InvalidError, Lenient, settings_of
 from trainers.settings.hyperparameters import (
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AUTO = "auto"
+_UNIONS: tuple[object, ...] = UnionType, Union
 
 
 class Structurer:
@@ -43,7 +44,7 @@ class Structurer:
         self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
         when = converter.register_structure_hook_func  # the last one that applies is used
         when(attrs.has, self._object)
-        when(lambda kind: isinstance(kind, UnionType), self._union)
+        when(lambda kind: get_origin(kind) in _UNIONS, self._union)
         when(lambda kind: getattr(kind, "__origin__", None) is tuple, self._sequence)
         when(lambda kind: getattr(kind, "__origin__", None) is dict, self._named)
         when(lambda kind: kind == dict[str, SignalSettings], self._signals)
@@ -55,6 +56,11 @@ class Structurer:
             StrEnum, lambda v, kind: kind(values.read_choice(v, list(kind)))
         )
         when(lambda kind: kind is EncoderName, lambda v, _: values.read_choice(v, ENCODERS))
+        when(
+            lambda kind: kind is python_games.Arguments, lambda v, _: python_games.read_arguments(v)
+        )
+        when(lambda kind: kind is python_games.Wrappers, lambda v, _: python_games.read_wrappers(v))
+        when(lambda kind: kind is python_games.Teams, lambda v, _: python_games.read_teams(v))
         converter.register_structure_hook(BehaviorSettings, lambda v, _: self._behavior(v))
         converter.register_structure_hook(ParameterSettings, lambda v, _: self._parameter(v))
 

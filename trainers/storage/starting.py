@@ -1,10 +1,13 @@
 """Where each behavior starts from: this run's checkpoint, another's, or nothing."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from envs_api.errors import TiltyardError
+from envs_api.opening import is_python
+from envs_api.specs import BehaviorSpec
 from trainers.settings.run import RunSettings
 from trainers.storage import checkpoints
 from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
@@ -58,6 +61,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise TiltyardError(f"{error}. Name another checkpoint.") from error
 
 
+def vector_sizes(stored: Iterable[Checkpoint]) -> tuple[int, ...]:
+    specs = (BehaviorSpec.from_json(c.state["spec"]) for c in stored if "spec" in c.state)
+    return tuple(s.shape[0] for spec in specs for s in spec.observations if s.is_vector)
+
+
 class StartingPoints:
     """Finds everything up front, so that a mistake shows before a game is launched."""
 
@@ -78,9 +86,14 @@ class StartingPoints:
                 f"--inference has nothing to load: there is no checkpoint in {start.folder}. "
                 "Give the --run-id of a trained run, or --initialize-from."
             )
-        for name, behavior in settings.behaviors.items():
-            if behavior.init_path and name not in own:
-                load_checkpoint(self._initial_path(name, behavior.init_path))
+        initial = [
+            load_checkpoint(self._initial_path(name, behavior.init_path))
+            for name, behavior in settings.behaviors.items()
+            if behavior.init_path and name not in own
+        ]
+        if self._source and is_python(settings.env_settings.env_path):
+            initial += (load_checkpoint(self._source / n) for n in stored_behaviors(self._source))
+        self.vector_sizes = vector_sizes([*self._own.values(), *initial])
         if start.force and not (start.resume or start.inference):
             self._refuse_to_replace_the_source()
         self.run_state = self._newest_run_state()

@@ -1,80 +1,45 @@
-"""Training and playing from Python."""
+"""A trained policy in a user's own loop."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from os import PathLike, fspath
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from envs_api.adapters.copies import masks_of
+from envs_api.adapters.options import Wrapper
+from envs_api.adapters.recipe import wrap
+from envs_api.adapters.relay import Relay, layers
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.errors import TiltyardError
+from envs_api.opening import is_python
 from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
 from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.experiments.policies import OnnxPolicy, trained_policy
+from trainers.experiments.recorded_games import recorded_settings, unnamed_module
 from trainers.export.contract import implied_spec
 from trainers.rollout import policy as runtime_policy
+from trainers.rollout.games import python_options
 from trainers.rollout.policy import Agents
-from trainers.runtime.session import run_session
-from trainers.settings.loading import load_settings
-
-Config = str | PathLike[str] | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    folder: Path
-    models: dict[str, Path]  # by behavior, as are the rest
-    steps: dict[str, int]
-    rewards: dict[str, float | None]  # the mean of the last 100 episodes
-
-
-def train(
-    *configs: Config,
-    run_id: str | None = None,
-    env: str | PathLike[str] | None = None,
-    env_args: Sequence[str] | None = None,
-    num_envs: int | None = None,
-    seed: int | None = None,
-    results_dir: str | PathLike[str] | None = None,
-    resume: bool | None = None,
-    force: bool | None = None,
-    auto: bool = False,
-    minutes: float | None = None,
-    demos: str | PathLike[str] | None = None,
-) -> TrainingResult:
-    """As `learn` does. Each config is a YAML file or a mapping, and overrides those before it."""
-    sections: dict[str, dict[str, Any]] = {
-        "env_settings": {"env_path": env, "env_args": env_args, "num_envs": num_envs, "seed": seed},
-        "checkpoint_settings": {
-            "run_id": run_id,
-            "results_dir": results_dir,
-            "resume": resume,
-            "force": force,
-        },
-    }
-    flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
-    sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
-    shown = None if demos is None else fspath(demos)
-    run = run_session(load_settings(sources, flags=flags, auto=auto, minutes=minutes, demos=shown))
-    if run.interrupted:  # it is saved, and a loop over runs should not go on to the next
-        raise KeyboardInterrupt
-    folder, learners = run.settings.checkpoint_settings.folder, run.learners
-    return TrainingResult(
-        folder,
-        {name: folder / f"{name}.onnx" for name in learners},
-        {name: learner.step for name, learner in learners.items()},
-        {name: learner.recent_reward for name, learner in learners.items()},
-    )
+from trainers.settings.run import EnvSettings
 
 
 class Policy:
     """Made by `load_policy`. It keeps the memory of each row from one call to the next."""
 
-    def __init__(self, policy: runtime_policy.Policy, spec: BehaviorSpec) -> None:
+    def __init__(
+        self,
+        policy: runtime_policy.Policy,
+        spec: BehaviorSpec,
+        source: Path | None = None,
+        imports: Collection[str] = (),
+    ) -> None:
         self.spec, self._policy, self._agents = spec, policy, Agents("The policy")
+        self._source, self._imports, self._resets = source, imports, 0
 
     def act(
         self,
@@ -102,18 +67,53 @@ class Policy:
         """Forget these agents' episodes, or those of all."""
         for row in [None] if rows is None else rows:
             self._agents.slots.release(row)
+        self._resets += rows is None or 0 in rows
+
+    def wrap(self, env: Any) -> Any:
+        """A Gymnasium environment within the wrappers that the run had, and that it lacks."""
+        for wrapper in self._missing_wrappers(env):
+            env = wrap(env, wrapper)
+            env.tiltyard_wrapper = wrapper.name
+        return env
 
     def for_env(self, env: Any, *, image_layout: str = "auto") -> Callable[..., Any]:
         """`action = function(observation, info)` in the spaces of a Gymnasium environment."""
-        adapter = SpaceAdapter(env.observation_space, env.action_space, ImageLayout(image_layout))
+        recorded, relay = self._recorded, Relay(env, self._missing_wrappers(env))
+        layout = recorded.image_layout if image_layout == "auto" else ImageLayout(image_layout)
+        sizes = [sensor.shape[0] for sensor in self.spec.observations if sensor.is_vector]
+        spaces = relay.outer.observation_space, relay.outer.action_space
+        adapter = SpaceAdapter(*spaces, layout, recorded.observation_keys, sizes)
+        masks, resets = masks_of(env), self._resets
         if difference := adapter.spec.difference_from(self.spec):
             raise TiltyardError(f"The environment has {difference} as the policy has.")
 
         def act(observation: Any, info: dict[str, Any] | None = None, reward: float = 0.0) -> Any:
-            steps = adapter.steps([Entry(0, observation, info or {}, reward)])
-            return adapter.actions(self._decide(steps))[0]
+            nonlocal resets
+            first, resets = resets != self._resets, self._resets
+            seen = relay.observe(observation, reward, masks(info or {}), first=first)
+            steps = adapter.steps([Entry(0, *seen, reward)])
+            return relay.answer(adapter.actions(self._decide(steps))[0])
 
         return act
+
+    @cached_property
+    def _recorded(self) -> EnvSettings:
+        recorded = recorded_settings(self._source)
+        return recorded if is_python(recorded.env_path) else EnvSettings()
+
+    def _missing_wrappers(self, env: Any) -> list[Wrapper]:
+        present = {vars(w).get("tiltyard_wrapper") or type(w).__name__ for w in layers(env)}
+        missing = [
+            wrapper
+            for wrapper in python_options(self._recorded).wrappers
+            if not {wrapper.name, wrapper.name.rpartition(":")[2]} & present
+        ]
+        if module := unnamed_module(missing, self._imports):
+            raise TiltyardError(
+                f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
+                f"Give load_policy imports=['{module}']."
+            )
+        return missing
 
     def _decide(self, steps: Steps) -> Actions:
         if not len(steps):
@@ -134,11 +134,15 @@ def _values(given: Array, sensor: ObservationSpec) -> Array:
 
 
 def load_policy(
-    source: str | PathLike[str], behavior: str | None = None, *, deterministic: bool = True
+    source: str | PathLike[str],
+    behavior: str | None = None,
+    *,
+    deterministic: bool = True,
+    imports: Collection[str] = (),
 ) -> Policy:
     """From a run's folder, a checkpoint or an .onnx file, whether ours or ML-Agents'."""
     if (path := Path(source)).suffix.lower() == ".onnx":
         model = OnnxPolicy(path, deterministic=deterministic)
-        return Policy(model, implied_spec(model.model))
+        return Policy(model, implied_spec(model.model), path, imports)
     policy = trained_policy(path, behavior, None, deterministic=deterministic)
-    return Policy(policy, policy.actor.spec)
+    return Policy(policy, policy.actor.spec, path, imports)

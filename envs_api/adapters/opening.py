@@ -1,0 +1,128 @@
+"""From a recipe to the environments that play it."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from envs_api.adapters.copies import Copies, InProcess
+from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
+from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
+from envs_api.adapters.options import Reading, Workers
+from envs_api.adapters.recipe import Recipe, is_pettingzoo
+from envs_api.adapters.roster import Teams, behavior_of
+from envs_api.adapters.vectors import InVector
+from envs_api.adapters.workers import InWorkers
+from envs_api.environment import Environment
+from envs_api.errors import TiltyardError, quietly
+from envs_api.pool import LocalPool
+from envs_api.specs import split_name
+from envs_api.steps import Actions
+from envs_api.unity.pool import LaunchOptions
+
+log = logging.getLogger(__name__)
+
+_SLOW_STEP_SECONDS = 5e-4  # several times what it costs to hand a step to a worker
+_TIMED_STEPS, _WATCHED_STEPS, _WATCHED_OUTCOMES = 9, 2000, 20
+
+
+def open_python_game(
+    recipe: Recipe, launch: LaunchOptions, seed: int, reading: Reading
+) -> LocalPool:
+    first, teams = recipe.make(), recipe.options.teams
+    can_be_copied = not (recipe.is_instance or isinstance(first, VectorEnv))
+    if launch.count > 1 and not can_be_copied:
+        raise TiltyardError(
+            f"num_envs is {launch.count}, but an instance or a vector environment cannot be "
+            "copied. Give a class or a function that makes one environment."
+        )
+    environments: list[Environment]
+    if is_pettingzoo(first):
+        if recipe.options.workers is Workers.EACH:
+            raise TiltyardError("PettingZoo games run in this process. Leave out `workers`.")
+        teams = teams or _plain_teams(first, reading)
+        games = enumerate([first, *(recipe.make() for _ in range(1, launch.count))])
+        environments = [PettingZooEnvironment(g, seed + n, reading, teams) for n, g in games]
+    elif teams:
+        raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
+    else:
+        copies = _copies(recipe, first, launch, reading)
+        environments = [GymnasiumEnvironment(name_of(recipe, first), copies, seed, reading)]
+    pool = LocalPool(environments, owns=not recipe.is_instance)
+    pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
+    if can_be_copied and not is_pettingzoo(first) and hasattr(first.unwrapped, "ale"):
+        screen = first.unwrapped.observation_space
+        pool.is_atari = first.observation_space == screen and len(screen.shape) > 1
+    return pool
+
+
+def name_of(recipe: Recipe, game: Any) -> str:
+    """The id that it was asked for or made by, or else its class's name."""
+    inner = game.envs[0] if getattr(game := game.unwrapped, "envs", None) else game
+    asked = behavior_name(recipe.path)
+    if spec := getattr(inner, "spec", None):
+        return asked if asked == spec.name else behavior_name(spec.id)
+    return type(getattr(inner, "unwrapped", inner)).__name__
+
+
+def _copies(recipe: Recipe, first: Any, launch: LaunchOptions, reading: Reading) -> Copies:
+    """In worker processes if a step is slow enough to repay them. The episodes are the same."""
+    workers = recipe.options.workers
+    if isinstance(first, VectorEnv):
+        return InVector(first)
+    if workers is Workers.NONE or (workers is Workers.AUTO and launch.count == 1):
+        return InProcess([first, *(recipe.make() for _ in range(1, launch.count))])
+    with closing(first):
+        if workers is Workers.AUTO:
+            if (seconds := _step_seconds(first, reading)) <= _SLOW_STEP_SECONDS:
+                unhurried = replace(recipe, options=replace(recipe.options, workers=Workers.NONE))
+                return _copies(unhurried, recipe.make(), launch, reading)
+            log.info(
+                "A step takes %.1f ms, so each copy gets a process; --workers overrides.",
+                1000 * seconds,
+            )
+    return InWorkers(recipe, first, launch)
+
+
+def _step_seconds(game: Any, reading: Reading) -> float:
+    with quietly():
+        probe = GymnasiumEnvironment("", InProcess([game]), 0, reading)
+        report, times, random = probe.reset(), [], np.random.default_rng(0)
+        for _ in range(_TIMED_STEPS):
+            actions = {
+                name: Actions.random(steps.deciding, random) for name, steps in report.items()
+            }
+            start, report = time.perf_counter(), probe.step(actions)
+            times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def _plain_teams(game: Any, reading: Reading) -> Teams:
+    """Two agents, or two behaviors, are teams if in random play each wins what the other loses."""
+    agents = [str(agent) for agent in getattr(game, "possible_agents", ())]
+    sides = agents if len(agents) == 2 else list(dict.fromkeys(map(behavior_of, agents)))
+    if len(sides) != 2:
+        return ()
+    teams, random = [[side] for side in sides], np.random.default_rng(0)
+    sizes = [sum(side in (agent, behavior_of(agent)) for agent in agents) for side in sides]
+    earned, outcomes = np.zeros(2), []
+    with quietly():
+        report = (probe := PettingZooEnvironment(game, 0, reading, teams)).reset()
+        for _ in range(_WATCHED_STEPS):
+            report = probe.step({n: Actions.random(s.deciding, random) for n, s in report.items()})
+            for name, steps in report.items():
+                earned[split_name(name)[1]] += steps.reward.sum()
+            if sum(bool(steps.endings) for steps in report.values()) == 2:
+                outcomes.append(earned / sizes)
+                earned = np.zeros(2)
+            if np.count_nonzero(outcomes) >= _WATCHED_OUTCOMES:
+                break
+    if not np.any(outcomes) or not all(np.isclose(ours, -theirs) for ours, theirs in outcomes):
+        return ()
+    log.info("%s wins what %s loses, so they are teams 0 and 1; --teams overrides.", *sides)
+    return teams

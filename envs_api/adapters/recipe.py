@@ -1,0 +1,72 @@
+"""How to make a copy of a Python environment, here or in a worker."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from envs_api.adapters import finding
+from envs_api.adapters.options import PythonOptions, Wrapper
+from envs_api.adapters.tidying import Tidy
+from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.importing import import_named
+
+log = logging.getLogger(__name__)
+
+
+def is_pettingzoo(game: Any) -> bool:
+    return callable(getattr(game, "action_space", None)) or hasattr(game, "agent_iter")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    path: str
+    keywords: dict[str, Any] = field(default_factory=dict)
+    options: PythonOptions = field(default_factory=PythonOptions)
+
+    @property
+    def is_instance(self) -> bool:
+        """Then there is only the one, and it is its owner's to close."""
+        source = self.options.source
+        return source is not None and not callable(source)
+
+    def make(self) -> Any:
+        """A Gymnasium `Env` or `VectorEnv`, or a PettingZoo game, within its wrappers."""
+        game = source = self.options.source
+        if self.is_instance and self.keywords:
+            raise TiltyardError("The environment is already made, so it cannot take env_args.")
+        if not self.is_instance:
+            game = finding.call(source or finding.find(self.path), self.path, **self.keywords)
+        if hasattr(game, "step_async") and not isinstance(game, VectorEnv):
+            raise TiltyardError(
+                f"{type(game).__name__} is not one of Gymnasium's vector environments. Give the "
+                "function that makes one environment, and num_envs."
+            )
+        if not (isinstance(game, VectorEnv) or is_pettingzoo(game)):
+            game = Tidy(game)
+        for wrapper in self.options.wrappers:
+            game = wrap(game, wrapper)
+        return game
+
+
+def wrap(game: Any, wrapper: Wrapper) -> Any:
+    name, arguments = wrapper
+    if ":" in name:
+        return finding.call(import_named(name), f"the wrapper {name}", game, **arguments)
+    if is_pettingzoo(game):
+        raise TiltyardError(f"Gymnasium's {name} cannot wrap a PettingZoo game. Use module:name.")
+    module = gymnasium.wrappers.vector if isinstance(game, VectorEnv) else gymnasium.wrappers
+    if name not in module.__all__:
+        raise TiltyardError(
+            f"{module.__name__} has no {name}. {did_you_mean(name, module.__all__)} "
+            "Any other wrapper is module:name."
+        )
+    if name == "NormalizeObservation":
+        log.warning("%s's statistics are not saved with the model. Use `normalize: true`.", name)
+    shapes = {key: tuple(v) if isinstance(v, list) else v for key, v in arguments.items()}
+    try:
+        return finding.call(getattr(module, name), f"the wrapper {name}", game, **shapes)
+    except (gymnasium.error.Error, AssertionError, TypeError, ValueError) as error:
+        raise TiltyardError(f"The wrapper {name} does not fit: {error!r}") from error

@@ -1,0 +1,71 @@
+"""Wrappers for an environment that someone else steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from envs_api.adapters.options import Wrapper
+from envs_api.adapters.recipe import wrap
+from envs_api.adapters.tidying import Env
+from envs_api.errors import TiltyardError
+
+
+def layers(game: Any) -> list[Any]:
+    """The wrappers, outermost first."""
+    return [game, *layers(game.env)] if isinstance(game, gymnasium.Wrapper) else []
+
+
+class _Echo(Env):
+    """Reports what it is told to, once."""
+
+    def __init__(self, game: Any) -> None:
+        self.observation_space, self.action_space = game.observation_space, game.action_space
+        self.spec, self.told = getattr(game, "spec", None), list[tuple[Any, float, Any]]()
+
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+        return self.step(None)[::4]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self.told:
+            raise _cannot_relay()
+        observation, reward, info = self.told.pop()
+        return observation, reward, False, False, info
+
+
+class Relay:
+    """Passes each observation out through the wrappers, and each action back in."""
+
+    def __init__(self, game: Any, wrappers: Sequence[Wrapper]) -> None:
+        self._echo, self._action = _Echo(game), None
+        self.outer: Any = self._echo
+        try:
+            for wrapper in wrappers:
+                self.outer = wrap(self.outer, wrapper)
+        except (
+            AttributeError,
+            TiltyardError,
+        ) as error:  # it needs more of the game than its spaces
+            raise _cannot_relay() from error
+
+    def observe(
+        self, observation: Any, reward: float, info: Any, *, first: bool
+    ) -> tuple[Any, Any]:
+        self._echo.told[:] = [(observation, reward, info)]
+        if first or self._action is None:
+            return self.outer.reset()  # type: ignore[no-any-return]
+        return self.outer.step(self._action)[::4]
+
+    def answer(self, action: Any) -> Any:
+        self._action = action
+        for layer in layers(self.outer):
+            if isinstance(layer, gymnasium.ActionWrapper):
+                action = layer.action(action)
+        return action
+
+
+def _cannot_relay() -> TiltyardError:
+    return TiltyardError(
+        "The run's wrappers must step the game themselves. Play in `env = policy.wrap(env)`, and "
+        "give that to for_env."
+    )

@@ -1,0 +1,87 @@
+"""Which behavior and team each of a PettingZoo game's agents belongs to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from envs_api.adapters.options import Reading
+from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.tidying import modern_space
+from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.specs import full_name
+from envs_api.steps import Actions, Steps
+
+Teams = Sequence[Sequence[str]]  # of agents' or behaviors' names
+
+
+def behavior_of(agent: Any) -> str:
+    """Names that differ only in a final number share one: `adversary_0` is an `adversary`."""
+    return re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
+
+
+class Roster:
+    """A behavior's agents on one team form a group, with no group reward."""
+
+    def __init__(self, game: Any, reading: Reading, teams: Teams) -> None:
+        self._game, self._reading = game, reading
+        self._teams = {name: number for number, team in enumerate(teams) for name in team}
+        self._adapters: dict[str, SpaceAdapter] = {}  # by behavior
+        self._known: dict[Any, tuple[str, int]] = {}  # each agent's full behavior name, and its id
+        self._asked: dict[str, list[Any]] = {}
+        possible = [str(agent) for agent in getattr(game, "possible_agents", ())]
+        names = [*possible, *map(behavior_of, possible)]
+        for name in (name for name in self._teams if possible and name not in names):
+            raise TiltyardError(
+                f"teams names '{name}', who does not play. {did_you_mean(name, names)}"
+            )
+
+    def entry(self, agent: Any, observation: Any, info: Any, *outcome: Any) -> tuple[Any, Entry]:
+        if agent not in self._known:
+            self._enrol(agent)
+        return agent, Entry(self._known[agent][1], observation, info or {}, *outcome)
+
+    def report(self, entries: Sequence[tuple[Any, Entry]]) -> dict[str, Steps]:
+        by_name, self._asked = defaultdict(list), defaultdict(list)
+        for agent, entry in entries:
+            by_name[name := self._known[agent][0]].append((agent, entry))
+            if not entry.ends:
+                self._asked[name].append(agent)
+        report = {}
+        for name, rows in by_name.items():
+            report[name] = self._adapters[behavior_of(rows[0][0])].steps([row[1] for row in rows])
+            report[name].group_id[:] = 1 + self._team_of(rows[0][0])
+        return report
+
+    def answers(self, actions: Mapping[str, Actions]) -> dict[Any, Any]:
+        """The action of each agent that the last report asked for."""
+        chosen: dict[Any, Any] = {}
+        for name, agents in self._asked.items():
+            members = self._adapters[behavior_of(agents[0])].actions(actions[name])
+            chosen.update(zip(agents, members, strict=True))
+        return chosen
+
+    def _team_of(self, agent: Any) -> int:
+        team = self._teams.get(str(agent), self._teams.get(behavior_of(agent)))
+        if team is None and self._teams:
+            raise TiltyardError(f"'{agent}' is in none of the teams. Add it to one.")
+        return team or 0
+
+    def _enrol(self, agent: Any) -> None:
+        behavior, spaces = behavior_of(agent), []
+        for role in ("observation_space", "action_space"):
+            listed = (
+                getattr(self._game, f"{role}s", None) if not hasattr(self._game, role) else None
+            )
+            spaces.append(
+                modern_space(listed[agent] if listed else getattr(self._game, role)(agent), role)
+            )
+        adapter = SpaceAdapter(spaces[0], spaces[1], *self._reading)
+        if difference := adapter.spec.difference_from(
+            self._adapters.setdefault(behavior, adapter).spec
+        ):
+            raise TiltyardError(
+                f"Agent '{agent}' has {difference} as the other '{behavior}' agents have. "
+                "Give it a name that differs by more than its number."
+            )
+        self._known[agent] = full_name(behavior, self._team_of(agent)), len(self._known)

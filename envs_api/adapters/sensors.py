@@ -1,0 +1,143 @@
+"""One leaf of an observation space as a sensor, and the checks on what arrives for it."""
+
+import logging
+import math
+import reprlib
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from envs_api.errors import TiltyardError
+from envs_api.specs import ImageLayout, ObservationSpec
+from envs_api.steps import Array
+
+log = logging.getLogger(__name__)
+
+Path = tuple[str | int, ...]
+
+
+class Sensor:
+    """An image if it is laid out as one, or else a vector. A stack of images is one image."""
+
+    def __init__(
+        self, path: Path, space: Any, layout: ImageLayout, flat_sizes: Collection[int] = ()
+    ) -> None:
+        self.path, self.space = path, space
+        self.channels_last = False
+        name = ".".join(map(str, path)) or "observation"
+        shape, is_box = space.shape, isinstance(space, spaces.Box)
+        pixels = is_box and space.dtype == np.uint8 and space.high.max(initial=0) == 255
+        if pixels and len(shape) == 2:
+            shape = (1, *shape)
+        elif is_box and (
+            len(shape) == 3 or (len(shape) == 4 and math.prod(shape) not in flat_sizes)
+        ):
+            self.channels_last = layout is ImageLayout.HWC
+            if layout is ImageLayout.AUTO:
+                self.channels_last = shape[-1] <= shape[-3]
+                order = "last" if self.channels_last else "first"
+                order += f", as a stack of {shape[0]}" * (len(shape) == 4)
+                log.info("Reading '%s' with channels %s; --image-layout overrides.", name, order)
+            sides = shape[-3:-1] if self.channels_last else shape[-2:]
+            shape = (math.prod(shape) // math.prod(sides), *sides)
+        else:
+            shape = (spaces.flatdim(space),)
+        counts = len(shape) == 3 and not pixels and space.dtype.kind in "iu"
+        self.spec = ObservationSpec(
+            shape, name, dtype="uint8" if pixels else "float32", counts=counts
+        )
+        self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        self._is_new = True
+
+    def column(self, observations: Sequence[Any]) -> Array:
+        try:
+            return self._column(observations)
+        except (LookupError, TypeError, ValueError):
+            return np.concatenate([self._alone(observation) for observation in observations])
+
+    def members(self, column: Array) -> list[Any]:
+        """The inverse of `column`, for this leaf."""
+        if self.channels_last:
+            *stack, height, width, channels = self.space.shape
+            column = np.moveaxis(column.reshape(-1, *stack, channels, height, width), -3, -1)
+        return [spaces.unflatten(self.space, row.ravel()) for row in column]
+
+    def _alone(self, observation: Any) -> Array:
+        """One at a time, so that the message shows the one that is wrong."""
+        try:
+            value = reduce(getitem, self.path, observation)
+        except (LookupError, TypeError):
+            shown = list(observation) if isinstance(observation, dict) else observation
+            raise TiltyardError(
+                f"The environment's observation has no '{self.spec.name}', which its space "
+                f"declares. It has {reprlib.repr(shown)}."
+            ) from None
+        try:
+            return self._column([observation])
+        except (TypeError, ValueError) as error:
+            shown = (
+                np.array2string(value, threshold=8) if type(value) is np.ndarray else repr(value)
+            )
+            raise TiltyardError(
+                f"The environment's '{self.spec.name}' does not fit its declared space "
+                f"{self.space}: {error}. It is {' '.join(shown.split())[:200]}."
+            ) from None
+
+    def _column(self, observations: Sequence[Any]) -> Array:
+        for key in self.path:
+            observations = [observation[key] for observation in observations]
+        values, shape = np.array(observations), self.space.shape
+        if values.dtype.kind not in "biuf":
+            raise TypeError("it must be numbers")
+        if values.shape[1:] != shape and _long_axes(values.shape[1:]) != _long_axes(shape):
+            raise ValueError(f"it has shape {values.shape[1:]}")
+        values = values.reshape(len(values), *shape)
+        if self.is_one_hot:
+            return self._one_hot(values.reshape(len(values), -1))
+        if self.spec.dtype == "uint8" and values.dtype != np.uint8:
+            _require_whole(values, 0, 255)
+        elif self._is_new and isinstance(self.space, spaces.Box):
+            self._is_new = False
+            self._warn_if_far_outside(values)
+        values = np.moveaxis(values, -1, -3) if self.channels_last else values
+        return np.ascontiguousarray(values, self.spec.dtype).reshape(len(values), *self.spec.shape)
+
+    def _one_hot(self, values: Array) -> Array:
+        sizes, firsts = branches(self.space)
+        _require_whole(values, firsts, firsts + sizes - 1)
+        column = np.zeros((len(values), *self.spec.shape), np.float32)
+        np.put_along_axis(column, values.astype(int) - firsts + sizes.cumsum() - sizes, 1, axis=1)
+        return column
+
+    def _warn_if_far_outside(self, values: Array) -> None:
+        """Many games overstep their bounds, and no harm comes of it: we do not scale by them."""
+        low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
+        with np.errstate(all="ignore"):
+            outside = (values < low - (high - low)) | (values > high + (high - low))
+        if outside.any():
+            log.warning(
+                "The environment's '%s' holds %g, far outside its space %s. It is used as it is.",
+                *(self.spec.name, values[outside][0], self.space),
+            )
+
+
+def branches(space: Any) -> tuple[Array, Array]:
+    """The number of choices, and the first value, of each element of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        size = math.prod(space.shape)
+        return np.full(size, 2), np.zeros(size, np.int64)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(sizes).astype(np.int64), np.ravel(space.start).astype(np.int64)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _require_whole(values: Array, least: Array | int, most: Array | int) -> None:
+    if not ((least <= values) & (values <= most) & (values % 1 == 0)).all():
+        raise ValueError("it must be whole numbers within that range")

@@ -1,0 +1,139 @@
+"""Environments as people write them, behind today's Gymnasium API."""
+
+import inspect
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from envs_api.errors import TiltyardError
+
+Env = gymnasium.Env[Any, Any]
+
+
+def modern_space(space: Any, role: str) -> spaces.Space[Any]:
+    """The old Gym's spaces are known by their names."""
+    if isinstance(space, spaces.Space):
+        return space
+    match type(space).__name__:
+        case "Box":
+            return spaces.Box(space.low, space.high, dtype=space.dtype)
+        case "Discrete":
+            return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec)
+        case "MultiBinary":
+            return spaces.MultiBinary(space.n)
+        case "Tuple":
+            return spaces.Tuple(modern_space(part, role) for part in space.spaces)
+        case "Dict":
+            return spaces.Dict([(key, modern_space(s, role)) for key, s in space.spaces.items()])
+    raise TiltyardError(
+        f"The environment's {role} is {reprlib.repr(space)}, and must be one of gymnasium.spaces."
+    )
+
+
+def one_number(value: Any, what: str) -> float:
+    if type(value) in (float, bool, int):
+        return float(value)
+    if (array := np.asarray(value, object)).size != 1 or not isinstance(
+        number := array.item(), int | float | np.number | np.bool_
+    ):
+        raise TiltyardError(f"The environment's {what} is {reprlib.repr(value)}, not one number.")
+    return float(number)
+
+
+def reset_with(game: Any, seed: int | None, options: Any) -> Any:
+    """Calls `reset` with whichever of these it takes. The old API has `seed()` instead."""
+    taken = inspect.signature(game.reset).parameters
+    keywords = {"seed": seed, "options": options}
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+        keywords = {name: value for name, value in keywords.items() if name in taken}
+    if "seed" not in keywords and seed is not None and callable(getattr(game, "seed", None)):
+        game.seed(seed)
+    if options and "options" not in keywords:
+        raise TiltyardError(
+            f"The environment has no attributes {list(options)}, and its reset() takes no options, "
+            "so those environment_parameters cannot reach it. Add one or the other."
+        )
+    return game.reset(**keywords)
+
+
+def step_results(returned: Any) -> tuple[Any, ...]:
+    if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
+        raise TiltyardError(
+            f"The environment's step() returned {reprlib.repr(returned)}. It must return the "
+            "observation, reward, terminated, truncated and info."
+        )
+    return tuple(returned)
+
+
+class Tidy(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """It goes innermost, since other wrappers rely on the API. `game` need not be an `Env`."""
+
+    def __init__(self, game: Any) -> None:
+        if missing := [name for name in ("reset", "step") if not hasattr(game, name)]:
+            raise TiltyardError(
+                f"{reprlib.repr(game)} is not an environment: it has no {missing[0]}()."
+            )
+        super().__init__(game if isinstance(game, gymnasium.Env) else _Foreign(game))
+        self._game = game
+        for role in ("observation_space", "action_space"):
+            setattr(self, role, modern_space(getattr(game, role, None), role))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        returned = reset_with(self._game, seed, options)
+        if returned is None:
+            raise TiltyardError("The environment's reset() must return an observation and info.")
+        has_info = (
+            isinstance(returned, tuple | list)
+            and len(returned) == 2
+            and isinstance(returned[1], Mapping | None)
+            and not (
+                isinstance(self.observation_space, spaces.Tuple)
+                and self.observation_space.contains(returned)
+            )
+        )
+        return (returned[0], returned[1] or {}) if has_info else (returned, {})
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, *flags, info = step_results(self._game.step(action))
+        if not isinstance(info, Mapping | None):
+            raise TiltyardError(
+                f"The environment's step() ends with {reprlib.repr(info)}. It must return the "
+                "observation, reward, terminated, truncated and info, which is a dictionary."
+            )
+        info = dict(info or {})
+        over = [bool(one_number(flag, "terminated or truncated")) for flag in flags]
+        if len(over) == 1:  # the old API's `done`
+            cut_short = over[0] and bool(info.get("TimeLimit.truncated"))
+            over = [over[0] and not cut_short, cut_short]
+        return observation, one_number(reward, "reward"), over[0], over[1], info
+
+    def render(self) -> Any:
+        taken = inspect.signature(self._game.render).parameters
+        return self._game.render(mode=self.render_mode) if "mode" in taken else self._game.render()
+
+
+class _Foreign(Env):
+    """Lends `Env`'s defaults to a class that does not derive from it."""
+
+    def __init__(self, game: Any) -> None:
+        self._game, self.render_mode = game, getattr(game, "render_mode", None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_game"), name)
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return getattr(self.unwrapped, "spec", None)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self._game, "unwrapped", self._game)
+
+    def close(self) -> None:
+        getattr(self._game, "close", bool)()

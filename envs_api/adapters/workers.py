@@ -1,0 +1,155 @@
+"""A process for each copy of an environment, watched and restarted as a Unity player is."""
+
+import logging
+import multiprocessing
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from multiprocessing import connection
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import cloudpickle
+import psutil
+
+from envs_api.adapters.copies import Copy, Restarts
+from envs_api.adapters.recipe import Recipe
+from envs_api.adapters.spaces import Entry
+from envs_api.adapters.tidying import Env
+from envs_api.environment import NotReadyError, RestartedError
+from envs_api.errors import TiltyardError, blame_user_code
+from envs_api.unity.pool import LaunchOptions
+
+log = logging.getLogger(__name__)
+
+_MOMENT, _CLOSING_SECONDS = 0.25, 3.0
+
+
+def _serve(pipe: Any, recipe: bytes, agent: int, start_method: str | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the trainer, which then closes us
+    multiprocessing.set_start_method(start_method, force=True)  # for the game's own children
+    with suppress(EOFError, ConnectionError):  # the trainer has gone
+        try:
+            with closing(game := pickle.loads(recipe).make()):
+                copy = Copy(game, agent)
+                while request := pipe.recv():
+                    pipe.send(getattr(copy, request[0])(request[1]))
+        except Exception as error:
+            pipe.send(blame_user_code(error) or str(error))
+
+
+@dataclass
+class _Worker:
+    process: Any
+    pipe: Any
+    restart_times: list[float] = field(default_factory=list)
+    has_played: bool = False
+    deadline: float | None = None  # while an answer is owed
+
+
+class InWorkers:
+    def __init__(self, recipe: Recipe, first: Env, launch: LaunchOptions) -> None:
+        """`first` is only looked at, and may be closed."""
+        self.first, self._launch, self._recipe = first, launch, cloudpickle.dumps(recipe)
+        self._workers = [_Worker(*self._start(agent)) for agent in range(launch.count)]
+        self._asked: tuple[str, list[int]] | None = None
+        self._answers: dict[int, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._workers)
+
+    def step(self, actions: Mapping[int, Any]) -> list[Entry]:
+        return self._ask("step", actions)
+
+    def reset(self, restarts: Restarts) -> list[Entry]:
+        return self._ask("reset", restarts)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            with suppress(OSError):
+                worker.pipe.send(None)
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for worker in self._workers:
+            worker.process.join(max(deadline - time.monotonic(), 0))
+            _kill(worker)
+
+    def _start(self, agent: int) -> tuple[Any, Any]:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        arguments = theirs, self._recipe, agent, multiprocessing.get_start_method(allow_none=True)
+        process = context.Process(target=_serve, args=arguments)
+        # Or the child would run the user's script again, which may have no guard against that.
+        with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):
+            process.start()
+        theirs.close()
+        return process, ours
+
+    def _ask(self, method: str, arguments: Mapping[int, Any]) -> list[Entry]:
+        if self._asked != (request := (method, list(arguments))):
+            self._await_answers()  # those to a request that was abandoned
+            self._asked, self._answers = request, {}
+            for agent, argument in arguments.items():
+                (worker := self._workers[agent]).deadline = time.monotonic() + self._launch.timeout
+                with suppress(OSError):  # its death shows when the answer is read
+                    worker.pipe.send((method, argument))
+        self._await_answers()
+        self._asked = None
+        return [self._answers[agent] for agent in arguments]
+
+    def _await_answers(self) -> None:
+        until = time.monotonic() + _MOMENT
+        while owing := {a: w for a, w in enumerate(self._workers) if w.deadline is not None}:
+            pipes = [worker.pipe for worker in owing.values()]
+            ready = connection.wait(pipes, max(until - time.monotonic(), 0))
+            for agent, worker in owing.items():
+                if worker.pipe in ready:
+                    self._read(agent)
+                elif not ready and not worker.process.is_alive():  # its child holds the pipe open
+                    self._replace(agent)
+                elif not ready and time.monotonic() > (worker.deadline or 0):
+                    self._replace(
+                        agent, f"gave no answer in {self._launch.timeout:g} s (--timeout-wait)"
+                    )
+            if not ready:
+                raise NotReadyError
+
+    def _read(self, agent: int) -> None:
+        worker = self._workers[agent]
+        try:
+            answer = worker.pipe.recv()
+        except (EOFError, OSError):
+            return self._replace(agent)
+        if isinstance(answer, str):
+            raise TiltyardError(answer)
+        self._answers[agent], worker.deadline, worker.has_played = answer, None, True
+        return None
+
+    def _replace(self, agent: int, event: str | None = None) -> None:
+        worker, name = self._workers[agent], f"Copy {agent} of {self._launch.path}"
+        worker.process.join(0 if event else _CLOSING_SECONDS)
+        event = event or f"crashed, with exit code {worker.process.exitcode}"
+        _kill(worker)
+        worker.deadline = self._asked = None
+        if not (worker.has_played or worker.restart_times):
+            raise TiltyardError(f"{name} {event} as it started. Try it with --workers none.")
+        if limit := self._launch.restart_limit_reached(worker.restart_times):
+            raise TiltyardError(f"{name} {event}, and may not restart again: {limit}.")
+        log.warning("%s %s. Restarting it.", name, event)
+        times = [*worker.restart_times, time.monotonic()]
+        self._workers[agent] = _Worker(*self._start(agent), times)
+        raise RestartedError
+
+
+def _kill(worker: _Worker) -> None:
+    if worker.process.is_alive():
+        with suppress(psutil.Error):
+            for child in psutil.Process(worker.process.pid).children(recursive=True):
+                child.kill()
+        worker.process.kill()
+    worker.process.join()
+    worker.pipe.close()

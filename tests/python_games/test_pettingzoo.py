@@ -1,0 +1,56 @@
+"""Turn-based games, teams, and games that are loose about how agents finish."""
+
+import pytest
+
+import tiltyard
+from envs_api import TiltyardError
+from tests.helpers import only_learner, small, train
+from tests.python_games.test_opening import exchanges, opened, rows
+
+
+@pytest.mark.parametrize("way", ["", "old", "unseen", "vanishes", "lingers", "echoes"])
+def test_each_episode_ends_once_and_with_its_reward(way, caplog):
+    played = rows(opened("pettingzoo:mine:Loose", env_args=[f"way={way}"]), 9)
+    a, b = ([(reward, over) for _, reward, over, *_ in played[agent]] for agent in (0, 1))
+    assert a[:10] == [(0, False), (1, False), (1, False), (1, False), (1, True)] * 2
+    assert b[:6] == [(0, False), (0, False), (-1, True)] * 2
+    assert ("no flag set" in caplog.text) == (way == "vanishes")
+
+
+def test_the_loser_is_paid_on_the_winners_turn_and_rivals_are_teams():
+    turns = exchanges(opened("pettingzoo:mine:Nim"), 9)
+    names = ["player?team=0", "player?team=1"]
+    assert [list(turn.steps) for turn in turns[:2]] == [[name] for name in names]
+    last = next(turn.steps for turn in turns if len(turn.steps) == 2)
+    assert sorted(last[name].reward[0] for name in names) == [-1, 1]
+    assert all(last[name].terminated[0] for name in names)
+
+
+def test_teams_can_be_stated_and_self_play_needs_two():
+    (first,) = exchanges(opened("pettingzoo:mine:Loose", teams=["b", ["a"]]), 1)
+    assert sorted(first.steps) == ["a?team=1", "b?team=0"]
+    for teams, cause in ([["a"], ["c"]], "'c', who does not play"), ([["a"]], "'b' is in none"):
+        with pytest.raises(TiltyardError, match=cause):
+            exchanges(opened("pettingzoo:mine:Loose", teams=teams), 1)
+    with pytest.raises(TiltyardError, match="self_play needs an opponent"):
+        train({"default_settings": small(self_play={})}, game="pettingzoo:mine:Loose")
+
+
+def test_self_play_learns_a_turn_based_game():
+    behavior = {"auto": True, "max_steps": 12_000, "self_play": {"save_steps": 1000}}
+    learner = only_learner(train({"default_settings": behavior}, game="pettingzoo:mine:Nim"))
+    assert learner.snapshots.elo != 1200
+    wins = [
+        tiltyard.evaluate(source, "pettingzoo:mine:Nim", against="random", deterministic=True)
+        for source in ("ppo", "random")
+    ]
+    assert [w["player?team=0"]["wins"] > 95 for w in wins] == [True, False]
+
+
+def test_a_real_board_game_opens_by_name():
+    pytest.importorskip("pettingzoo.classic.tictactoe.tictactoe")
+    results = tiltyard.evaluate(
+        "random", "pettingzoo:pettingzoo.classic.tictactoe_v3", against="random"
+    )
+    first, second = results["player?team=0"], results["player?team=1"]
+    assert first["wins"] == second["losses"] > first["losses"] > 0

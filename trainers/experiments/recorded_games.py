@@ -1,0 +1,102 @@
+"""Playing a run's game as the run did. Its folder may be a stranger's, so it chooses no code."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from envs_api.adapters.options import PythonOptions, Wrapper
+from envs_api.errors import TiltyardError
+from envs_api.opening import is_python, is_unity, open_pool
+from envs_api.pool import LocalPool, Pool
+from envs_api.specs import ImageLayout
+from envs_api.unity.conversation import GameOptions
+from envs_api.unity.pool import LaunchOptions
+from trainers.experiments.saved_actors import run_around, stored_actor, stored_vector_sizes
+from trainers.rollout.games import python_options
+from trainers.settings.loading import load_settings
+from trainers.settings.run import EnvSettings
+from trainers.storage.layout import CONFIGURATION
+
+_WELL_KNOWN = re.compile(
+    r"scene:\w+|gym:[\w/-]+-v\d+|pettingzoo:(\w+/\w+-v\d+|(mpe2|pettingzoo\.\w+)\.\w+_v\d+)"
+)
+_WRAPPER_MODULES = "minigrid.wrappers", "supersuit"
+
+
+def recorded_settings(source: Path | None) -> EnvSettings:
+    run = run_around(source) if source else None
+    return load_settings([run / CONFIGURATION]).env_settings if run else EnvSettings()
+
+
+def unnamed_module(wrappers: Sequence[Wrapper], named: Collection[str]) -> str | None:
+    for module, _, name in (wrapper.name.rpartition(":") for wrapper in wrappers):
+        if (
+            module
+            and module not in named
+            and not (module in _WRAPPER_MODULES and name.isidentifier())
+        ):
+            return module
+    return None
+
+
+def open_as_recorded(
+    source: Path | None,
+    launch: LaunchOptions,
+    game: GameOptions,
+    imports: Collection[str] = (),
+    env_object: Any = None,
+) -> Pool:
+    """`launch` is what the user has said, and `imports` are the modules that they allow."""
+    recorded = recorded_settings(source)
+    if not launch.path and not is_unity(recorded.env_path):
+        if not _WELL_KNOWN.fullmatch(recorded.env_path or ""):
+            raise TiltyardError(
+                f"The run played {recorded.env_path}, whose code is loaded only if you name it. "
+                "Give that as --env."
+            )
+        launch = replace(launch, path=recorded.env_path)
+    if not is_python(launch.path):
+        return open_pool(launch, game)
+    python = PythonOptions()
+    if is_python(recorded.env_path):
+        python = python_options(recorded)
+        own_module = (launch.path or "").split(":")[1]
+        if module := unnamed_module(python.wrappers, [own_module, *imports]):
+            raise TiltyardError(
+                f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
+                f"Add --import {module}."
+            )
+        if launch.path == recorded.env_path and (env_object is None or callable(env_object)):
+            launch = replace(launch, arguments=[*(recorded.env_args or ()), *launch.arguments])
+        if game.image_layout is ImageLayout.AUTO:
+            game = replace(game, image_layout=recorded.image_layout)
+    sizes = stored_vector_sizes(source) if source else ()
+    python = replace(python, source=env_object, workers=PythonOptions.workers, flat_sizes=sizes)
+    return open_pool(launch, game, python=python)
+
+
+def self_contained_model(
+    source: Path,
+    launch: LaunchOptions,
+    game: GameOptions,
+    imports: Collection[str] = (),
+    env_object: Any = None,
+) -> onnx.ModelProto:
+    from envs_api.adapters.from_gymnasium import GymnasiumEnvironment  # slow to import
+    from trainers.export.self_contained import export_self_contained
+
+    recorded = recorded_settings(source)
+    refusal = TiltyardError("A self-contained model needs a Gymnasium game. Name it with --env.")
+    if not is_python(launch.path or recorded.env_path):
+        raise refusal
+    with open_as_recorded(source, launch, game, imports, env_object) as pool:
+        assert isinstance(pool, LocalPool)
+        if not isinstance(environment := pool.environments[0], GymnasiumEnvironment):
+            raise refusal
+        environment.reset()  # to see whether it gives masks
+    wrappers = [name for wrapper in recorded.wrappers for name in wrapper]
+    return export_self_contained(stored_actor(source, None), environment.adapter, wrappers)

@@ -1,0 +1,77 @@
+"""The settings of Python environments, in each of the ways that they can be written."""
+
+from collections.abc import Mapping
+from typing import Any, NewType
+
+import yaml
+
+from envs_api.adapters.options import read_value
+from trainers.settings import values
+
+Arguments = NewType("Arguments", tuple[str, ...])
+Wrappers = NewType("Wrappers", tuple[dict[str, dict[str, Any]], ...])  # each is {name: arguments}
+Teams = NewType("Teams", tuple[tuple[str, ...], ...])
+
+
+def read_arguments(given: Any) -> tuple[str, ...]:
+    """A mapping becomes `name=value` words."""
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={_as_text(_typed(value))}" for name, value in given.items())
+    return tuple(map(values.read_text, _listed(given, "[gravity=9.8], or a section")))
+
+
+def read_wrappers(given: Any) -> tuple[dict[str, dict[str, Any]], ...]:
+    wrappers = []
+    for entry in _listed(given, "[FlattenObservation, FrameStackObservation: {stack_size: 4}]"):
+        wrapper = _typed(entry) if isinstance(entry, Mapping) else read_value(str(entry))
+        wrapper = {wrapper: None} if isinstance(wrapper, str) else wrapper
+        if not (
+            isinstance(wrapper, dict)
+            and len(wrapper) == 1
+            and isinstance(*wrapper.values(), dict | None)  # type: ignore[call-arg]
+        ):
+            raise ValueError(
+                f"has {entry}. Write each as `Name`, or as `Name: {{argument: value}}`."
+            )
+        wrappers.append({name: arguments or {} for name, arguments in wrapper.items()})
+    return tuple(wrappers)
+
+
+def read_teams(given: Any) -> tuple[tuple[str, ...], ...]:
+    """A team may also be one text, with commas between its names."""
+    teams = tuple(
+        tuple(
+            map(values.read_text, team if isinstance(team, list | tuple) else str(team).split(","))
+        )
+        for team in _listed(given, "[[red_0, red_1], [blue]]")
+    )
+    names = [name for team in teams for name in team]
+    if not all(teams) or len(set(names)) < len(names):
+        raise ValueError("must have someone in every team, and nobody in two.")
+    return teams
+
+
+def _listed(given: Any, example: str) -> list[Any]:
+    if not isinstance(given, list | tuple):
+        raise ValueError(f"must be a list, such as {example}.")
+    return list(given)
+
+
+def _typed(value: Any) -> Any:
+    """A file's values arrive as text."""
+    if isinstance(value, Mapping):
+        return {key: _typed(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_typed, value))
+    if isinstance(value, str):
+        read = read_value(value)
+        return read if isinstance(read, int | float) else value
+    if not isinstance(value, int | float | None):
+        raise ValueError(
+            f"holds a {type(value).__name__}. Give it by a function that makes the game."
+        )
+    return value
+
+
+def _as_text(value: Any) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, width=2**31).strip()[1:-1]
