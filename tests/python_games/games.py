@@ -158,3 +158,17 @@ class Loose:
         if way == "vanishes":
             over = {agent: True for agent in over if agent == "a" and over[agent]}
         return (seen, rewards, over, {}) if way == "old" else (seen, rewards, over, {}, {})
+
+
+def narrow(shape, outputs):
+    from torch import nn
+
+    return nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 5), nn.Tanh())
+
+
+def odd(shape, outputs):
+    """It has no export, a frozen layer, and an output with three axes."""
+    from torch import nn
+
+    frozen = nn.Linear(shape[-1], 6).requires_grad_(False)
+    return nn.Sequential(frozen, nn.Softsign(), nn.Dropout(0.5), nn.Unflatten(-1, (2, 3)))

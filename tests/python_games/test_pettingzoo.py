@@ -37,7 +37,13 @@ def test_teams_can_be_stated_and_self_play_needs_two():
 
 
 def test_self_play_learns_a_turn_based_game():
-    behavior = {"auto": True, "max_steps": 12_000, "self_play": {"save_steps": 1000}}
+    behavior = {
+        "auto": True,
+        "trainer_type": "ppo",
+        "threaded": False,
+        "max_steps": 12_000,
+        "self_play": {"save_steps": 1000},
+    }
     learner = only_learner(train({"default_settings": behavior}, game="pettingzoo:mine:Nim"))
     assert learner.snapshots.elo != 1200
     wins = [

@@ -144,5 +144,5 @@ def load_policy(
     if (path := Path(source)).suffix.lower() == ".onnx":
         model = OnnxPolicy(path, deterministic=deterministic)
         return Policy(model, implied_spec(model.model), path, imports)
-    policy = trained_policy(path, behavior, None, deterministic=deterministic)
+    policy = trained_policy(path, behavior, None, deterministic=deterministic, imports=imports)
     return Policy(policy, policy.actor.spec, path, imports)

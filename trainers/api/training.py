@@ -85,7 +85,7 @@ def train(
     folder, learners = run.settings.checkpoint_settings.folder, run.learners
     return TrainingResult(
         folder,
-        {name: folder / f"{name}.onnx" for name in learners},
+        {name: folder / f"{name}.onnx" for name, x in learners.items() if x.is_exportable},
         {name: learner.step for name, learner in learners.items()},
         {name: learner.recent_reward for name, learner in learners.items()},
         history,

@@ -24,6 +24,7 @@ from trainers.cli.playing import (
     add_game_arguments,
     add_reading_arguments,
     add_results_argument,
+    game_options,
     open_game,
     positive,
 )
@@ -113,6 +114,7 @@ def _record(arguments: argparse.Namespace) -> None:
     import torch
 
     from trainers.experiments import corrections, keyboard, policies
+    from trainers.experiments.recorded_games import named_modules
     from trainers.rollout import playing
 
     torch.manual_seed(arguments.seed)
@@ -123,7 +125,10 @@ def _record(arguments: argparse.Namespace) -> None:
     source, teacher = arguments.source, arguments.corrected_by
     if source == "keyboard" and teacher:
         raise TiltyardError("--from names the clone to correct. Write --corrected-by keyboard.")
-    maker = partial(policies.policy_maker, results=arguments.results_dir, seed=arguments.seed)
+    named = named_modules(game_options(arguments)[0], arguments.imports)
+    maker = partial(
+        policies.policy_maker, results=arguments.results_dir, seed=arguments.seed, imports=named
+    )
     make_player = (
         None if source == "keyboard" else maker(source, deterministic=arguments.deterministic)
     )

@@ -55,7 +55,6 @@ def run(arguments: argparse.Namespace) -> None:
             spec = next(
                 playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)
             ).steps.spec
-    write_atomically(
-        out, export_policy(saved_actors.stored_actor(source, None, spec)).SerializeToString()
-    )
+    actor = saved_actors.stored_actor(source, None, spec, arguments.imports)
+    write_atomically(out, export_policy(actor).SerializeToString())
     log.info("Exported %s", out)

@@ -36,7 +36,7 @@ def positive(kind: type) -> Callable[[str], float]:
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the game").add_argument
     add("--env", help="a player, scene:NAME, gym:ID or pettingzoo:MODULE (default: the run's)")
-    wrappers = "a module that the run's wrappers may be loaded from"
+    wrappers = "a module that the run's wrappers and encoders may be loaded from"
     add("--import", dest="imports", action="append", default=[], metavar="MODULE", help=wrappers)
     add("--seed", type=int, default=0, help="default: 0")
     add("--no-graphics", action="store_true")

@@ -68,7 +68,7 @@ class Adam(nn.Module):
         momentum: float = 0.9,
     ) -> None:
         super().__init__()
-        self._trained = list(dict.fromkeys(parameters))
+        self._trained = [each for each in dict.fromkeys(parameters) if each.requires_grad]
         size = sum(parameter.numel() for parameter in self._trained)
         self._max_norm, self._momentum = max_norm, momentum
         self.register_buffer("first_moment", torch.zeros(size))

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.batch import PADDING, Batch, round_up
 from trainers.experience.device import CPU, Mirror
+from trainers.experience.frames import FrameColumn, may_be_stacked
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories, positions_within
 
@@ -96,9 +99,13 @@ class UpdateBuffer:
         """Keep the newest whole sequences that fit in this many rows."""
         self._drop_oldest(max(self.sequences - rows // self.sequence_length, 0))
 
-    def stay_on_host(self) -> None:
-        """Gather batches on the host and send each over, in place of mirroring whole columns."""
+    def stay_on_host(self, spec: BehaviorSpec) -> None:
+        """For an empty ring: mirror no columns on a GPU, and keep each stacked frame once."""
         self._mirror = None
+        for index, sensor in enumerate(spec.observations):
+            if may_be_stacked(sensor):
+                column = cast(Array, FrameColumn(self.capacity, sensor))
+                self._store.columns[keys.observation(index)] = column
 
     def clear(self) -> None:
         self.steps = self._written = self._head = self._tail = 0
@@ -177,7 +184,7 @@ class UpdateBuffer:
             chunks[int(number)].append(Key(key))
         unclosed: list[AgentBuffer] = []
         for first, names in sorted(chunks.items()):
-            chunk = AgentBuffer({key: arrays[f"{first}/{key}"] for key in names})
+            chunk = AgentBuffer({key: np.asarray(arrays[f"{first}/{key}"]) for key in names})
             rows = AgentBuffer.concatenate([*unclosed, chunk])
             whole = int(np.flatnonzero(rows[keys.CLOSING]).max(initial=-1)) + 1
             if whole:

@@ -1,6 +1,6 @@
 """Things that can play: trained runs, ONNX models, scripted experts and Python functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +106,14 @@ class OnnxPolicy:
 
 
 def trained_policy(
-    run: Path, behavior: str | None, spec: BehaviorSpec | None, *, deterministic: bool
+    run: Path,
+    behavior: str | None,
+    spec: BehaviorSpec | None,
+    *,
+    deterministic: bool,
+    imports: Collection[Any] = (),
 ) -> ActorPolicy:
-    actor = stored_actor(run, behavior and split_name(behavior)[0], spec)
+    actor = stored_actor(run, behavior and split_name(behavior)[0], spec, imports)
     return ActorPolicy(actor, Compute(), deterministic=deterministic)
 
 
@@ -151,7 +156,9 @@ def callable_policy(name: str) -> Policy:
     return FunctionPolicy(choose)
 
 
-def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) -> PolicyMaker:
+def policy_maker(
+    source: str, results: Path, *, deterministic: bool, seed: int, imports: Collection[Any] = ()
+) -> PolicyMaker:
     """`expert`, `random`, an .onnx file, a run's id, folder or checkpoint, or `module:function`."""
     if source == "expert":
         return expert_policy
@@ -162,7 +169,7 @@ def policy_maker(source: str, results: Path, *, deterministic: bool, seed: int) 
         return OnnxPolicy(Path(source), deterministic=deterministic, seed=seed).fitted_to
     if run := find_run(source, results):
         return lambda behavior, spec: trained_policy(
-            run, behavior, spec, deterministic=deterministic
+            run, behavior, spec, deterministic=deterministic, imports=imports
         )
     if ":" in source:
         policy = callable_policy(source)

@@ -43,6 +43,11 @@ def unnamed_module(wrappers: Sequence[Wrapper], named: Collection[str]) -> str |
     return None
 
 
+def named_modules(launch: LaunchOptions, imports: Collection[Any]) -> list[Any]:
+    """Whoever names a game has named its module."""
+    return [*(launch.path or "").split(":")[1:2], *imports]
+
+
 def open_as_recorded(
     source: Path | None,
     launch: LaunchOptions,
@@ -51,7 +56,7 @@ def open_as_recorded(
     env_object: Any = None,
 ) -> Pool:
     """`launch` is what the user has said, and `imports` are the modules that they allow."""
-    recorded = recorded_settings(source)
+    recorded, named = recorded_settings(source), named_modules(launch, imports)
     if not launch.path and not is_unity(recorded.env_path):
         if not _WELL_KNOWN.fullmatch(recorded.env_path or ""):
             raise TiltyardError(
@@ -64,8 +69,7 @@ def open_as_recorded(
     python = PythonOptions()
     if is_python(recorded.env_path):
         python = python_options(recorded)
-        own_module = (launch.path or "").split(":")[1]
-        if module := unnamed_module(python.wrappers, [own_module, *imports]):
+        if module := unnamed_module(python.wrappers, named):
             raise TiltyardError(
                 f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
                 f"Add --import {module}."
@@ -99,4 +103,5 @@ def self_contained_model(
             raise refusal
         environment.reset()  # to see whether it gives masks
     wrappers = [name for wrapper in recorded.wrappers for name in wrapper]
-    return export_self_contained(stored_actor(source, None), environment.adapter, wrappers)
+    actor = stored_actor(source, None, imports=named_modules(launch, imports))
+    return export_self_contained(actor, environment.adapter, wrappers)

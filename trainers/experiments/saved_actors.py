@@ -1,6 +1,8 @@
 """Actors as runs have stored them, ours or ML-Agents'."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -15,6 +17,7 @@ from trainers.networks.actor import Actor
 from trainers.runtime.curriculum import Curriculum
 from trainers.settings.loading import load_settings
 from trainers.settings.network import NetworkSettings
+from trainers.settings.own_encoders import require_named
 from trainers.settings.structure import Structurer
 from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
@@ -72,7 +75,12 @@ def checkpoint_in(source: Path, behavior: str | None) -> Path:
     return source / (behavior or names[0])
 
 
-def stored_actor(source: Path, behavior: str | None, spec: BehaviorSpec | None = None) -> Actor:
+def stored_actor(
+    source: Path,
+    behavior: str | None,
+    spec: BehaviorSpec | None = None,
+    imports: Collection[Any] = (),
+) -> Actor:
     """From a run's folder or one checkpoint. ML-Agents stores no spec, but its models imply one."""
     checkpoint = load_checkpoint(checkpoint_in(source, behavior))
     state, path = checkpoint.state, checkpoint.path
@@ -91,6 +99,7 @@ def stored_actor(source: Path, behavior: str | None, spec: BehaviorSpec | None =
         spec = spec or implied_spec(read_model(models[0]))
     if state["trainer_type"] not in ALGORITHMS:
         raise TiltyardError(f"{path} needs the plug-in '{state['trainer_type']}'. Install it.")
+    require_named(network.own_encoders, imports)
     actor = ALGORITHMS[state["trainer_type"]].make_actor(spec, network)
     weights = {f"actor.{name}": t for name, t in checkpoint.part("algorithm.actor").items()}
     restore_weights(nn.ModuleDict({"actor": actor}), weights, str(path), resuming=True)

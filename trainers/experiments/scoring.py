@@ -12,7 +12,7 @@ from envs_api.steps import Array
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from trainers.experiments import episode_frames, evaluation, policies, saved_actors
-from trainers.experiments.recorded_games import open_as_recorded, recorded_settings
+from trainers.experiments.recorded_games import named_modules, open_as_recorded, recorded_settings
 from trainers.rollout import playing
 
 
@@ -34,8 +34,11 @@ def score_source(
 ) -> dict[str, dict[str, Any]]:
     """By behavior, or `against` a rival by team. The first episode is filmed into `frames`."""
     torch.manual_seed(game.seed)
+    named = named_modules(launch, imports)
     make_policy, *rivals = (
-        policies.policy_maker(each, results, deterministic=deterministic, seed=game.seed)
+        policies.policy_maker(
+            each, results, deterministic=deterministic, seed=game.seed, imports=named
+        )
         for each in filter(None, [source, against])
     )
     if rivals:

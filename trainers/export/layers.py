@@ -22,7 +22,11 @@ from trainers.networks.batch_norm import NormedStack
 from trainers.networks.images import Flatten, Residual
 from trainers.networks.layers import HyperDense, Standardize
 from trainers.networks.memory import Memory
-from trainers.networks.preprocessing import Normalizer, Symlog
+from trainers.networks.preprocessing import ImageNormalizer, Normalizer, Symlog
+
+
+class NotExportableError(TiltyardError):
+    pass
 
 
 def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
@@ -35,7 +39,10 @@ def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
 
 @singledispatch
 def _emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
-    raise TiltyardError(f"This layer cannot be exported for Unity: {layer!r}")
+    raise NotExportableError(
+        f"This layer cannot be exported for Unity: {type(layer).__name__}. An encoder can be if it "
+        "is a Sequential of Conv2d, MaxPool2d, Flatten, Linear and plain activations."
+    )
 
 
 @_emit.register
@@ -86,7 +93,9 @@ def _elu(layer: nn.ELU, graph: Graph, value: Value) -> Value:
 @_emit.register
 def _convolution(layer: nn.Conv2d, graph: Graph, value: Value) -> Value:
     if layer.bias is None or isinstance(layer.padding, str) or layer.padding_mode != "zeros":
-        raise TiltyardError("To be exported, a Conv2d needs a bias and a stated padding of zeros.")
+        raise NotExportableError(
+            "To be exported, a Conv2d needs a bias and a stated padding of zeros."
+        )
     geometry = {
         "kernel_shape": layer.kernel_size,
         "strides": layer.stride,
@@ -135,6 +144,11 @@ def _symlog(layer: Symlog, graph: Graph, value: Value) -> Value:
 def _normalizer(layer: Normalizer, graph: Graph, value: Value) -> Value:
     standard = graph.op("Mul", graph.op("Sub", value, layer.shift), layer.scale)
     return graph.op("Clip", standard, min=-layer.limit, max=layer.limit)
+
+
+@_emit.register
+def _image_normalizer(layer: ImageNormalizer, graph: Graph, value: Value) -> Value:
+    return graph.op("Mul", graph.op("Sub", value, float(layer.shift)), float(layer.scale))
 
 
 @_emit.register

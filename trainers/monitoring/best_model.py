@@ -33,6 +33,7 @@ class BestModel:
         self, path: Path, actor: Actor, settings: BehaviorSettings, resuming: bool
     ) -> None:
         self._path, self._actor, self.score = path, actor, -math.inf
+        self.is_exportable = True
         self._spacing, self._next_copy = settings.summary_freq // _CANDIDATES, 0
         self._enough_episodes = (settings.early_stopping or StoppingSettings()).min_episodes
         self._candidates: dict[int, dict[str, Tensor]] = {}  # by policy version
@@ -59,7 +60,7 @@ class BestModel:
         best = max(returns, key=lambda v: (min(len(returns[v]), enough), fmean(returns[v]), v))
         weights, self.episodes = self._candidates[best], []
         self._candidates = {v: w for v, w in self._candidates.items() if v >= max(returns)}
-        if score.value >= self.score:
+        if score.value >= self.score and self.is_exportable:
             (actor := copy.deepcopy(self._actor)).load_state_dict(weights)
             facts = {_SCORE_KEY: repr(score.value), "tiltyard.step": str(score.step)}
             model = export_policy(actor)

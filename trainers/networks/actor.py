@@ -64,9 +64,7 @@ class Actor(nn.Module):
         self.converts_mean = settings.action_mean is (
             ActionMean.LINEAR if squashed else ActionMean.TANH
         )
-        self.senses = ObservationPreprocessor(
-            spec, normalize=settings.normalize, previous=settings.reads_previous
-        )
+        self.senses = ObservationPreprocessor(spec, settings, previous=settings.reads_previous)
         self.body = Body(spec, settings)
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         features, continuous = self.body.size, spec.actions.continuous

@@ -15,6 +15,7 @@ from trainers.networks.batch_norm import NormedStack
 from trainers.networks.images import image_encoder
 from trainers.networks.layers import ACTIVATIONS, HyperDense, dense_stack
 from trainers.networks.memory import Memory
+from trainers.networks.own_encoders import own_encoder, own_encoders_by_sensor
 from trainers.settings.network import ENCODERS, GoalConditioning, NetworkSettings
 
 
@@ -24,17 +25,23 @@ class ObservationEncoder(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
         super().__init__()
         sensors, width = spec.observations, settings.widths[0]
-        self.fixed = [i for i, s in enumerate(sensors) if not s.is_entities and s.shape[0]]
-        self.variable = [i for i, s in enumerate(sensors) if s.is_entities]
+        own = own_encoders_by_sensor(spec, settings)
+        self.variable = [i for i, s in enumerate(sensors) if s.is_entities and i not in own]
+        self.fixed = [i for i, s in enumerate(sensors) if i not in self.variable and s.shape[0]]
         if not (self.fixed or self.variable):
             raise TiltyardError("The agent observes nothing, so it cannot learn. Give it a sensor.")
-        self.encoders = nn.ModuleList(
-            image_encoder(s, settings.vis_encode_type, width) if s.is_image else nn.Identity()
-            for s in sensors
-        )
-        self._has_plug_in = settings.vis_encode_type not in ENCODERS.built_in
-        sizes = {i: width if sensors[i].is_image else sensors[i].shape[0] for i in self.fixed}
-        self.size = sum(sizes.values())
+        self.encoders, sizes = nn.ModuleList(), []
+        for index, sensor in enumerate(sensors):
+            if index in own:
+                encoder, size = own_encoder(own[index], sensor, width)
+            elif sensor.is_image:
+                encoder, size = image_encoder(sensor, settings.vis_encode_type, width), width
+            else:
+                encoder, size = nn.Identity(), sensor.shape[0]
+            self.encoders.append(encoder)
+            sizes.append(size)
+        self._has_plug_in = bool(own) or settings.vis_encode_type not in ENCODERS.built_in
+        self.size = sum(sizes[i] for i in self.fixed)
         self.entities = None
         if self.variable:
             self.entities = EntityEncoder([sensors[i].shape[1] for i in self.variable], self.size)
@@ -70,7 +77,7 @@ class Body(nn.Module):
         self.encoder = ObservationEncoder(spec, settings)
         sizes = [self.encoder.size + extra_inputs, *settings.widths]
         conditioned = settings.goal_conditioning_type is GoalConditioning.HYPER
-        if conditioned and any(s.goal and s.is_entities for s in spec.observations):
+        if conditioned and any(spec.observations[i].goal for i in self.encoder.variable):
             raise TiltyardError(
                 "A variable-length sensor cannot condition a network as a goal. "
                 "Set goal_conditioning_type: none."

@@ -13,6 +13,7 @@ _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {  # filters, kernel, str
     VisualEncoder.SIMPLE: [(16, 8, 4), (32, 4, 2)],
     VisualEncoder.NATURE_CNN: [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     VisualEncoder.MATCH3: [(35, 3, 1), (144, 3, 1)],
+    VisualEncoder.GRID: [(16, 3, 1)],
     VisualEncoder.FULLY_CONNECTED: [],
 }
 _RESNET_STAGES = (16, 32, 32)
@@ -25,6 +26,7 @@ _SMALLEST_SIDE: dict[str, int] = {
     VisualEncoder.NATURE_CNN: 36,
     VisualEncoder.RESNET: 15,
     VisualEncoder.MATCH3: 5,
+    VisualEncoder.GRID: 3,
     VisualEncoder.FULLY_CONNECTED: 1,
     VisualEncoder.IMPALA: 1,
 }

@@ -13,6 +13,7 @@ from trainers.experience.device import upload
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.scales import symlog
+from trainers.settings.network import NetworkSettings
 
 View = Callable[[Key], Key]
 
@@ -63,6 +64,19 @@ class Normalizer(nn.Module):
         self.scale.copy_((self.count / self.squares).sqrt())
 
 
+class ImageNormalizer(Normalizer):
+    """One mean and variance for all of an image's values. Rare ones matter, so none is clipped."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.shift) * self.scale
+
+    def update(self, rows: Array) -> None:
+        super().update(rows.reshape(-1, 1))
+
+
 class Symlog(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return symlog(values)
@@ -74,8 +88,8 @@ class ObservationPreprocessor(nn.Module):
     def __init__(
         self,
         spec: BehaviorSpec,
+        settings: NetworkSettings,
         *,
-        normalize: bool,
         previous: bool = False,
         otherwise: type[nn.Module] = nn.Identity,
     ) -> None:
@@ -85,8 +99,10 @@ class ObservationPreprocessor(nn.Module):
         self._keys = [keys.observation(index) for index in range(len(spec.observations))]
         self.normalizers = nn.ModuleList()
         for sensor in spec.observations:
-            if normalize and sensor.is_vector:
+            if settings.normalize and sensor.is_vector:
                 self.normalizers.append(Normalizer(sensor.shape[0]))
+            elif settings.normalize_images and sensor.is_image:
+                self.normalizers.append(ImageNormalizer())
             else:
                 self.normalizers.append(nn.Identity() if sensor.is_image else otherwise())
 

@@ -85,7 +85,7 @@ class DreamerActor(Actor):
             settings, memory=None, action_std=Deviation.STATE_DEPENDENT, action_mean=ActionMean.AUTO
         )
         super().__init__(spec, plain)
-        self.senses = ObservationPreprocessor(spec, normalize=settings.normalize, otherwise=Symlog)
+        self.senses = ObservationPreprocessor(spec, settings, otherwise=Symlog)
         self.memory_size, width = (settings.memory or DREAMER_MEMORY).memory_size, self.body.size
         actions = spec.actions.flat_size
         self.dynamics = Dynamics(width, actions, self.memory_size, width)

@@ -71,7 +71,7 @@ class Discriminator(RewardSignal):
         self._keys = [keys.observation(index) for index in examples]
         sensors = tuple(context.spec.observations[index] for index in examples)
         judged = BehaviorSpec(sensors, context.spec.actions)
-        self.senses = ObservationPreprocessor(judged, normalize=settings.network_settings.normalize)
+        self.senses = ObservationPreprocessor(judged, settings.network_settings)
         for normalizer, values in zip(self.senses.normalizers, examples.values(), strict=True):
             if isinstance(normalizer, Normalizer):
                 normalizer.update(as_values(values))

@@ -49,9 +49,7 @@ class LearnedSignal(RewardSignal):
 
     def __init__(self, context: Context, settings: LearnedSignalSettings) -> None:
         super().__init__(context, settings)
-        self.senses = ObservationPreprocessor(
-            context.spec, normalize=settings.network_settings.normalize
-        )
+        self.senses = ObservationPreprocessor(context.spec, settings.network_settings)
         self._learning_rate = settings.learning_rate
         self._step = Step(self._gradient_step, context.compute)
 

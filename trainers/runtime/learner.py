@@ -59,7 +59,7 @@ class Learner:
         if context.device.type == "cpu":  # on a GPU, cuDNN lays out an LSTM's weights itself
             pack(self._networks)
         set_mixed_precision(self._networks, on=plan.mixed_precision)
-        self.actor = actor
+        self.actor, self.is_exportable = actor, True
         self_play = self.settings.self_play if training else None
         self.snapshots = Snapshots(self_play) if self_play else None
         self.step = 0

@@ -16,6 +16,7 @@ from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
 from trainers.experience.demo_cache import DemonstrationCache
+from trainers.export.layers import NotExportableError
 from trainers.export.policy import export_policy
 from trainers.monitoring.best_model import BestModel
 from trainers.monitoring.scores import Score
@@ -100,6 +101,11 @@ class Run:
                     "Restore the agent's sensors and actions, or start a new run."
                 )
         settings = self.chooser.settle(name, spec, start)
+        if stored_only := settings.own_encoders - self.settings.for_behavior(name).own_encoders:
+            raise TiltyardError(
+                f"The weights of '{name}' need the encoder {min(stored_only)}, whose code is "
+                "loaded only if you name it. State it in network_settings again."
+            )
         settings = inherit_settings(settings, start.checkpoint, spec) if start else settings
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
         plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
@@ -113,14 +119,21 @@ class Run:
     def _begin_training(self, learner: Learner, folder: RunFolder) -> None:
         assert learner.algorithm
         name, settings, actor = learner.name, learner.settings, learner.actor
-        export_policy(actor)  # now, rather than failing after hours
+        try:
+            export_policy(actor)  # now, rather than failing after hours
+        except NotExportableError as error:
+            learner.is_exportable = False
+            log.warning(
+                "%s trains, and its run can be played, but it gets no .onnx. %s", name, error
+            )
         if (replay := learner.algorithm.replay) is not None:
             need = memory_check.check_replay_fits(
                 name, learner.spec, actor.memory_size, replay.capacity
             )
-            if not memory_check.fits_on(learner.plan.learning.device, need):
+            if not (fits := memory_check.fits_on(learner.plan.learning.device, need)):
                 log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
-                replay.stay_on_host()
+            if not fits or learner.plan.learning.device.type == "cpu":
+                replay.stay_on_host(learner.spec)
             if learner.origin == "resumed" and _saves_replay(learner):
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name, learner.step), learner.step)
@@ -130,6 +143,7 @@ class Run:
         learner.run_statistics, learner.on_score = self._statistics, self.on_score
         best, resuming = folder.path / f"{name}-best.onnx", learner.origin == "resumed"
         learner.best = BestModel(best, learner.policy.actor, settings, resuming)
+        learner.best.is_exportable = learner.is_exportable
         if to_yaml(settings) != to_yaml(self.settings.for_behavior(name)):
             self.settings = attrs.evolve(
                 self.settings, behaviors=self.settings.behaviors | {name: settings}
@@ -191,7 +205,8 @@ class Run:
         for learner in self.learners.values() if self.folder else ():
             try:
                 learner.score(learner.step, last_chance=True)
-                log.info("Exported %s", self._save(learner))
+                verb = "Exported" if learner.is_exportable else "Saved"
+                log.info("%s %s", verb, self._save(learner))
             except OSError as error:
                 problem = (
                     f"Could not save {learner.name}: {error}. The last checkpoint still resumes."
@@ -228,7 +243,7 @@ class Run:
             "torch_random": _to_hex(torch.get_rng_state()),
             "cuda_random": _to_hex(torch.cuda.get_rng_state()) if self._on_cuda else None,
         }
-        model = export_policy(learner.actor).SerializeToString()
+        model = export_policy(learner.actor).SerializeToString() if learner.is_exportable else None
         keep = learner.settings.keep_checkpoints
         path = self.folder.save_behavior(
             learner.name, learner.step, checkpoint.to_bytes(), model, keep

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import frozen
 
-from envs_api.specs import BehaviorSpec
+from envs_api.specs import BehaviorSpec, ObservationSpec
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
@@ -202,12 +202,24 @@ def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
     side = min((min(s.shape[1:]) for s in spec.observations if s.is_image), default=20)
     if side >= 20:
         return "nature_cnn" if machine.has_gpu and side >= 36 else "simple"
-    return "match3" if machine.has_gpu and side >= 5 else "fully_connected"
+    return "fully_connected" if side < 5 else "match3" if machine.has_gpu else "grid"
+
+
+def _is_grid(sensor: ObservationSpec) -> bool:
+    """Its values are codes for things rather than light, and may have any scale."""
+    return sensor.is_image and min(sensor.shape[1:]) < 20
 
 
 def _signal_network(survey: Survey, machine: Machine) -> dict[str, Any]:
-    encoder = _encoder(survey.spec, machine)
-    return {"network_settings": {"normalize": True, "hidden_units": 64, "vis_encode_type": encoder}}
+    return {"network_settings": _senses(survey.spec, machine) | {"hidden_units": 64}}
+
+
+def _senses(spec: BehaviorSpec, machine: Machine) -> dict[str, Any]:
+    return {
+        "normalize": True,
+        "normalize_images": any(map(_is_grid, spec.observations)),
+        "vis_encode_type": _encoder(spec, machine),
+    }
 
 
 def _network(
@@ -217,11 +229,7 @@ def _network(
     size = sum(s.shape[0] for s in spec.observations if s.is_vector) + spec.actions.flat_size
     has_time = machine.has_gpu or survey.step_seconds >= _UPDATE_SECONDS
     width = 64 if size < 32 and trainer not in ("xqc", "bc") else 128
-    network: dict[str, Any] = {
-        "normalize": True,
-        "hidden_units": 2 * width if has_time else width,
-        "vis_encode_type": _encoder(spec, machine),
-    }
+    network = _senses(spec, machine) | {"hidden_units": 2 * width if has_time else width}
     if trainer == "xqc":
         network["activation"] = "relu"
     if trainer == "bc" and spec.actions.continuous:

@@ -95,6 +95,12 @@ class BehaviorSettings:
         return self.trainer_type == "xqc" if cloning.in_replay is None else cloning.in_replay
 
     @property
+    def own_encoders(self) -> set[str]:
+        holders = self, *self.reward_signals.values()
+        networks = filter(None, (getattr(each, "network_settings", None) for each in holders))
+        return {name for network in networks for name in network.own_encoders}
+
+    @property
     def steps_between_checkpoints(self) -> int:
         if self.even_checkpoints and self.keep_checkpoints > 0:
             return max(self.max_steps // self.keep_checkpoints, 1)

@@ -16,9 +16,11 @@ class VisualEncoder(StrEnum):
     MATCH3 = "match3"
     FULLY_CONNECTED = "fully_connected"
     IMPALA = "impala"
+    GRID = "grid"
 
 
 EncoderName = NewType("EncoderName", str)
+OwnEncoder = NewType("OwnEncoder", str)  # module:name
 #: A plug-in's function that builds its encoder, or None for one of ours.
 ENCODERS = Registry[Any](ENCODER_GROUP, {kind.value: None for kind in VisualEncoder})
 
@@ -73,7 +75,13 @@ class NetworkSettings(Lenient):
         2, "Dense layers; 0 builds one. Unused if `hidden_units` is a list.", minimum=0
     )
     vis_encode_type: EncoderName = setting(
-        "simple", f"The encoder for images. One of: {', '.join(VisualEncoder)}."
+        "simple", f"The encoder for images. One of: {', '.join(VisualEncoder)}, or `module:name`."
+    )
+    encoders: dict[str, OwnEncoder] = setting(
+        dict, "Your own, as `module:name`, by a sensor's name or number.", ours=True
+    )
+    normalize_images: bool = setting(
+        False, "Standardise each image by one running mean and variance.", ours=True
     )
     memory: MemorySettings | None = setting(None, "Adds an LSTM.")
     goal_conditioning_type: GoalConditioning = setting(
@@ -118,6 +126,10 @@ class NetworkSettings(Lenient):
     @property
     def reads_previous(self) -> bool:
         return bool(self.memory and (self.memory.previous_action or self.memory.previous_reward))
+
+    @property
+    def own_encoders(self) -> set[str]:
+        return {name for name in (self.vis_encode_type, *self.encoders.values()) if ":" in name}
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -22,7 +22,8 @@ from trainers.settings.hyperparameters import (
     Hyperparameters,
     ProximalHyperparameters,
 )
-from trainers.settings.network import ENCODERS, EncoderName
+from trainers.settings.network import ENCODERS, EncoderName, OwnEncoder
+from trainers.settings.own_encoders import name_of
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
@@ -55,7 +56,8 @@ class Structurer:
         converter.register_structure_hook(
             StrEnum, lambda v, kind: kind(values.read_choice(v, list(kind)))
         )
-        when(lambda kind: kind is EncoderName, lambda v, _: values.read_choice(v, ENCODERS))
+        when(lambda kind: kind is EncoderName, lambda v, _: _image_encoder(v))
+        when(lambda kind: kind is OwnEncoder, lambda v, _: _own_encoder(v))
         when(
             lambda kind: kind is python_games.Arguments, lambda v, _: python_games.read_arguments(v)
         )
@@ -66,7 +68,7 @@ class Structurer:
 
     @contextmanager
     def at(self, section: Section, key: str) -> Iterator[None]:
-        self._trail.append((key, section.place_of(key)))
+        self._trail.append((str(key), section.place_of(key)))
         try:
             yield
         except ValueError as error:
@@ -136,7 +138,7 @@ class Structurer:
             with self.at(section, name):
                 if get_args(kind)[1] is ParameterSettings:
                     given = _as_curriculum(name, given)
-                named[name] = self.structure(given, get_args(kind)[1])
+                named[str(name)] = self.structure(given, get_args(kind)[1])
         return named
 
     def _integer(self, value: Any) -> int:
@@ -245,13 +247,24 @@ def trainers_for(stated: Mapping[str, Any]) -> list[str]:
     return ["ppo"]
 
 
+def _image_encoder(value: Any) -> str:
+    is_own = callable(value) or ":" in str(value)
+    return _own_encoder(value) if is_own else values.read_choice(value, ENCODERS)
+
+
+def _own_encoder(value: Any) -> str:
+    if not (callable(value) or (isinstance(value, str) and ":" in value)):
+        raise ValueError(f"is {values.describe(value)}, but must be `module:name`.")
+    return value if isinstance(value, str) else name_of(value)
+
+
 def _as_stated(value: Any, given: Any) -> Any:
     """Plain data of just the settings that `given` names."""
     if attrs.has(type(value)):
         value = {name: getattr(value, name) for name in settings_of(type(value))}
     if not isinstance(value, dict):
         return unstructure(value)
-    parts = {key.lower(): part for key, part in (given or {}).items()}
+    parts = {k if k in value else str(k).lower(): part for k, part in (given or {}).items()}
     return {key: _as_stated(value[key], part) for key, part in parts.items() if key in value}
 
 
@@ -322,7 +335,7 @@ def unstructure(value: Any) -> Any:
     data = {
         name: unstructure(getattr(value, name))
         for name, field in settings_of(type(value)).items()
-        if not (field.metadata[About].ours and getattr(value, name) == field.default)
+        if not (field.metadata[About].ours and getattr(value, name) in (field.default, {}))
     }
     if isinstance(value, SamplerSettings):
         return {"sampler_type": value.distribution.value, "sampler_parameters": data}

@@ -98,18 +98,22 @@ class RunFolder:
         return folder
 
     def save_behavior(
-        self, name: str, step: int, checkpoint: bytes, model: bytes, keep: int
+        self, name: str, step: int, checkpoint: bytes, model: bytes | None, keep: int
     ) -> Path:
         """Write a checkpoint and its model, and only then let old ones go."""
         folder = self.path / name
         path = folder / f"{name}-{step}{CHECKPOINT_SUFFIX}"
         write_atomically(path, checkpoint)
-        if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
-            write_atomically(path.with_suffix(".onnx"), model)
-        write_atomically(self.path / f"{name}.onnx", model)
+        latest = self.path / f"{name}.onnx"
+        if model is None:
+            latest.unlink(missing_ok=True)  # a replaced run's
+        else:
+            if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
+                write_atomically(path.with_suffix(".onnx"), model)
+            write_atomically(latest, model)
         if keep > 0:
             _prune(folder, keep)
-        return self.path / f"{name}.onnx"
+        return path if model is None else latest
 
     def make_room(self) -> bool:
         """Remove every checkpoint that can be spared, and say whether there was any."""
