@@ -86,6 +86,8 @@ def follow(command: list[str], threads: int | None, until: Callable[[Point], boo
     ) as process:
         for line in process.stdout:
             output.append(line)
+            if line.startswith("[WARNING]") and command[0] == str(SCRIPTS / "learn"):
+                print(line, end="", file=sys.stderr)  # a healthy run brings none
             if not (summary := _SUMMARY.search(line)):
                 continue
             seconds, rewards = time.perf_counter() - started, _REWARD.findall(line)

@@ -27,6 +27,9 @@ class Environment(ABC):
 
     def __init__(self) -> None:
         self.parameters = Parameters()
+        self.outcomes: list[
+            tuple[str, float]
+        ] = []  # named numbers of episodes, until a pool takes them
 
     @abstractmethod
     def reset(self) -> dict[str, Steps]:

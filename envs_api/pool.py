@@ -103,7 +103,9 @@ class LocalPool(Pool):
                 continue
             del self._actions[worker]
             self._to_reset.discard(worker)
-            exchanges.append(Exchange(worker, steps, fresh))
+            outcomes, environment.outcomes = environment.outcomes, []
+            statistics = [Statistic(f"Info/{k}", v, Aggregation.AVERAGE) for k, v in outcomes]
+            exchanges.append(Exchange(worker, steps, fresh, statistics))
         return exchanges
 
     def send(self, worker: int, actions: Mapping[str, Actions]) -> None:

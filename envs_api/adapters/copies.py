@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from envs_api.adapters.options import apply_parameters
 from envs_api.adapters.spaces import MASK, Entry
-from envs_api.adapters.tidying import Env
+from envs_api.adapters.tidying import Env, numbers_in
 
 #: For each copy that is to reset: its seed, if it needs one, and its parameters' values.
 Restarts = Mapping[int, tuple[int | None, dict[str, float]]]
@@ -53,7 +53,7 @@ class Copy:
         observation, reward, terminated, truncated, info = self.game.step(action)
         if terminated or truncated:  # some environments write every observation into one array
             ending = float(reward), bool(terminated), bool(truncated)
-            return Entry(self._agent, deepcopy(observation), {}, *ending)
+            return Entry(self._agent, deepcopy(observation), numbers_in(info), *ending)
         return Entry(self._agent, observation, self._mask_in(info), float(reward))
 
     def reset(self, restart: tuple[int | None, dict[str, float]]) -> Entry:

@@ -71,6 +71,7 @@ class GymnasiumEnvironment(Environment):
         deciding = [entry for entry in stepped if not entry.ends]
         if beginning:
             deciding = sorted(deciding + self._begin(beginning), key=lambda entry: entry.agent_id)
+        self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
         self._stepped, self._asked = None, [entry.agent_id for entry in deciding]
         return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
 

@@ -9,7 +9,7 @@ from typing import Any
 from envs_api.adapters.options import ParameterSource, Reading, apply_parameters
 from envs_api.adapters.roster import Roster, Teams
 from envs_api.adapters.spaces import Entry
-from envs_api.adapters.tidying import one_number, reset_with, step_results
+from envs_api.adapters.tidying import numbers_in, one_number, reset_with, step_results
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Steps
@@ -34,6 +34,7 @@ class PettingZooEnvironment(Environment):
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         entries = self._rules.step(self._roster.answers(actions))
+        self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
         if all(entry.ends for _, entry in entries):
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
         return self._roster.report(entries)
@@ -99,7 +100,7 @@ class _Together:
                 last = self._seen.pop(agent)
                 if observation is None and not flags[0]:
                     self._warn(f"'{agent}' has no final observation, so its last one is used.")
-                observation, info = last if observation is None else observation, {}
+                observation, info = last if observation is None else observation, numbers_in(info)
             elif any(flags) or observation is None:
                 continue
             else:
@@ -132,7 +133,8 @@ class _Turns:
             self._owed[agent] += one_number(game.rewards.get(agent, 0), f"reward for {agent}")
             if any(flags := self._flags(agent)):
                 seen, reward = deepcopy(game.observe(agent)), self._owed.pop(agent)
-                entries.append(self._roster.entry(agent, seen, {}, reward, *flags))
+                info = numbers_in(game.infos.get(agent))
+                entries.append(self._roster.entry(agent, seen, info, reward, *flags))
         return entries + self._next_turn()
 
     def _flags(self, agent: Any) -> tuple[bool, bool]:

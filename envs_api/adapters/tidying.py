@@ -9,9 +9,22 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from envs_api.adapters.spaces import MASK
 from envs_api.errors import TiltyardError
 
 Env = gymnasium.Env[Any, Any]
+
+
+def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
+    """Those of an episode's last info, such as `is_success`, by their paths."""
+    numbers = {}
+    for key, value in info.items() if depth and isinstance(info, Mapping) else ():
+        if isinstance(value, int | float | np.generic | np.ndarray):
+            if np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf" and key != MASK:
+                numbers[str(key)] = float(np.asarray(value).item())
+        else:
+            numbers |= {f"{key}/{k}": v for k, v in numbers_in(value, depth - 1).items()}
+    return numbers
 
 
 def modern_space(space: Any, role: str) -> spaces.Space[Any]:

@@ -11,8 +11,19 @@ from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from envs_api.adapters.copies import Restarts
 from envs_api.adapters.spaces import MASK, Entry
-from envs_api.adapters.tidying import Env, step_results
+from envs_api.adapters.tidying import Env, numbers_in, step_results
 from envs_api.errors import TiltyardError
+
+
+def _own_part(infos: Any, agent: int) -> Any:
+    """Beside each key, `_key` says which copies gave it."""
+    if not isinstance(infos, Mapping):
+        return infos[agent] if np.iterable(infos) and len(infos) > agent else None
+    return {
+        key: _own_part(column, agent)
+        for key, column in infos.items()
+        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][agent])
+    }
 
 
 class InVector:
@@ -48,7 +59,8 @@ class InVector:
         for latest, reward, *flags in zip(self._latest, *map(np.ravel, outcomes), strict=True):
             entry = Entry(*latest[:3], float(reward), bool(flags[0]), bool(flags[1]))
             if any(flags):
-                entry = entry._replace(observation=self._final(entry, infos))
+                info = numbers_in(_own_part(infos.get("final_info", infos), entry.agent_id))
+                entry = entry._replace(observation=self._final(entry, infos), info=info)
             entries.append(entry)
         self._ended = {entry.agent_id for entry in entries if entry.ends}
         return entries

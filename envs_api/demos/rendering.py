@@ -1,17 +1,15 @@
-"""A recording as a picture: its camera as an animated GIF, or its numbers as plots."""
+"""A recording as a picture: its camera as a film, or its numbers as plots."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from envs_api.demos import films
 from envs_api.demos.recording import Recording
 from envs_api.errors import TiltyardError, import_extra
 from envs_api.files import refuse_to_overwrite
 from envs_api.steps import Array, as_values
 
-_SMALLEST_GIF_SIDE = 256
 _MOST_LINES = 12  # more values than this are drawn as a heat map
 
 
@@ -24,35 +22,21 @@ def as_rgb(image: Array) -> Array:
 
 def show(recording: Recording, path: Path, frames_per_second: float) -> None:
     refuse_to_overwrite(path)
-    if path.suffix.lower() == ".gif":
-        _write_gif(recording, path, frames_per_second)
+    if path.suffix.lower() in films.SUFFIXES:
+        _write_frames(recording, path, frames_per_second)
     elif path.suffix.lower() in (".png", ".svg", ".pdf"):
         _write_plots(recording, path)
     else:
-        raise TiltyardError(f"{path} must end in .gif for frames, or .png, .svg or .pdf for plots.")
+        raise TiltyardError(
+            f"{path} must end in .gif or .mp4 for frames, or .png, .svg or .pdf for plots."
+        )
 
 
-def _write_gif(recording: Recording, path: Path, frames_per_second: float) -> None:
+def _write_frames(recording: Recording, path: Path, frames_per_second: float) -> None:
     camera = next((values for values in recording.records.observations if values.ndim == 4), None)
     if camera is None:
         raise TiltyardError("The recording has no camera. Name a .png file to get plots.")
-    write_gif(map(as_rgb, camera), path, frames_per_second)
-
-
-def write_gif(pictures: Iterable[Array], path: Path, frames_per_second: float) -> None:
-    """From uint8 RGB pictures, enlarged if they are small."""
-
-    def enlarged(picture: Array) -> Image.Image:
-        height, width = picture.shape[:2]
-        zoom = max(_SMALLEST_GIF_SIDE // max(height, width), 1)
-        return Image.fromarray(picture).resize(
-            (width * zoom, height * zoom), Image.Resampling.NEAREST
-        )
-
-    frames = map(enlarged, pictures)
-    next(frames).save(
-        path, "GIF", save_all=True, append_images=frames, duration=1000 / frames_per_second, loop=0
-    )
+    films.write_film(map(as_rgb, camera), path, frames_per_second)
 
 
 def _write_plots(recording: Recording, path: Path) -> None:

@@ -50,7 +50,7 @@ def test_the_page_in_a_browser(browser):
         run(f"base-{seed}", seed)
     run("a&lt;b", network_settings={"hidden_units": 8}, parameters={MARKUP: 1})
     rate = {"behaviors.Balance.hyperparameters.learning_rate": {"log_uniform": [1e-4, 1e-2]}}
-    write_config({"Balance": small()}, sweep={"trials": 4, "parameters": rate})
+    write_config({"Balance": small()}, sweep={"trials": 8, "parameters": rate})
     assert tiltyard(["sweep", "config.yaml", "--run-id", "s", "--env", "scene:balance"]) == 0
     assert tiltyard(["report", "base-*", "a&lt;b", "results/s"]) == 0
     browser.get(Path("report.html").absolute().as_uri())
@@ -67,7 +67,8 @@ def test_the_page_in_a_browser(browser):
     assert len(shapes) == 5 and all(s.is_displayed() for s in shapes)  # mean, interval and seeds
     find("#show-0")[0].click()
     assert not any(s.is_displayed() for s in shapes) and find(".group-1")[0].is_displayed()
-    differences = find("table")[0].text
+    assert "base (3 seeds) 3 1,000" in find(".standings")[0].text
+    differences = find(".settings")[0].text
     assert (
         "hidden_units 16 8 16" in differences
         and "seed " not in differences

@@ -13,6 +13,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.update_figures import explained_variance
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -58,6 +59,7 @@ class A2C(Algorithm):
         steps = transitions(self.signals, trajectories, rewards, values)
         returns = lambda_returns(steps, tuning.lambd)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        context.metrics.add(explained_variance(values, returns, context.mask(trajectories.is_step)))
         advantages = (returns - values).mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, context.mask(trajectories.is_step))

@@ -13,6 +13,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -75,6 +76,7 @@ class APPO(Algorithm):
             rho, c = ratios.clamp(max=tuning.vtrace_rho), ratios.clamp(max=tuning.vtrace_c)
             returns, advantages = vtrace(steps, rho, tuning.lambd * c)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        context.metrics.add(explained_variance(values, returns, fresh))
         buffer.set_column(OLD_VALUES, self.critic.in_own_units(values))
         advantages = advantages.mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
@@ -100,6 +102,7 @@ class APPO(Algorithm):
         entropy = masked_mean(actor.policy.entropy(), mask)
         loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        statistics |= policy_change(log_ratio, epsilon, mask)
         if self.cpc:
             statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
             loss = loss + self.tuning.cpc_weight * cpc_loss

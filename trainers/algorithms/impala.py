@@ -13,6 +13,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.update_figures import explained_variance
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -77,6 +78,7 @@ class IMPALA(Algorithm):
             returns, advantages = vtrace(steps, rho, tuning.lambd * c)
             buffer.set_column(RHO, rho)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        context.metrics.add(explained_variance(values, returns, fresh))
         advantages = advantages.mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, fresh)

@@ -16,6 +16,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors, evaluate
@@ -79,6 +80,7 @@ class POCA(Algorithm):
         group_is_over = trajectories.rows[keys.TERMINATED] & ~trajectories.rows[keys.MATES_REMAIN]
         steps = transitions(self.signals, trajectories, rewards, values, group_is_over)
         buffer.set_column(keys.RETURNS, returns := lambda_returns(steps, tuning.lambd))
+        context.metrics.add(explained_variance(values, returns, context.mask(trajectories.is_step)))
         buffer.set_column(OLD_BASELINES, baselines)
         self.signals.report("Baseline Estimate", baselines, context.mask(trajectories.is_step))
         advantages = (returns - baselines).mean(dim=1, keepdim=True)
@@ -105,6 +107,7 @@ class POCA(Algorithm):
         entropy = masked_mean(actor.policy.entropy(), mask)
         loss = 0.5 * (value_loss + 0.5 * baseline_loss) - gain - self.schedules.beta * entropy
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        statistics |= policy_change(log_ratios, epsilon, mask)
         statistics["Losses/Baseline Loss"] = baseline_loss
         if self.cpc:
             statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)

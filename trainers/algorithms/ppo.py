@@ -20,6 +20,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -65,6 +66,7 @@ class PPO(Algorithm):
         steps = transitions(self.signals, trajectories, rewards, values)
         returns = lambda_returns(steps, tuning.lambd)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        context.metrics.add(explained_variance(values, returns, context.mask(trajectories.is_step)))
         advantages = (returns - values).mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, context.mask(trajectories.is_step))
@@ -87,6 +89,7 @@ class PPO(Algorithm):
         entropy = masked_mean(actor.policy.entropy(), mask)
         loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
+        statistics |= policy_change(log_ratios, epsilon, mask)
         if self.cpc:
             statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
             loss = loss + self.tuning.cpc_weight * cpc_loss

@@ -64,8 +64,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_game_arguments(record)
 
     replaying = command(_replay)
-    replaying.add_argument("--out", type=Path, help="without a game: the .gif or .png to write")
-    replaying.add_argument("--fps", type=positive(float), default=10, help="of the GIF")
+    replaying.add_argument(
+        "--out", type=Path, help="without a game: the .gif, .mp4 or .png to write"
+    )
+    replaying.add_argument("--fps", type=positive(float), default=10, help="of a film")
     replaying.add_argument("--json", action="store_true")
     replaying.add_argument("--editor", action="store_true", help="replay into the Unity Editor")
     add_game_arguments(replaying)

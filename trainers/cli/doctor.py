@@ -21,10 +21,8 @@ def run(arguments: argparse.Namespace) -> int:
     for finding in check_everything(lambda: resolve_settings(arguments)):
         findings.append(finding)
         if not arguments.json:
-            print(
-                f"{'ok  ' if finding.ok else 'FAIL'}  {finding.subject}: {finding.detail}",
-                flush=True,
-            )
+            mark = "WARN" if finding.is_warning else "ok  " if finding.ok else "FAIL"
+            print(f"{mark}  {finding.subject}: {finding.detail}", flush=True)
     if arguments.json:
         print(json.dumps([finding._asdict() for finding in findings], indent=2))
     return 0 if all(finding.ok for finding in findings) else 1

@@ -6,8 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from envs_api.demos.rendering import write_gif
-from envs_api.files import refuse_to_overwrite
+from envs_api.demos.films import check_film_path, write_film
 from envs_api.steps import Array
 from trainers.cli.playing import (
     add_game_arguments,
@@ -17,7 +16,7 @@ from trainers.cli.playing import (
     positive,
 )
 
-_GIF_RATE = 15
+_FRAME_RATE = 15
 
 
 def name_and_number(text: str) -> tuple[str, float]:
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="set an environment parameter, in place of the run's own",
     )
-    add("--gif", type=Path, metavar="FILE", help="film the first episode")
+    add("--video", "--gif", type=Path, metavar="FILE", help="film the first episode: .mp4 or .gif")
     add("--json", action="store_true")
     add_results_argument(parser)
     add_reading_arguments(parser)
@@ -57,9 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     torch.set_num_threads(1)
     frames: list[Array] | None = None
-    if arguments.gif:
-        refuse_to_overwrite(arguments.gif)
-        arguments.gif.parent.mkdir(parents=True, exist_ok=True)
+    if arguments.video:
+        check_film_path(arguments.video)
+        arguments.video.parent.mkdir(parents=True, exist_ok=True)
         frames = []
     results = scoring.score_source(
         arguments.source,
@@ -75,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
         frames=frames,
     )
     if frames:
-        write_gif(frames, arguments.gif, _GIF_RATE)
+        write_film(frames, arguments.video, _FRAME_RATE)
     if arguments.json:
         print(json.dumps(results, indent=2))
     else:

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from trainers.cli.playing import positive
 from trainers.settings.fields import About, settings_of
 from trainers.settings.flags import FLAG_SECTIONS, FLAGS
 from trainers.settings.loading import load_settings, to_yaml
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, merge, nest
-from trainers.storage.layout import was_chosen_by_auto
+from trainers.storage.layout import seed_runs, was_chosen_by_auto
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,9 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings_arguments(parser)
+    parser.add_argument(
+        "--seeds", type=positive(int), metavar="N", help="train N runs, a seed each"
+    )
     parser.add_argument("--print-config", action="store_true", help="print the settings and exit")
 
 
@@ -75,7 +79,9 @@ def run(arguments: argparse.Namespace) -> None:
     if (
         not (arguments.configs or arguments.auto)
         and (start.resume or start.inference)
-        and was_chosen_by_auto(start.folder)
+        and any(
+            map(was_chosen_by_auto, seed_runs(start.folder) if arguments.seeds else [start.folder])
+        )
     ):
         arguments.auto = True
         settings = resolve_settings(arguments)
@@ -87,8 +93,12 @@ def run(arguments: argparse.Namespace) -> None:
             "With no configuration, behaviors get the defaults. --auto chooses better ones."
         )
 
+    from trainers.experiments.seeds import train_seeds
     from trainers.runtime.hardware import keep_freed_memory
     from trainers.runtime.session import run_session
 
     keep_freed_memory()  # this affects the whole process, so it is the command's to choose
-    run_session(settings)
+    if arguments.seeds:
+        train_seeds(settings, arguments.seeds)
+    else:
+        run_session(settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 from envs_api.errors import TiltyardError
 from envs_api.files import write_atomically
 from trainers.cli.playing import add_results_argument
+from trainers.storage.layout import seed_runs
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise TiltyardError(f"{out} exists, and is not a report. Choose another --out.")
     for name in arguments.runs:
         found = [path for path in (results / name, Path(name)) if path.is_dir()][:1]
+        found = found or seed_runs(results / name)
         if not found and "*" in name and not Path(name).is_absolute():
             found = sorted(path for path in results.glob(name) if path.is_dir())
         if not found:

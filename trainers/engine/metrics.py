@@ -41,10 +41,16 @@ class Metrics:
                 self._catch_up()
 
     def take_means(self) -> dict[str, float]:
-        """The mean of each tag since this was last called."""
+        with self._lock:
+            means = self.means()
+            self._sums, self._counts = {}, Counter()
+        return means
+
+    def means(self) -> dict[str, float]:
+        """Of each tag, since they were last taken."""
         with self._lock:
             self._catch_up()
-            sums, counts, self._sums, self._counts = self._sums, self._counts, {}, Counter()
+            sums, counts = dict(self._sums), dict(self._counts)
         return {
             tag: total / counts[tags]
             for tags, totals in sums.items()

@@ -10,15 +10,19 @@ import platform
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from envs_api.errors import TiltyardError
-from envs_api.specs import BehaviorSpec, split_name
-from envs_api.steps import Actions
+from envs_api.specs import split_name
+from envs_api.steps import Actions, Steps
 from envs_api.unity.server import PortInUseError, bind_loopback
+from trainers.settings.advice import Advice, cannot_learn, run_without_effect, without_effect
 from trainers.settings.run import RunSettings
 
 _CORE = (
@@ -35,7 +39,7 @@ _CORE = (
     "filelock",
 )
 _EXTRAS = ("onnxruntime", "pettingzoo", "matplotlib", "optuna", "ray")
-_EXCHANGES = 100
+_EXCHANGES, _KEPT_ROWS = 100, 2000
 _LEAST_FREE_BYTES = 2**27
 
 
@@ -43,6 +47,7 @@ class Finding(NamedTuple):
     subject: str
     ok: bool
     detail: str
+    is_warning: bool = False
 
 
 def check_everything(resolve: Callable[[], RunSettings]) -> Iterator[Finding]:
@@ -64,11 +69,19 @@ def check_everything(resolve: Callable[[], RunSettings]) -> Iterator[Finding]:
         ("files", _files),
     ):
         yield _attempt(subject, partial(check, settings))
+    yield from (Finding("settings", True, text, True) for text in run_without_effect(settings))
+    named = settings.behaviors | {"default_settings": settings.default_settings}
+    for name, behavior in named.items():
+        for advice in cannot_learn(behavior) if behavior and not behavior.auto else ():
+            is_certain = advice.kind in ("no update", "nothing left", "no strength")
+            yield Finding(f"settings of {name}", not is_certain, advice.text, not is_certain)
     if settings.env_settings.env_path:
-        specs: dict[str, BehaviorSpec] = {}
-        yield _attempt("game", partial(_game, settings, specs))
-        for name, spec in specs.items():
-            yield _attempt(f"behavior {name}", partial(_behavior, settings, name, spec))
+        seen: dict[str, list[Steps]] = defaultdict(list)
+        yield _attempt("game", partial(_game, settings, seen))
+        for name, steps in seen.items():
+            notes: list[Advice] = []
+            yield _attempt(f"behavior {name}", partial(_behavior, settings, name, steps, notes))
+            yield from (Finding(f"behavior {name}", True, note.text, True) for note in notes)
 
 
 def _attempt(subject: str, check: Callable[[], str]) -> Finding:
@@ -141,9 +154,10 @@ def _files(settings: RunSettings) -> str:
     return "every demonstration and checkpoint that the settings name is there"
 
 
-def _game(settings: RunSettings, specs: dict[str, BehaviorSpec]) -> str:
+def _game(settings: RunSettings, seen: dict[str, list[Steps]]) -> str:
     from trainers.rollout.games import open_games
 
+    random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as logs, open_games(settings, 0, Path(logs)) as pool:
         times: list[float] = []
         while len(times) < _EXCHANGES:
@@ -151,19 +165,37 @@ def _game(settings: RunSettings, specs: dict[str, BehaviorSpec]) -> str:
                 times.append(time.perf_counter())
                 for name, steps in exchange.steps.items():
                     steps.require_finite(name)
-                    specs[split_name(name)[0]] = steps.spec
+                    if (
+                        sum(map(len, kept := seen[split_name(name)[0]])) < _KEPT_ROWS
+                        or len(kept) < 10
+                    ):
+                        kept.append(steps)
                 pool.send(
                     exchange.worker,
-                    {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
+                    {n: Actions.random(s.deciding, random) for n, s in exchange.steps.items()},
                 )
     return f"played {len(times)} exchanges, at {len(times) / (times[-1] - times[0]):,.0f} a second"
 
 
-def _behavior(settings: RunSettings, name: str, spec: BehaviorSpec) -> str:
+def _behavior(settings: RunSettings, name: str, seen: list[Steps], notes: list[Advice]) -> str:
+    from trainers.export.layers import NotExportableError
     from trainers.export.policy import export_policy
+    from trainers.monitoring.diagnoses import Checkup, diagnose_inputs
     from trainers.runtime.run import Run
 
+    spec = seen[0].spec
     learner = Run(settings, folder=None).build_learner(name, spec, training=True)
-    size = export_policy(learner.policy.actor).ByteSize()
+    for steps in seen:
+        for sense, rows in zip(learner.physician.vitals.senses, steps.observations, strict=True):
+            sense.add(rows)
+    notes += without_effect(learner.settings, spec)
+    notes += diagnose_inputs(Checkup(learner.settings, learner.actor, learner.physician.vitals))
+    try:
+        model = (
+            f"exports a model of {export_policy(learner.policy.actor).ByteSize() / 1024:,.0f} KiB"
+        )
+    except NotExportableError as error:
+        model = "gets no .onnx"
+        notes.append(Advice("export", str(error)))
     shapes = [list(sensor.shape) for sensor in spec.observations]
-    return f"observes {shapes}, has {spec.actions}, and exports a model of {size / 1024:,.0f} KiB"
+    return f"observes {shapes}, has {spec.actions}, and {model}"

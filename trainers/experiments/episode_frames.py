@@ -35,7 +35,7 @@ def _frame(record: Record, pool: Pool) -> Array:
             return as_rgb(sensor[0])
     picture = pool.environments[0].picture() if isinstance(pool, LocalPool) else None
     if picture is None:
-        raise TiltyardError("There is nothing to film: the agent has no camera. Leave out --gif.")
+        raise TiltyardError("There is nothing to film: the agent has no camera. Leave out --video.")
     return _typeset(picture) if isinstance(picture, str) else picture.copy()
 
 

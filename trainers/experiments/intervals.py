@@ -21,3 +21,19 @@ def half_width(samples: ArrayLike) -> Array:
     """Of the 95% interval for the mean along axis 0. It takes two samples or more."""
     count = len(values := np.asarray(samples, np.float64))
     return np.asarray(student_t(count - 1) * values.std(axis=0, ddof=1) / math.sqrt(count))
+
+
+def with_interval(samples: ArrayLike) -> str:
+    values = np.asarray(samples, np.float64)
+    return f"{values.mean():.4g}" + (f" ± {half_width(values):.2g}" if len(values) > 1 else "")
+
+
+def can_be_told_apart(first: Array, second: Array) -> bool:
+    """By Welch's test, at 5%."""
+    if min(len(first), len(second)) < 2:
+        return False
+    sizes = np.array([len(first), len(second)])
+    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes + 1e-30
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    margin = student_t(max(int(freedom + 1e-6), 1)) * math.sqrt(variances.sum())
+    return bool(abs(first.mean() - second.mean()) > margin)

@@ -14,6 +14,8 @@ REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
+EVALUATION_REWARD = "Evaluation/Mean Reward"
+SPEED = "Performance/Steps Per Second"
 
 
 class Summary(NamedTuple):

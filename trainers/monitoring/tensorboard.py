@@ -21,6 +21,7 @@ class EventFile:
     def __init__(self, folder: Path, first_step: int) -> None:
         self._folder = folder
         self._writer: EventFileWriter | None = None
+        self._attached: list[Any] = []
         # A start event makes TensorBoard drop what a killed run logged past its last checkpoint.
         self._unwritten = [Event(step=first_step + 1, session_log={"status": "START"})]
 
@@ -28,17 +29,18 @@ class EventFile:
         # TensorBoard renders Markdown. Indenting makes it a code block, in which text stays text.
         self._write(step, [summary.text(tag, textwrap.indent(text, "    "))])
 
-    def write(
-        self,
-        step: int,
-        scalars: Mapping[str, float],
-        histograms: Mapping[str, Sequence[float]],
-        pictures: Mapping[str, Array],
+    def attach(
+        self, histograms: Mapping[str, Sequence[float]], pictures: Mapping[str, Array]
     ) -> None:
-        parts = [summary.scalar(tag, value) for tag, value in scalars.items()]
-        parts += (summary.histogram(tag, np.array(data), 30) for tag, data in histograms.items())
-        parts += (summary.image(tag, image, dataformats="HWC") for tag, image in pictures.items())
-        self._write(step, parts)
+        """To the next statistics."""
+        self._attached = [
+            *(summary.histogram(tag, np.array(data), 30) for tag, data in histograms.items()),
+            *(summary.image(tag, image, dataformats="HWC") for tag, image in pictures.items()),
+        ]
+
+    def write(self, step: int, statistics: Mapping[str, float]) -> None:
+        attached, self._attached = self._attached, []
+        self._write(step, [summary.scalar(*pair) for pair in statistics.items()] + attached)
 
     def close(self) -> None:
         if self._writer:

@@ -6,14 +6,21 @@ from typing import Any
 
 GAME, TRANSPORT, ACTING, COLLECTING = "game", "transport", "acting", "collecting"
 LEARNING, SAVING, START_UP = "learning", "saving", "start-up"
+EVALUATING = "evaluating"
 
 _REMEDIES = {
     GAME: "more copies of the game (--num-envs), or --no-graphics and a higher --time-scale",
     TRANSPORT: "smaller observations, or more agents in each copy of the game",
     ACTING: "more agents in each copy of the game, so that one policy call serves more of them",
     COLLECTING: "more agents in each copy of the game, or a longer time_horizon",
-    LEARNING: "fewer gradient steps, through a larger batch_size (for sac, steps_per_update)",
+    LEARNING: "fewer gradient steps, through a larger batch_size (with replay, steps_per_update)",
     SAVING: "a longer checkpoint_interval",
+    EVALUATING: "a longer evaluation.interval, or fewer episodes",
+}
+_IN_PYTHON = {
+    GAME: "a faster step(), or more copies (--num-envs) with a process each (--workers each)",
+    ACTING: "more copies of the game (--num-envs), so that one policy call serves more agents",
+    COLLECTING: "more copies of the game (--num-envs), or a longer time_horizon",
 }
 _OVERLAP = "`threaded: true`, so that the game plays on during updates"
 
@@ -38,16 +45,17 @@ class Stopwatch:
 
     def shares(self) -> dict[str, float]:
         """Of the time since start-up."""
-        parts = {name: self.seconds.get(name, 0.0) for name in _REMEDIES}
+        names = [name for name in _REMEDIES if name != EVALUATING or name in self.seconds]
+        parts = {name: self.seconds.get(name, 0.0) for name in names}
         return {name: seconds / (sum(parts.values()) or 1) for name, seconds in parts.items()}
 
-    def report(self, *, could_overlap: bool) -> str:
+    def report(self, *, could_overlap: bool, in_unity: bool = True) -> str:
         shares = self.shares()
         largest = max(shares, key=shares.__getitem__)
         both_wait = could_overlap and min(shares[GAME], shares[LEARNING]) > 0.3
         parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-        remedy = _OVERLAP if both_wait else _REMEDIES[largest]
-        return f"The time went on: {parts}. What would help most: {remedy}."
+        remedy = _OVERLAP if both_wait else (_REMEDIES | ({} if in_unity else _IN_PYTHON))[largest]
+        return f"The time went on: {parts}. For speed alone, try {remedy}."
 
     def tree(self) -> dict[str, Any]:
         """In the form of ML-Agents' `timers.json`."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,31 @@ def whole_episodes(
                 playing.remove(record.agent)
                 if not playing and min(begun.values()) == episodes:
                     return
+
+
+def mean_return(
+    records: Iterator[Record],
+    behavior: str,
+    episodes: int,
+    longest: int,
+    should_stop: Callable[[], bool],
+) -> float:
+    """With the group's. Some games never end an episode, so one of `longest` steps ends it all."""
+    returns: list[list[float]] = []
+    playing: dict[AgentKey, list[float]] = {}
+
+    def side(agent: AgentKey) -> str | None:
+        return behavior if split_name(agent.name)[0] == behavior else None
+
+    for agent, steps, _, first in whole_episodes(records, episodes, side):
+        if first:
+            returns.append(playing.setdefault(agent, []))
+        playing[agent].append(float(steps.reward[0] + steps.group_reward[0]))
+        if len(playing[agent]) > longest or should_stop():
+            break
+        if steps.endings:
+            del playing[agent]
+    return fmean(map(sum, returns))
 
 
 def record_demos(records: Iterator[Record], episodes: int, destination: Path) -> list[Path]:

@@ -2,9 +2,7 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean
 
 from envs_api.errors import TiltyardError
 from envs_api.pool import Pool
@@ -12,7 +10,7 @@ from envs_api.specs import BehaviorSpec
 from trainers.algorithms.bc import BC
 from trainers.monitoring import statistics
 from trainers.networks.actor import Actor
-from trainers.rollout.playing import AgentKey, play, whole_episodes
+from trainers.rollout.playing import mean_return, play
 from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.learner import Learner
 
@@ -67,20 +65,9 @@ class Auditions:
                 )
             return policy
 
-        episodes, returns = self._cloning.tuning.audition_episodes, []
-        playing: dict[AgentKey, list[float]] = defaultdict(list)
-        for agent, steps, _, first in whole_episodes(
-            play(self._pool, checked_policy, name), episodes
-        ):
-            if first:
-                returns.append(playing.setdefault(agent, []))
-            playing[agent].append(float(steps.reward[0] + steps.group_reward[0]))
-            if (
-                len(playing[agent]) > _PATIENCE * self._cloning.longest_episode
-                or self._should_stop()
-            ):
-                break
-            if steps.endings:
-                del playing[agent]
+        lengths = self._cloning.tuning.audition_episodes, _PATIENCE * self._cloning.longest_episode
+        earned = mean_return(
+            play(self._pool, checked_policy, name), name, *lengths, self._should_stop
+        )
         self._pool.reset()
-        return fmean(map(sum, returns))
+        return earned

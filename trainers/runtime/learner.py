@@ -23,6 +23,8 @@ from trainers.experience.keys import Key
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.monitoring import statistics
 from trainers.monitoring.best_model import BestModel
+from trainers.monitoring.loggers import Loggers
+from trainers.monitoring.physician import Physician
 from trainers.monitoring.scores import Score, Scorer
 from trainers.monitoring.statistics import Period, Summary
 from trainers.monitoring.tensorboard import EventFile
@@ -32,6 +34,7 @@ from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.hardware import Plan
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.updater import BackgroundUpdater, Publisher, Updater
+from trainers.settings.advice import Advice
 from trainers.settings.structure import unstructure
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.restoring import restore_networks
@@ -81,6 +84,14 @@ class Learner:
 
         self.first_step = self.saved_step = self.step
         self.events: EventFile | None = None
+        self.loggers: Loggers | None = None
+        self.physician = Physician(name, context, self.policy.actor)
+        if start:
+            self.physician.restore(
+                start.checkpoint.state.get("vitals", {}) if start.resuming else {}
+            )
+        elif self.settings.behavioral_cloning:
+            self.physician.began_untrained = False
         self.best: BestModel | None = None
         self.scorer = Scorer(name, self.settings.early_stopping, self.step)
         if start and start.resuming and (record := start.checkpoint.state.get("record")):
@@ -94,6 +105,7 @@ class Learner:
         self._recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._totals = EpisodeTotals()
         self._started = time.monotonic()
+        self._last_summary, self._first_update = (self.step, self._started), self.updates
         self._has_groups = False
         self._entropy_and_steps = np.zeros(2)
 
@@ -116,6 +128,7 @@ class Learner:
         """Scores from an earlier lesson do not compare."""
         self.scorer.start_over(self.step)
         self.scorer.lessons_left = lessons_left
+        self.physician.begin_lesson()
         if self.best:
             self.best.score, self.best.episodes = -math.inf, []
 
@@ -123,12 +136,30 @@ class Learner:
         elo = self.snapshots.elo if self.snapshots else None
         if not ((score := self.scorer.take(step, elo, last_chance=last_chance)) and self.best):
             return
-        try:
-            self.best.offer(score)
-        except OSError as error:
-            log.warning("Could not save the best model of %s: %s", self.name, error)
+        self.best.offer(score)
         self.on_score(score)
         self.stop_early(self.scorer.reason_to_stop())
+
+    def report_evaluation(self, earned: float) -> None:
+        assert self.best
+        assert self.loggers
+        verdict = ", the best so far" * (earned >= self.best.score)
+        log.info(
+            "%s: evaluated at step %d, it earns %.4g%s.", self.name, self.step, earned, verdict
+        )
+        self.best.offer_evaluated(earned, self.step)
+        self.loggers.write(self.step, {statistics.EVALUATION_REWARD: earned})
+
+    def examine_finally(self) -> None:
+        physician, steps = self.physician, self.step - self.first_step
+        physician.examine(self.step, is_last=True)
+        if steps and self.updates == self._first_update:
+            text = f"No update happened in {steps:,} steps. Train for longer, or update more often."
+            physician.say([Advice("no update", text)], self.step)
+
+    @property
+    def updates(self) -> int:
+        return int(self._context.counters["updates"])
 
     @property
     def policy_version(self) -> int:
@@ -155,13 +186,16 @@ class Learner:
         if self.best:
             self.best.watch(self.policy_version, self.step)
         self._has_groups = self._has_groups or bool(self.groupmate_columns or columns[1].any())
-        self._entropy_and_steps += sums.sum(axis=0)[-2:]
+        self._entropy_and_steps += (entropy_and_steps := sums.sum(axis=0)[-2:])
+        vitals = self.physician.vitals
+        vitals.observe(trajectories, entropy=float(entropy_and_steps[0]))
         episodes = self._totals.add(trajectories.outline(), sums)
         for length, totals in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
             if totals is not None:
                 reward, group_reward, versions, _, steps = totals.tolist()
                 returns.append(reward)
+                vitals.add_episode(reward + group_reward)
                 self.scorer.returns.append(reward + group_reward)
                 if self.best:
                     self.best.episodes.append((round(versions / steps), reward + group_reward))
@@ -170,6 +204,8 @@ class Learner:
                 if self._has_groups:
                     self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
         self._recent_returns.extend(returns)
+        if was_training and self.physician.is_due:
+            self.physician.examine(self.step)
         if (stopping := self.settings.early_stopping) and (stopping.plateau or stopping.cooldown):
             self._context.counters["cooled"] = self.scorer.cooled(self.step)
             self.stop_early(self.scorer.reason_to_stop())
@@ -218,6 +254,7 @@ class Learner:
             "rewards": self.rewards_by_checkpoint,
             "record": list(self.scorer.record),
             "lowest_score": self.scorer.lowest,
+            "vitals": self.physician.state(),
         }
         checkpoint = Checkpoint(tensors, state)
         if self.snapshots:
@@ -250,12 +287,16 @@ class Learner:
         self._entropy_and_steps[:] = 0
         scalars |= {"Policy/Entropy": entropy / steps} if steps else {}
         training = self.is_training and step <= self.settings.max_steps
-        seconds = time.monotonic() - self._started
+        seconds = (now := time.monotonic()) - self._started
+        (earlier_step, earlier), self._last_summary = self._last_summary, (step, now)
+        scalars[statistics.SPEED] = (step - earlier_step) / max(now - earlier, 1e-6)
+        self.physician.remember(scalars)
         log.info("%s", period.console_line(self.name, step, seconds, scalars, training=training))
         self.report_skipped_steps()
         self.score(step)
-        if self.events:
-            self.events.write(step, scalars, period.histograms(), self._pictures())
+        if self.events and self.loggers:
+            self.events.attach(period.histograms(), self._pictures())
+            self.loggers.write(step, scalars)
         self.on_summary(Summary(self.name, step, seconds, scalars.get(statistics.REWARD), scalars))
 
     def _pictures(self) -> dict[str, Array]:

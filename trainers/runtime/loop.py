@@ -13,6 +13,7 @@ from trainers.monitoring.progress import Bar, ProgressDisplay
 from trainers.rollout.source import RolloutSource
 from trainers.rollout.team import Team
 from trainers.runtime.auditions import Auditions
+from trainers.runtime.evaluator import Evaluator
 from trainers.runtime.learner import Learner
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
@@ -51,7 +52,7 @@ class Loop:
                 self._run.stopwatch.lap(timing.GAME)
             self._housekeep(progressed=True)
 
-    def play(self, games: RolloutSource) -> None:
+    def play(self, games: RolloutSource, evaluator: Evaluator) -> None:
         """Run until every behavior that has appeared is done, or a stop is requested."""
         run, lap = self._run, self._run.stopwatch.lap
         games.set_parameters(run.curriculum.samplers())
@@ -79,7 +80,17 @@ class Loop:
                 with self._stop.shielded():
                     if learner.updater and learner.updater.work(self._should_stop):
                         lap(timing.LEARNING)
+            if arrivals and evaluator.evaluate_if_due():
+                lap(timing.EVALUATING)
             self._housekeep(progressed=bool(arrivals))
+        evaluator.evaluate_if_due()
+        listed = run.settings.behaviors.keys() - run.learners.keys()
+        if listed and run.learners:
+            log.warning(
+                "The settings of %s had no effect: it never played.", ", ".join(sorted(listed))
+            )
+        if run.self_play.teams == 1:
+            log.warning("self_play had no effect: only one team played. Give the agents Team Ids.")
         if absent := run.curriculum.behaviors - run.learners.keys():
             log.warning(
                 "A curriculum waited for %s, which never played.", ", ".join(sorted(absent))
@@ -113,6 +124,12 @@ class Loop:
         team = self._teams[name] = Team(name, learner, len(self._teams))
         if learner.snapshots:
             self._run.self_play.register(team)
+        elif learner.algorithm and sum(t.learner is learner for t in self._teams.values()) == 2:
+            log.warning(
+                "%s has several teams and no self_play, so they all learn as one. If they compete, "
+                "add `self_play: {}` directly under the behavior's name.",
+                learner.name,
+            )
         gc.freeze()  # or each full collection would walk all of torch, while the game waits
         self._run.stopwatch.lap(timing.START_UP)
         return team

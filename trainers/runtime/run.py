@@ -13,12 +13,14 @@ import numpy as np
 import torch
 
 from envs_api.errors import TiltyardError
+from envs_api.opening import is_unity
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.export.layers import NotExportableError
 from trainers.export.policy import export_policy
 from trainers.monitoring.best_model import BestModel
+from trainers.monitoring.loggers import LoggedRun, Loggers
 from trainers.monitoring.scores import Score
 from trainers.monitoring.statistics import Summary
 from trainers.monitoring.tensorboard import EventFile
@@ -28,12 +30,14 @@ from trainers.runtime.choosing import Chooser
 from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.learner import Learner
 from trainers.runtime.self_play import SelfPlay
+from trainers.settings.advice import cannot_learn, without_effect
 from trainers.settings.auto import NO_LIMIT
 from trainers.settings.hyperparameters import OffPolicyHyperparameters
-from trainers.settings.loading import to_yaml
+from trainers.settings.loading import flatten, to_yaml
 from trainers.settings.run import RunSettings
+from trainers.settings.structure import unstructure
 from trainers.storage.folder import STATUS_VERSION, RunFolder, check_behavior_name
-from trainers.storage.layout import AUTO_HEADING, was_chosen_by_auto
+from trainers.storage.layout import AUTO_HEADING, DIAGNOSES, DIAGNOSES_VERSION, was_chosen_by_auto
 from trainers.storage.mlagents_checkpoints import fingerprint
 from trainers.storage.restoring import inherit_settings
 from trainers.storage.starting import StartingPoints
@@ -138,16 +142,18 @@ class Run:
                 folder.load_replay(name, replay)
         learner.events = EventFile(folder.open_behavior(name, learner.step), learner.step)
         learner.events.write_text(learner.step, "Hyperparameters", to_yaml(settings))
+        start, flat = self.settings.checkpoint_settings, dict(flatten(unstructure(settings)))
+        logged = LoggedRun(start.run_id, name, folder.path / name, learner.step, flat)
+        learner.loggers = Loggers(logged, start.loggers, learner.events)
         learner.scorer.lessons_left = self.curriculum.lessons_left
         learner.last_step = round(self.pause_at * settings.max_steps)
         learner.run_statistics, learner.on_score = self._statistics, self.on_score
         best, resuming = folder.path / f"{name}-best.onnx", learner.origin == "resumed"
         learner.best = BestModel(best, learner.policy.actor, settings, resuming)
         learner.best.is_exportable = learner.is_exportable
-        if to_yaml(settings) != to_yaml(self.settings.for_behavior(name)):
-            self.settings = attrs.evolve(
-                self.settings, behaviors=self.settings.behaviors | {name: settings}
-            )
+        self.settings = attrs.evolve(
+            self.settings, behaviors=self.settings.behaviors | {name: settings}
+        )
         # Without `force`, so that running the saved file cannot wipe the run it describes.
         harmless = attrs.evolve(self.settings.checkpoint_settings, force=False)
         by_auto = self.chooser.is_needed or (resuming and was_chosen_by_auto(folder.path))
@@ -155,6 +161,9 @@ class Run:
         folder.write_configuration(AUTO_HEADING * by_auto + text)
         limit = f", to step {settings.max_steps}" if settings.max_steps < NO_LIMIT else ""
         log.info("%s: training with %s %s%s.", name, settings.trainer_type, learner.plan, limit)
+        learner.physician.say(cannot_learn(settings, learner.step), learner.step)
+        for advice in without_effect(settings, learner.spec):
+            log.warning("%s: %s", name, advice.text)
 
     def _statistics(self) -> dict[str, float]:
         numbers = self.curriculum.lesson_numbers
@@ -186,18 +195,24 @@ class Run:
                     error,
                 )
 
-    def report_time(self) -> None:
+    def sum_up(self) -> None:
         learners = self.learners.values()
-        report = self.stopwatch.report(could_overlap=not any(x.settings.threaded for x in learners))
-        log.info("%s", report)
+        report = self.stopwatch.report(
+            could_overlap=not any(learner.settings.threaded for learner in learners),
+            in_unity=is_unity(self.settings.env_settings.env_path),
+        )
+        if any(learner.step > learner.first_step for learner in learners):
+            log.info("%s", report)
         for learner in learners:
             if learner.events:
                 learner.events.write_text(learner.step, "Time", report)
+            if found := [f"\n  - {each.text}" for each in learner.physician.diagnoses.values()]:
+                log.info("%s: what stood in the way of learning:%s", learner.name, "".join(found))
 
     def close(self) -> None:
         for learner in self.learners.values():
-            if learner.events:
-                learner.events.close()
+            for part in filter(None, (learner.best, learner.loggers)):
+                part.close()
 
     def save_finally(self) -> None:
         """Save every learner that can be saved, and only then raise the first failure."""
@@ -205,6 +220,8 @@ class Run:
         for learner in self.learners.values() if self.folder else ():
             try:
                 learner.score(learner.step, last_chance=True)
+                if not self.interrupted:
+                    learner.examine_finally()
                 verb = "Exported" if learner.is_exportable else "Saved"
                 log.info("%s %s", verb, self._save(learner))
             except OSError as error:
@@ -231,6 +248,8 @@ class Run:
     def _write(self, learner: Learner) -> str:
         assert self.folder
         assert learner.algorithm
+        if learner.best:
+            learner.best.wait()
         learner.report_skipped_steps()
         learner.saved_step = learner.step
         self._saves += 1
@@ -268,6 +287,11 @@ class Run:
             "torch_version": str(torch.__version__),
         }
         folder.write_log("training_status.json", status)
+        found = {
+            name: [each._asdict() for each in learner.physician.diagnoses.values()]
+            for name, learner in self.learners.items()
+        }
+        folder.write_log(DIAGNOSES, {"version": DIAGNOSES_VERSION, "behaviors": found})
         folder.write_log("timers.json", self.stopwatch.tree())
 
 

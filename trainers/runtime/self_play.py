@@ -33,6 +33,10 @@ class SelfPlay:
         self._opponents[team] = learner.make_policy(copy.deepcopy(learner.policy.actor))
         self._assign_policy(team)
 
+    @property
+    def teams(self) -> int:
+        return len({team.id for team in self._opponents})
+
     def is_opponent(self, team: Team[Learner]) -> bool:
         return team in self._opponents and team.id != self.learning_team
 

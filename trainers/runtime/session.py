@@ -14,9 +14,11 @@ from trainers.monitoring.progress import ProgressDisplay
 from trainers.rollout.games import open_games
 from trainers.rollout.source import LocalRollouts, RolloutSource
 from trainers.runtime import hardware
+from trainers.runtime.evaluator import Evaluator
 from trainers.runtime.loop import Loop
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
+from trainers.settings.advice import run_without_effect
 from trainers.settings.hyperparameters import BCHyperparameters
 from trainers.settings.run import RunSettings
 from trainers.storage.folder import RunFolder
@@ -42,6 +44,8 @@ def run_session(
         if folder:
             folder.claim()
             stack.callback(folder.release)
+        for text in run_without_effect(settings):
+            log.warning("%s", text)
         prepare(run := Run(settings, folder))
         stack.callback(run.close)
         display = ProgressDisplay()
@@ -51,7 +55,8 @@ def run_session(
         try:
             with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop, pool) and not stop.requested:
-                    loop.play(_open_rollouts(run, loop, pool, stack, stop))
+                    games = _open_rollouts(run, loop, pool, stack, stop)
+                    loop.play(games, Evaluator(run, stack, lambda: stop.requested))
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()
@@ -61,7 +66,7 @@ def run_session(
             finally:
                 run.save_finally()
         if run.learners:
-            run.report_time()
+            run.sum_up()
     return run
 
 
@@ -86,6 +91,12 @@ def _open_rollouts(
         raise TiltyardError(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "
             "state env_settings.teams, such as [[player_0], [player_1]]."
+        )
+    given = run.settings.env_settings.env_object
+    is_instance = given is not None and not callable(given)
+    if is_instance and any(behavior.evaluation for behavior in run.settings.every_behavior()):
+        raise TiltyardError(
+            "`evaluation` needs a second copy of the game. Give a class or a function."
         )
     if chooser.needs_survey:
         pool.set_parameters(run.curriculum.samplers())

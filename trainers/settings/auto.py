@@ -80,7 +80,7 @@ def choose(
         chosen = merge(chosen, _xqc(behavior, survey, machine, steps))
     elif trainer in ("ppo", "poca"):
         chosen = merge(chosen, _proximal(trainer, behavior, survey, steps))
-    if survey.has_rivals and trainer != "bc":
+    if survey.has_rivals and trainer != "bc" and not behavior.evaluation:
         period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
         chosen["self_play"] = {"save_steps": period, "swap_steps": period // 4, "window": 20}
     tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
@@ -216,7 +216,7 @@ def _signal_network(survey: Survey, machine: Machine) -> dict[str, Any]:
 
 def _senses(spec: BehaviorSpec, machine: Machine) -> dict[str, Any]:
     return {
-        "normalize": True,
+        "normalize": any(sensor.is_vector for sensor in spec.observations),
         "normalize_images": any(map(_is_grid, spec.observations)),
         "vis_encode_type": _encoder(spec, machine),
     }

@@ -50,6 +50,13 @@ class StoppingSettings:
 
 
 @frozen
+class EvaluationSettings:
+    interval: int = setting(10_000, "Steps between evaluations.", minimum=1)
+    episodes: int = setting(10, "In each.", minimum=1)
+    longest_episode: int = setting(10_000, "One that lasts this many steps ends it.", minimum=1)
+
+
+@frozen
 class BehaviorSettings:
     trainer_type: str = setting("ppo", f"One of: auto, {', '.join(HYPERPARAMETERS.built_in)}.")
     auto: bool = setting(
@@ -76,6 +83,9 @@ class BehaviorSettings:
     self_play: SelfPlaySettings | None = setting(None, "Train against past versions.")
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
     early_stopping: StoppingSettings | None = setting(None, "Stop before `max_steps`.", ours=True)
+    evaluation: EvaluationSettings | None = setting(
+        None, "Score the policy on a copy of the game. That then chooses `-best.onnx`.", ours=True
+    )
     #: With `auto`, what the user wrote. The fields above are placeholders for the rest.
     stated: dict[str, Any] = field(factory=dict, kw_only=True)
 
@@ -83,6 +93,10 @@ class BehaviorSettings:
         parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon
         if conflict := next(conflicts(*parts, self.behavioral_cloning), None):
             raise conflict
+        if self.evaluation and self.self_play:
+            raise InvalidError("evaluation", "would play the policy against itself. Remove it.")
+        if self.evaluation and self.trainer_type == "bc":
+            raise InvalidError("evaluation", "is not for bc. Set its audition_episodes.")
         if not self.reward_signals:
             raise InvalidError("reward_signals", "needs at least one signal, such as extrinsic.")
         if self.trainer_type == "bc" and not self.behavioral_cloning:

@@ -1,7 +1,7 @@
 """Layering: files in order, then `--set`, then flags."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +93,15 @@ def to_yaml(settings: Any) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
 
 
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each value as text, by its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _changes(data: Any, base: Any) -> Any:
     if not (isinstance(data, dict) and isinstance(base, dict)):
         return data
@@ -149,8 +158,16 @@ def _settle_start(settings: RunSettings, overrides: Section) -> RunSettings:
     if start.load_model:
         log.warning("--load is obsolete, and is taken as --resume.")
         start = attrs.evolve(start, resume=True)
+    is_typed = typed.keys() & {"resume", "load_model"}
+    if start.force and typed.get("force"):
+        inference = start.inference and "inference" in typed
+        start = attrs.evolve(start, inference=inference)
+        if not is_typed:
+            start = attrs.evolve(start, resume=False, load_model=False)
+        elif start.resume:
+            log.warning("Resuming, so --force is not used.")
     if start.resume and start.initialize_from:
-        if "initialize_from" in typed and not typed.keys() & {"resume", "load_model"}:
+        if "initialize_from" in typed and not is_typed:
             start = attrs.evolve(start, resume=False, load_model=False)
         else:
             log.warning("Resuming, so initialize_from '%s' is not used.", start.initialize_from)

@@ -8,6 +8,7 @@ from envs_api.errors import TiltyardError
 
 ALGORITHM_GROUP = "tiltyard.algorithms"
 ENCODER_GROUP = "tiltyard.encoders"
+LOGGER_GROUP = "tiltyard.loggers"
 SIGNAL_GROUP = "tiltyard.reward_signals"
 
 T = TypeVar("T")

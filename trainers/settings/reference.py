@@ -10,7 +10,12 @@ from typing import Any
 
 import attrs
 
-from trainers.settings.behavior import BehaviorSettings, SelfPlaySettings, StoppingSettings
+from trainers.settings.behavior import (
+    BehaviorSettings,
+    EvaluationSettings,
+    SelfPlaySettings,
+    StoppingSettings,
+)
 from trainers.settings.fields import REQUIRED, About, settings_of
 from trainers.settings.flags import FLAG_SECTIONS, FLAGS
 from trainers.settings.hyperparameters import HYPERPARAMETERS
@@ -41,6 +46,7 @@ def _sections() -> Iterator[tuple[str, type]]:
     yield "`network_settings`", NetworkSettings
     yield "`network_settings.memory`", MemorySettings
     yield "`early_stopping`", StoppingSettings
+    yield "`evaluation`", EvaluationSettings
     yield "`behavioral_cloning`", CloningSettings
     yield "`self_play`", SelfPlaySettings
     yield from ((f"`sampler_parameters` of {name}", cls) for name, cls in SAMPLER_SETTINGS.items())

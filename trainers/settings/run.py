@@ -10,10 +10,12 @@ import attrs
 from attrs import frozen
 
 from envs_api.adapters.options import Workers
+from envs_api.errors import did_you_mean
 from envs_api.specs import ImageLayout
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import InvalidError, Lenient, setting
 from trainers.settings.parameters import ParameterSettings
+from trainers.settings.plugins import LOGGER_GROUP, Registry
 from trainers.settings.python_games import Arguments, Teams, Wrappers
 from trainers.settings.source import SettingsError
 from trainers.settings.sweep import SweepSettings
@@ -117,8 +119,14 @@ class CheckpointSettings:
     checkpoint_minutes: float = setting(
         10.0, "Also save this often by the clock; 0 never does.", minimum=0, ours=True
     )
+    loggers: tuple[str, ...] = setting(
+        (), "Beside TensorBoard: `csv`, `wandb`, `mlflow`, or a plug-in's.", ours=True
+    )
 
     def __attrs_post_init__(self) -> None:
+        known = Registry(LOGGER_GROUP, dict.fromkeys(("tensorboard", "csv", "wandb", "mlflow")))
+        for name in set(self.loggers) - set(known) if self.loggers else ():
+            raise InvalidError("loggers", f"has '{name}'. {did_you_mean(name, known)}")
         if not is_inside_path(self.run_id):
             raise InvalidError(
                 "run_id",
@@ -158,6 +166,12 @@ class RunSettings:
     torch_settings: TorchSettings = setting(TorchSettings, "Where the arithmetic runs.")
     sweep: SweepSettings | None = setting(None, "For `tiltyard sweep`.", ours=True)
     debug: bool = setting(False, "Show tracebacks and the players' own output.")
+
+    def __attrs_post_init__(self) -> None:
+        if not self.env_settings.env_path and any(b.evaluation for b in self.every_behavior()):
+            raise InvalidError(
+                "behaviors", "have `evaluation`, which needs a second copy of the game. Add --env."
+            )
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         if settings := self.behaviors.get(name, self.default_settings):

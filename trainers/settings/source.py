@@ -24,7 +24,7 @@ _PLAIN_TAGS = {
     _TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "timestamp", "value")
 }
 #: Sections that null switches off. Any other section left empty changes nothing.
-_SWITCHES = {"memory", "self_play", "behavioral_cloning", "early_stopping", "sweep"}
+_SWITCHES = {"memory", "self_play", "behavioral_cloning", "early_stopping", "evaluation", "sweep"}
 _RANGES = {"choice", "uniform", "log_uniform", "int_uniform"}
 
 

@@ -25,6 +25,7 @@ from trainers.storage.layout import (
     LOGS,
     REPLAY,
     SWEEP,
+    TABLE,
     make_folder,
 )
 from trainers.storage.mlagents_backup import back_up_mlagents_files
@@ -164,7 +165,7 @@ class RunFolder:
     def _clear_behavior(self, folder: Path) -> None:
         for _, path in checkpoints.list_checkpoints(folder):
             _remove_checkpoint(path)
-        for path in (*folder.glob(EVENT_FILES), folder / REPLAY):
+        for path in (*folder.glob(EVENT_FILES), folder / REPLAY, folder / TABLE):
             path.unlink(missing_ok=True)
 
 

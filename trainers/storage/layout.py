@@ -1,17 +1,24 @@
 """The names inside a run's folder and a sweep's. Reading them needs no torch."""
 
+import glob
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
 
 CONFIGURATION, LOGS, BACKUP, LOCK = "configuration.yaml", "run_logs", "mlagents_backup", "lock"
 REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay.npz", "events.out.tfevents.*", ".safetensors"
-SWEEP = "sweep.json"
+SWEEP, DIAGNOSES, DIAGNOSES_VERSION = "sweep.json", "diagnoses.json", 1
+TABLE, TABLE_VERSION = "statistics.csv", 1
+SEED_INFIX = "-seed"  # in the id of each run of `learn --seeds`
 AUTO_HEADING = "# Chosen by auto. Edit it, or give it to `learn` to repeat or resume the run.\n"
 
 
 def has_checkpoint(run: Path) -> bool:
     return any(run.glob(f"*/*{CHECKPOINT_SUFFIX}"))
+
+
+def seed_runs(run: Path) -> list[Path]:
+    return sorted(run.parent.glob(f"{glob.escape(run.name)}{SEED_INFIX}[0-9]*"))
 
 
 def was_chosen_by_auto(run: Path) -> bool:

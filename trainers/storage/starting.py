@@ -102,6 +102,18 @@ class StartingPoints:
         if name in self._own:
             return Start(self._own.pop(name), resuming=True)
         init_path = self._settings.for_behavior(name).init_path
+        if (
+            self._source
+            and init_path
+            and not self._initial_path(name, init_path).is_relative_to(self._source)
+        ):
+            log.warning("%s has an init_path, so initialize_from is not used for it.", name)
+        if self._source and not init_path and name not in (known := stored_behaviors(self._source)):
+            log.warning(
+                "%s has no checkpoint for '%s', only for %s, so it starts fresh.",
+                *(self._source, name, ", ".join(known)),
+            )
+            return None
         if init_path or self._source:
             return Start(load_checkpoint(self._initial_path(name, init_path)), resuming=False)
         start = self._settings.checkpoint_settings

@@ -9,10 +9,11 @@ from pathlib import Path
 from envs_api.errors import TiltyardError
 from trainers.experiments.reports import charts
 from trainers.experiments.reports.reading import StoredRun, is_run, read_run
+from trainers.experiments.reports.standings import standings
 from trainers.experiments.sweeps import space, sweep_state
-from trainers.experiments.sweeps.importance import importances
+from trainers.experiments.sweeps.importance import fewest_trials, importances
 from trainers.experiments.sweeps.sweep_state import SweepState
-from trainers.storage.layout import SWEEP
+from trainers.storage.layout import SEED_INFIX, SWEEP
 
 Group = list[StoredRun]  # runs that differ only in their seeds
 
@@ -20,6 +21,7 @@ _HEADLINES = (
     "Environment/Cumulative Reward",
     "Environment/Group Cumulative Reward",
     "Self-play/ELO",
+    "Evaluation/Mean Reward",
 )
 _TRIALS_DRAWN = 8
 _STYLE = """
@@ -60,14 +62,21 @@ def render(folders: Sequence[Path]) -> str:
         for n in range(len(groups))
     )
     body = "\n".join(
-        [*_legend(groups, titles), *_curves(groups), *_differences(groups, titles), *sweeps]
+        [
+            *_legend(groups, titles),
+            *_standings(groups, titles),
+            *_diagnoses(runs),
+            *_curves(groups),
+            *_differences(groups, titles),
+            *sweeps,
+        ]
     )
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Training report</title><style>{_STYLE}{hiding}</style>
 <body><h1>Training report</h1>
-<p>Runs with the same settings are drawn together: their mean, its 95% interval, and each seed.</p>
+<p>Runs with the same settings are taken together: their mean, its 95% interval, and each seed.</p>
 {body}
 </body></html>
 """
@@ -102,7 +111,7 @@ def _title(group: Group) -> str:
         lambda column: len(set(column)) == 1, zip(*(r.name for r in group), strict=False)
     )
     shared = "".join(column[0] for column in letters).rstrip("_- ")
-    return f"{shared if len(shared) > 2 else group[0].name} ({len(group)} seeds)"
+    return f"{shared.removesuffix(SEED_INFIX) if len(shared) > 2 else group[0].name} ({len(group)} seeds)"
 
 
 def _legend(groups: list[Group], titles: list[str]) -> Iterator[str]:
@@ -114,6 +123,31 @@ def _legend(groups: list[Group], titles: list[str]) -> Iterator[str]:
         title = escape(titles[number])
         yield f'<label style="color: {colour}" title="{members}">{box} {title}</label>'
     yield "</nav>"
+
+
+def _standings(groups: list[Group], titles: list[str]) -> Iterator[str]:
+    names = {name for group in groups for run in group for name in run.curves}
+    for behavior, tag in (name for name in sorted(names) if name[1] in _HEADLINES):
+        curves = {
+            title: found
+            for title, group in zip(titles, groups, strict=True)
+            if (found := [r.curves[behavior, tag] for r in group if (behavior, tag) in r.curves])
+        }
+        yield f"<h3>{escape(behavior)}: {escape(tag.rpartition('/')[2])}</h3>"
+        yield _table(
+            ["Runs", "Seeds", "Steps", "Final", "Best", ""], standings(curves), "standings"
+        )
+    if any(tag in _HEADLINES for _, tag in names):
+        yield (
+            "<p>Final is the mean of the last tenth of the summaries, or of three. With one seed, "
+            "its interval shows only how much those differ.</p>"
+        )
+
+
+def _diagnoses(runs: list[StoredRun]) -> Iterator[str]:
+    if rows := [[run.name, *diagnosis] for run in runs for diagnosis in run.diagnoses]:
+        yield "<h2>What stood in the way of learning</h2>"
+        yield _table(["Run", "Behavior", "Step", "Diagnosis"], rows, "diagnoses")
 
 
 def _curves(groups: list[Group]) -> Iterator[str]:
@@ -134,10 +168,10 @@ def _curves(groups: list[Group]) -> Iterator[str]:
         yield "</div></details>"
 
 
-def _table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+def _table(heading: Iterable[str], rows: Iterable[Iterable[str]], kind: str) -> str:
     head = "".join(f"<th>{escape(cell)}</th>" for cell in heading)
     body = "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
-    return f'<div class="table"><table><tr>{head}</tr>{body}</table></div>'
+    return f'<div class="table"><table class="{kind}"><tr>{head}</tr>{body}</table></div>'
 
 
 def _differences(groups: list[Group], titles: list[str]) -> Iterator[str]:
@@ -149,7 +183,7 @@ def _differences(groups: list[Group], titles: list[str]) -> Iterator[str]:
     rows = [[key, *(_short(settings.get(key, "-")) for settings in known.values())] for key in keys]
     if differing := [row for row in rows if len(set(row[1:])) > 1]:
         yield "<h2>Settings that differ</h2><p>A dash is a setting left at its default.</p>"
-        yield _table(["Setting", *known], differing)
+        yield _table(["Setting", *known], differing, "settings")
 
 
 def _short(text: str) -> str:
@@ -170,7 +204,8 @@ def _sweep(name: str, record: SweepState) -> Iterator[str]:
             yield f"<tr><td>{escape(key)}</td><td>{bar}</td><td>{share:.0%}</td></tr>"
         yield "</table>"
     else:
-        yield "<p>They need a search with four or more ended trials, whose results differ.</p>"
+        needed = fewest_trials(record)
+        yield f"<p>They need a search with {needed} or more ended trials, whose results differ.</p>"
     keys = list(record.sweep["parameters"])
     rows = (
         [
@@ -182,4 +217,4 @@ def _sweep(name: str, record: SweepState) -> Iterator[str]:
         for t in _ranked(record)
     )
     yield f"<h3>Trials, best first</h3><p>The first {_TRIALS_DRAWN} are drawn above.</p>"
-    yield _table(["Trial", "Result", *(key.rpartition(".")[2] for key in keys), ""], rows)
+    yield _table(["Trial", "Result", *(key.rpartition(".")[2] for key in keys), ""], rows, "trials")

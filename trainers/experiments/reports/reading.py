@@ -1,20 +1,20 @@
 """A run folder's settings and curves, whether we wrote it or ML-Agents did."""
 
+import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from envs_api.errors import TiltyardError
 from envs_api.steps import Array
-from trainers.settings.loading import load_settings
+from trainers.settings.loading import flatten, load_settings
 from trainers.settings.structure import unstructure
-from trainers.storage.layout import CONFIGURATION, EVENT_FILES, has_checkpoint
+from trainers.storage.layout import CONFIGURATION, DIAGNOSES, EVENT_FILES, LOGS, has_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class StoredRun:
     trainer: str
     settings: dict[str, str] | None  # by dotted key
     curves: dict[tuple[str, str], Array]  # by behavior and tag: rows of step, seconds and value
+    diagnoses: list[tuple[str, str, str]]  # a behavior, a step, and what was said
 
 
 def is_run(folder: Path) -> bool:
@@ -49,17 +50,35 @@ def read_run(folder: Path, name: str) -> StoredRun:
         resolved = unstructure(load_settings([folder / CONFIGURATION]))
     except TiltyardError as error:
         log.warning("The settings of %s are left out. %s", name, error)
-        return StoredRun(name, trainer, None, curves)
+        return StoredRun(name, trainer, None, curves, _diagnoses(folder))
     settings = {
         key: text
-        for key, text in _flatten(resolved)
+        for key, text in flatten(resolved)
         if not key.startswith(_INCIDENTAL) or key.endswith("initialize_from")
     }
-    return StoredRun(name, trainer, settings, curves)
+    return StoredRun(name, trainer, settings, curves, _diagnoses(folder))
 
 
 def _is_mlagents(folder: Path) -> bool:
-    return any(folder.glob("*/*.pt")) and not has_checkpoint(folder)
+    """A run is often shared without its checkpoints, or without its logs."""
+    if has_checkpoint(folder):
+        return False
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        status = json.loads((folder / LOGS / "training_status.json").read_bytes())
+        return "tiltyard_version" not in status["metadata"]
+    return any(folder.glob("*/*.pt")) or any(map(_is_torchs, folder.glob("*.onnx")))
+
+
+def _is_torchs(model: Path) -> bool:
+    with model.open("rb") as file:
+        return b"pytorch" in file.read(32)  # the producer's name comes first
+
+
+def _diagnoses(folder: Path) -> list[tuple[str, str, str]]:
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        found = json.loads((folder / LOGS / DIAGNOSES).read_bytes())["behaviors"]
+        return [(b, f"{d['step']:,}", str(d["text"])) for b, each in found.items() for d in each]
+    return []
 
 
 def _read_curves(folder: Path) -> dict[str, Array]:
@@ -84,11 +103,3 @@ def _read_curves(folder: Path) -> dict[str, Array]:
 
 def _begun(path: Path) -> float:
     return float(next((event.wall_time for event in LegacyEventFileLoader(str(path)).Load()), 0))
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)

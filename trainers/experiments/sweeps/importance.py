@@ -7,7 +7,11 @@ from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.settings.structure import Structurer
 from trainers.settings.sweep import Method, SweepSettings
 
-_FEWEST_TRIALS = 4
+_TRIALS_A_PARAMETER = 8  # with fewer, the best few trials share a value by chance
+
+
+def fewest_trials(sweep_state: SweepState) -> int:
+    return _TRIALS_A_PARAMETER * len(sweep_state.sweep["parameters"])
 
 
 def importances(sweep_state: SweepState) -> dict[str, float]:
@@ -18,7 +22,11 @@ def importances(sweep_state: SweepState) -> dict[str, float]:
     settings = Structurer().structure(sweep_state.sweep, SweepSettings)
     ended = [trial for trial in sweep_state.trials if trial.state in (State.COMPLETE, State.PRUNED)]
     standings = sorted({trial.standing for trial in ended})
-    if settings.method is Method.PBT or len(ended) < _FEWEST_TRIALS or len(standings) < 2:
+    if (
+        settings.method is Method.PBT
+        or len(ended) < fewest_trials(sweep_state)
+        or len(standings) < 2
+    ):
         return {}
     optuna, distributions = space.load_optuna(), space.distributions(settings.parameters)
     study = optuna.create_study(direction="maximize")

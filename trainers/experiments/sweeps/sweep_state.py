@@ -63,6 +63,10 @@ class Trial:
         return f"trial_{self.number:03}" + (f"_seed_{seed}" if seed else "")
 
 
+def _spread(by_seed: list[float]) -> str:
+    return f" ({min(by_seed):,.4g} to {max(by_seed):,.4g} by seed)" * (len(by_seed) > 1)
+
+
 @define
 class SweepState:
     sweep: dict[str, Any]  # the section that it was begun with
@@ -82,10 +86,15 @@ class SweepState:
             return trial.state.value
         if self.objective is Objective.REWARD:
             left = max(curve[-1].lessons_left for curve in trial.curves)
-            score = fmean(curve[-1].score for curve in trial.curves)
-            return f"score {score:.4g}" + f", {left} lessons short" * bool(left)
+            score = fmean(ends := [curve[-1].score for curve in trial.curves])
+            return f"score {score:.4g}{_spread(ends)}" + f", {left} lessons short" * bool(left)
         missed = trial.value < MISSED / (2 * len(trial.curves))
-        return "target missed" if missed else f"{-trial.value:,.6g} {self.objective}"
+        if missed:
+            return "target missed"
+        ends = [
+            c[-1].step if self.objective is Objective.STEPS else c[-1].seconds for c in trial.curves
+        ]
+        return f"{-trial.value:,.6g} {self.objective}{_spread(ends)}"
 
     def save(self, folder: Path) -> None:
         content = {"version": FORMAT_VERSION, **cattrs.unstructure(self)}

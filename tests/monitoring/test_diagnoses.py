@@ -1,0 +1,209 @@
+"""Each planted mistake brings its diagnosis, and a healthy run brings none."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from envs_api import ActionSpec, ObservationSpec
+from tests.helpers import (
+    CAMERA,
+    CONFIG,
+    CONTINUOUS,
+    DISCRETE,
+    VECTOR,
+    Match,
+    Noise,
+    only_learner,
+    small,
+    spec_of,
+    train,
+    write_config,
+    write_noise_demo,
+)
+from tests.monitoring.test_best_model import Turncoat
+from trainers.algorithms.parts.update_figures import explained_variance, policy_change
+from trainers.cli.main import learn, tiltyard
+from trainers.settings.advice import cannot_learn
+from trainers.settings.loading import load_settings
+
+
+class Faulty(Noise):
+    """`fault(steps, clock)` changes each report."""
+
+    def __init__(self, fault, *sensors, actions=DISCRETE, **options):
+        super().__init__(spec_of(*sensors, actions=actions), agents=16, **options)
+        self.fault = fault
+
+    def _steps(self, **columns):
+        self.fault(steps := super()._steps(**columns), self.clock)
+        return steps
+
+
+def healthy(steps, clock):
+    pass
+
+
+def paying(reward):
+    return lambda steps, clock: steps.reward.fill(reward)
+
+
+def observing(change):
+    def fault(steps, clock):
+        steps.observations[-1][:] = change(steps.observations[-1], clock)
+
+    return fault
+
+
+def diagnosed(game, trainer="ppo", sections=None, **changes):
+    behavior = small(trainer, **{"max_steps": 4000, "summary_freq": 1000} | changes)
+    run = train({"default_settings": behavior}, game=game, **sections or {})
+    return only_learner(run).physician.diagnoses
+
+
+NORMALIZED = {"network_settings": {"normalize": True}}
+FAST = {"hyperparameters": {"learning_rate": 0.3}}
+PLANTED = {
+    "no episode": (lambda: Faulty(healthy, length=10**6), {}, "Max Step"),
+    "zero reward": (lambda: Faulty(paying(0)), {}, "curiosity"),
+    "constant reward": (lambda: Faulty(paying(-1)), {}, "every episode -7"),
+    "constant input 0": (
+        lambda: Faulty(observing(lambda seen, _: np.where([0, 0, 1, 0], 3, seen))),
+        {},
+        "values at [2]",
+    ),
+    "constant input 1": (
+        lambda: Faulty(observing(lambda seen, _: 0), VECTOR, CAMERA),
+        {"max_steps": 1100},
+        "--no-graphics",
+    ),
+    "scale 0": (lambda: Faulty(observing(lambda seen, _: 500 * seen)), {}, "normalize: true"),
+    "outlier 0": (
+        lambda: Faulty(observing(lambda seen, t: seen + 1e6 * (t == 30) * np.eye(16, 4))),
+        NORMALIZED,
+        "was once 1e+06",
+    ),
+    "pinned actions": (
+        lambda: Faulty(healthy, actions=CONTINUOUS),
+        {"network_settings": {"initial_std": 40}},
+        "at their limits",
+    ),
+    "entropy": (lambda: "gym:CartPole-v1", FAST, "raise beta"),
+    "large updates": (lambda: "scene:balance", FAST, "Lower learning_rate from 0.3"),
+    "large rate": (
+        lambda: Faulty(healthy),
+        {"trainer": "sac", "max_steps": 100} | FAST,
+        "is usual",
+    ),
+    "blind critic": (lambda: Faulty(healthy, length=1), {}, "memory"),
+    "diverging critic": (
+        lambda: Faulty(healthy, length=10**6),
+        {"trainer": "dqn", "hyperparameters": {"learning_rate": 30, "tau": 1}},
+        "has diverged",
+    ),
+    "no update": (
+        lambda: Faulty(healthy),
+        {"hyperparameters": {"buffer_size": 5000}},
+        "lower buffer_size",
+    ),
+    "nothing left": (lambda: Faulty(healthy), {"max_steps": 0}, "Raise max_steps"),
+    "group reward": (lambda: "scene:coop", {"max_steps": 1000}, "poca"),
+}
+
+
+@pytest.mark.parametrize("kind", PLANTED)
+def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
+    game, changes, remedy = PLANTED[kind]
+    text = diagnosed(game(), **changes)[kind].text
+    assert remedy in text and caplog.text.count(text) == 1
+
+
+def test_a_collapse_is_seen_across_a_resume():
+    game, slow = Turncoat(DISCRETE), {"hyperparameters": {"learning_rate": 3e-3}}
+    assert not diagnosed(game, max_steps=2900, **slow)
+    resume = {"checkpoint_settings": {"resume": True}}
+    assert "-best.onnx" in diagnosed(game, sections=resume, max_steps=7000)["collapse"].text
+
+
+def test_a_discriminator_that_has_won():
+    write_noise_demo("other.demo", spec_of(actions=DISCRETE))
+    gail = {"gail": {"demo_path": "other.demo", "learning_rate": 3e-3}}
+    game = Faulty(observing(lambda seen, _: seen + 20))
+    assert "discriminator" in diagnosed(game, reward_signals=gail)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "xqc", "sac", "a2c"])
+def test_mastery_at_the_limits_and_with_no_entropy_is_healthy(trainer):
+    assert not diagnosed(Match(), trainer, max_steps=6000)
+
+
+def test_rare_flags_and_a_one_hot_code_are_not_constant_inputs():
+    def one_hot(cues):
+        return [np.eye(5)[(cues > 0).astype(int)]]
+
+    assert not diagnosed(Match(ActionSpec(0, (2,)), (ObservationSpec((5,)),), one_hot))
+
+
+def test_no_shipped_settings_are_unable_to_learn():
+    for path in CONFIG.rglob("*.yaml"):
+        for behavior in load_settings([path]).every_behavior():
+            assert not list(cannot_learn(behavior)), path
+
+
+def test_the_closing_summary_the_report_and_doctor_repeat_it(capsys):
+    write_config({"Balance": small(hyperparameters={"buffer_size": 900})})
+    flags = ["config.yaml", "--env", "scene:balance"]
+    assert tiltyard(["doctor", *flags]) == 1 and "No update will" in capsys.readouterr().out
+    assert learn(flags) == 0 and tiltyard(["report", "ppo"]) == 0
+    out, err = capsys.readouterr()
+    assert err.count("No update will") == out.count("  - No update will") == 1
+    assert "For speed alone" in out and "No update will" in Path("report.html").read_text("utf-8")
+    stored = json.loads(Path("results/ppo/run_logs/diagnoses.json").read_text())
+    assert stored["version"] == 1 and stored["behaviors"]["Balance"][0]["kind"] == "no update"
+
+
+def test_doctor_sees_an_input_out_of_scale(capsys):
+    scaled = "[{RescaleObservation: {min_obs: 0, max_obs: 1000}}]"
+    words = ["doctor", "--env", "gym:Pendulum-v1", f"--set=env_settings.wrappers={scaled}"]
+    assert tiltyard(words) == 0 and "WARN  behavior Pendulum-v1: The" in capsys.readouterr().out
+    assert tiltyard([*words, "--auto"]) == 0 and "WARN" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("game", "changes", "flags", "said"),
+    [
+        ("duel", {}, [], "several teams and no self_play"),
+        ("balance", {"self_play": {}}, [], "only one team played"),
+        ("balance", {"network_settings": {"vis_encode_type": "resnet"}}, [], "with no image"),
+        ("maze", {"network_settings": {"initial_std": 1}}, [], "no continuous action"),
+        ("balance", {"hyperparameters": {"cpc_horizon": 3}}, [], "without cpc_weight"),
+        ("balance", {"summary_freq": 900}, [], "above max_steps"),
+        ("balance", {}, ["--no-graphics", "--time-scale=3"], "--no-graphics have no effect"),
+        ("balance", {}, ["--set=behaviors.Other={}"], "Other had no effect"),
+        ("balance", {}, ["--deterministic"], "explores nothing"),
+    ],
+)
+def test_what_has_no_effect_is_said(game, changes, flags, said, capsys):
+    write_config({}, default_settings=dict(json.loads(json.dumps(small(**changes)))))
+    assert learn(["config.yaml", "--env", f"scene:{game}", *flags]) == 0
+    assert said in capsys.readouterr().err
+
+
+def test_a_flag_wins_over_the_files_way_of_starting():
+    def steps(limit, in_file, **flags):
+        settings = {"default_settings": small(max_steps=limit), "checkpoint_settings": in_file}
+        return only_learner(train(settings, game=Match(), checkpoint_settings=flags)).step
+
+    assert steps(900, {}) >= 900 > steps(100, {"resume": True, "inference": True}, force=True)
+    assert steps(50, {"force": True}, resume=True) >= 100
+
+
+def test_the_usual_figures_are_those_of_their_formulas():
+
+    ratios, mask = torch.tensor([[0.5], [1.1], [9.0]]), torch.tensor([1.0, 1, 0])
+    divergence, clipped = policy_change(ratios.log(), torch.tensor(0.2), mask).values()
+    assert divergence == pytest.approx((-0.5 - np.log(0.5) + 0.1 - np.log(1.1)) / 2)
+    (explained,) = explained_variance(ratios / 2 + 3, ratios, mask).values()
+    assert (clipped, explained) == pytest.approx((0.5, 0.75))

@@ -1,0 +1,44 @@
+"""Which runs did best, and whether that can be told from chance."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from envs_api.steps import Array
+from trainers.experiments.intervals import can_be_told_apart, with_interval
+
+_FINAL_SHARE, _FEWEST_POINTS = 0.1, 3
+
+
+def standings(curves: dict[str, Sequence[Array]]) -> Iterator[list[str]]:
+    """A row for each title's curves: its seeds, steps, final and best scores, and verdict."""
+    finals = {title: _final(seeds) for title, seeds in curves.items()}
+    ranked = sorted(finals, key=lambda title: -finals[title].mean())
+    for title in ranked:
+        leader, best = ranked[0], [curve[:, 2].max() for curve in curves[title]]
+        if title == leader:
+            verdict = "The highest" if ranked[1:] else ""
+        elif not can_be_told_apart(finals[leader], finals[title]):
+            verdict = f"Cannot be told apart from {leader}"
+        elif min(len(curves[title]), len(curves[leader])) > 1:
+            verdict = f"Lower than {leader}"
+        else:
+            verdict = f"Lower than {leader} this time, but one seed may be luck: use --seeds"
+        steps = f"{min(curve[-1, 0] for curve in curves[title]):,.0f}"
+        yield [
+            title,
+            str(len(best)),
+            steps,
+            with_interval(finals[title]),
+            with_interval(best),
+            verdict,
+        ]
+
+
+def _final(seeds: Sequence[Array]) -> Array:
+    """Each seed's mean over its last summaries, or with one seed those summaries themselves."""
+    ends = []
+    for curve in seeds:
+        count = min(max(round(_FINAL_SHARE * len(curve)), _FEWEST_POINTS), (len(curve) + 1) // 2)
+        ends.append(curve[-count:, 2])
+    return ends[0] if len(seeds) == 1 else np.array([end.mean() for end in ends])

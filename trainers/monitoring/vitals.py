@@ -1,0 +1,110 @@
+"""What a behavior's experience has been like, kept cheaply enough to watch all the time."""
+
+import math
+from collections import deque
+from statistics import fmean, pstdev
+from typing import NamedTuple
+
+import numpy as np
+
+from envs_api.specs import BehaviorSpec, ObservationSpec
+from envs_api.steps import Array, as_values
+from trainers.experience import keys
+from trainers.experience.trajectory import Trajectories
+
+_SAMPLED_ROWS, _SAMPLED_CUTS = 64, 32  # from each arrival, and how many arrivals
+_FEWEST_EPISODES, _FEWEST_STEPS = 10, 1000  # in a level
+_CLEAR = 6  # standard errors
+
+
+class Level(NamedTuple):
+    """The episodes' mean return over a stretch of the run."""
+
+    step: int
+    mean: float
+    error: float
+
+    def is_clearly_above(self, other: "Level") -> bool:
+        return self.mean - other.mean > _CLEAR * math.hypot(self.error, other.error) + 1e-9
+
+
+class Range:
+    """The least and the most of each column so far, and a sample of recent rows."""
+
+    def __init__(self, size: int) -> None:
+        self.least, self.most = np.full(size, np.inf), np.full(size, -np.inf)
+        self._recent: deque[Array] = deque(maxlen=_SAMPLED_CUTS)
+
+    def add(self, rows: Array) -> None:
+        np.minimum(self.least, rows.min(axis=0), out=self.least)
+        np.maximum(self.most, rows.max(axis=0), out=self.most)
+        self._recent.append(rows[:: len(rows) // _SAMPLED_ROWS + 1].copy())
+
+    @property
+    def recent(self) -> Array:
+        return np.concatenate(self._recent)
+
+
+class Sense:
+    """Of one sensor. Only a vector is followed in full, which would cost too much for the rest."""
+
+    def __init__(self, sensor: ObservationSpec) -> None:
+        self.sensor, self.has_varied = sensor, not math.prod(sensor.shape)
+        self.range = Range(sensor.shape[0]) if sensor.is_vector and sensor.shape[0] else None
+        self.first: Array | None = None
+
+    def add(self, rows: Array) -> None:
+        if self.range:
+            self.range.add(as_values(rows))
+        if not self.has_varied:
+            self.first = rows[0].copy() if self.first is None else self.first
+            self.has_varied = bool((rows != self.first).any())
+
+
+class Vitals:
+    """Since this process began, but for the `levels`, which a checkpoint carries on."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.senses = [Sense(sensor) for sensor in spec.observations]
+        self.actions = Range(spec.actions.continuous) if spec.actions.continuous else None
+        self.steps = self.episodes = 0
+        self.agents: set[int] = set()  # those that have played, until an episode ends
+        self.rewards = self.returns = math.inf, -math.inf  # the least and the most
+        self.has_group_reward = False
+        self.entropies: list[float] = []  # the first, and the recent mean
+        self.levels: list[Level] = []
+        self._returns: list[float] = []
+
+    def observe(self, trajectories: Trajectories, entropy: float) -> None:
+        """`entropy` is the sum over their steps."""
+        rows, is_step, steps = trajectories.rows, trajectories.is_step, trajectories.steps
+        self.steps += steps
+        self.entropies = self.entropies or [entropy / steps] * 2
+        self.entropies[1] += min(steps / _FEWEST_STEPS * 4, 1) * (
+            entropy / steps - self.entropies[1]
+        )
+        for index, sense in enumerate(self.senses):
+            sense.add(rows[keys.observation(index)])
+        if self.actions:
+            self.actions.add(rows[keys.CONTINUOUS][is_step])
+        rewards = (rows[keys.REWARD] + rows[keys.GROUP_REWARD])[is_step]
+        self.rewards = min(self.rewards[0], rewards.min()), max(self.rewards[1], rewards.max())
+        self.has_group_reward = self.has_group_reward or bool(rows[keys.GROUP_REWARD].any())
+        if not self.episodes:
+            self.agents.update(rows[keys.AGENT][trajectories.starts].tolist())
+
+    def add_episode(self, earned: float) -> None:
+        self.episodes += 1
+        self.returns = min(self.returns[0], earned), max(self.returns[1], earned)
+        self._returns.append(earned)
+
+    def close_level(self, step: int) -> None:
+        """If enough has happened since the last."""
+        since = step - (self.levels[-1].step if self.levels else 0)
+        if len(returns := self._returns) >= _FEWEST_EPISODES and since >= _FEWEST_STEPS:
+            self.levels.append(Level(step, fmean(returns), pstdev(returns) / len(returns) ** 0.5))
+            self._returns = []
+
+    @property
+    def has_risen(self) -> bool:
+        return any(level.is_clearly_above(self.levels[0]) for level in self.levels)
