@@ -17,6 +17,7 @@ from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
 _RUNS = {
     "ppo": ("config/ppo/balance.yaml", "balance", "Balance"),
     "sac": ("config/sac/balance.yaml", "balance", "Balance"),
+    "xqc": ("config/sac/balance.yaml", "balance", "Balance"),
     "self-play": ("config/ppo/duel.yaml", "duel", "Duel"),
 }
 
@@ -24,7 +25,8 @@ _RUNS = {
 def _command(name: str, results: Path) -> list[str]:
     config, scene, behavior = _RUNS[name]
     changes = ["max_steps=1e9", "checkpoint_interval=500"]
-    changes += ["hyperparameters.save_replay_buffer=true"] if name == "sac" else []
+    changes += ["hyperparameters.save_replay_buffer=true"] if name in ("sac", "xqc") else []
+    changes += ["trainer_type=xqc"] * (name == "xqc")
     sets = [f"--set=behaviors.{behavior}.{change}" for change in changes]
     resume = ["--resume"] if (results / name).exists() else []
     flags = ["--run-id", name, "--results-dir", str(results), "--base-port", "5105", *resume]
@@ -84,7 +86,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         lives = [
             _live_one_life(
-                names[life % len(names)], Path(scratch), mid_write=life % 2 == 1, chance=chance
+                names[life % len(names)],
+                Path(scratch),
+                mid_write=life // len(names) % 2 == 1,
+                chance=chance,
             )
             for life in range(kills + len(names))  # one more life each proves the last kill resumed
         ]

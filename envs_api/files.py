@@ -28,6 +28,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         _replace(path, partial)
+    except OSError as error:
+        error.filename = error.filename or (str(path) if error.errno else None)  # as on a full disk
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,6 +1,6 @@
 """What a behavior's agents observe and how they act."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -37,6 +37,8 @@ class ObservationSpec:
     dtype: Literal["float32", "uint8"] = "float32"
     #: An image of whole numbers, such as a board, which mean themselves even when given as bytes.
     counts: bool = field(default=False, compare=False, repr=False)
+    #: Of variable length, in a game of Unity package 2.x, which lays it out otherwise for a model.
+    for_barracuda: bool = field(default=False, compare=False, repr=False)
 
     @property
     def takes_pixels(self) -> bool:
@@ -105,11 +107,16 @@ class BehaviorSpec:
             return f"{self.actions}, not {other.actions}"
         return None
 
+    def in_package(self, *, barracuda: bool) -> "BehaviorSpec":
+        sensors = (replace(s, for_barracuda=barracuda and s.is_entities) for s in self.observations)
+        return replace(self, observations=tuple(sensors))
+
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         for sensor in data["observations"]:
-            if not sensor["counts"]:  # so that 0.1 can still read what it could have written
-                del sensor["counts"]
+            for key in ("counts", "for_barracuda"):
+                if not sensor[key]:  # so that 0.1 can still read what it could have written
+                    del sensor[key]
         return data
 
     @classmethod

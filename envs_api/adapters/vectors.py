@@ -18,7 +18,11 @@ from envs_api.errors import TiltyardError
 def _own_part(infos: Any, agent: int) -> Any:
     """Beside each key, `_key` says which copies gave it."""
     if not isinstance(infos, Mapping):
-        return infos[agent] if np.iterable(infos) and len(infos) > agent else None
+        return (
+            infos[agent]
+            if isinstance(infos, np.ndarray | list | tuple) and len(infos) > agent
+            else None
+        )
     return {
         key: _own_part(column, agent)
         for key, column in infos.items()
@@ -57,7 +61,9 @@ class InVector:
             )
         self._latest, entries = self._entries(observations, infos), []
         for latest, reward, *flags in zip(self._latest, *map(np.ravel, outcomes), strict=True):
-            entry = Entry(*latest[:3], float(reward), bool(flags[0]), bool(flags[1]))
+            entry = latest._replace(
+                reward=float(reward), terminated=bool(flags[0]), truncated=bool(flags[1])
+            )
             if any(flags):
                 info = numbers_in(_own_part(infos.get("final_info", infos), entry.agent_id))
                 entry = entry._replace(observation=self._final(entry, infos), info=info)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_VALUES = 2**19  # decoded at a time, which bounds the memory used beside the result
 _LONGEST_TRAILER = 64
+_MOST_UNSTORED_VALUES = 2**26  # a record may leave out its mask, and its actions
 
 
 class EmptyDemoError(TiltyardError):
@@ -73,7 +74,7 @@ class DemoFile:
     def chunks(self, rows: Sequence[int] | None = None) -> Iterator[tuple[Steps, Actions]]:
         """These records, or all in order, each with the action taken on seeing it."""
         values = sum(math.prod(sensor.shape) for sensor in self.spec.observations)
-        size = max(min(_CHUNK_VALUES // max(values, 1), 4096), 1)
+        size = max(min(_CHUNK_VALUES // max(values + self.spec.actions.flat_size, 1), 4096), 1)
         ahead = int(self.pairing is Pairing.NEXT)
         rows = range(self.records) if rows is None else rows
         with self._reading() as file:
@@ -160,6 +161,8 @@ class DemoFile:
         actions = self._with_actuators(
             self._record(file, min(1, self.records - 1)).action_info, actions, agent
         )
+        if self.records * actions.flat_size > max(_MOST_UNSTORED_VALUES, 100 * self._size):
+            raise ProtocolError(f"it declares {actions}, far more than its records hold")
         self._decoder = codec.StepsDecoder(actions, first, package, layout)
         self.spec = self._decoder.spec
         raw = (

@@ -148,11 +148,14 @@ class Conversation:
                 self._package_layout,
                 self._options.image_layout,
             )
-            sensors = self._decoders[name].spec.observations
-            if self._package_layout is ImageLayout.HWC and any(s.is_entities for s in sensors):
-                log.warning(
-                    "%s has a variable-length sensor. It trains, but its model acts correctly "
-                    "only in Unity package 3.0 or later.",
+            decoder = self._decoders[name]
+            decoder.spec = decoder.spec.in_package(
+                barracuda=self._package_layout is ImageLayout.HWC
+            )
+            if any(sensor.for_barracuda for sensor in decoder.spec.observations):
+                log.info(
+                    "%s has a variable-length sensor, so its model is made for Unity package 2.x "
+                    "alone. For a later one: tiltyard export --unity-package 3",
                     name,
                 )
         if any(entry.done for entry in entries):

@@ -208,7 +208,7 @@ class UnityPool(Pool):
             if isinstance(event, ProtocolError):
                 raise event
             assert isinstance(event, Call)
-            if event.caller in worker.dismissed:
+            if event.caller in worker.dismissed and not _greets(_parse(event)):
                 event.answer(GOODBYE)
                 return None
             if worker.open_call:  # another game has taken the port
@@ -219,17 +219,18 @@ class UnityPool(Pool):
             raise ProtocolError(f"The game sent a message that cannot be used: {error}.") from error
 
     def _handle_call(self, worker: _Worker, call: Call) -> Exchange | None:
-        request = protocol.parse(protocol.packed.UnityMessageProto, call.request)
+        request = _parse(call)
         if request.header.status != protocol.OK:
             call.answer(GOODBYE)
             return self._on_goodbye(worker)
-        greets = request.unity_output.rl_initialization_output.communication_version
+        greets = _greets(request)
         if greets and worker.conversation.stage is not Stage.UNCONNECTED:
             # The Editor crashed and is playing again, or a second game has come.
             worker.restart_times.append(time.monotonic())
             self._begin_conversation(worker)
-        if greets:
+        if greets:  # perhaps on its old connection, which a new Academy finds still open
             worker.caller = call.caller
+            worker.dismissed = [other for other in worker.dismissed if other != call.caller]
         if worker.conversation.stage in (Stage.UNCONNECTED, Stage.GREETED):
             self._answer(worker, call, worker.conversation.shake_hands(request))
             return None
@@ -276,6 +277,14 @@ class UnityPool(Pool):
         log.warning("%s %s. Restarting it.%s", player, event, tail)
         worker.restart_times.append(time.monotonic())
         self._start(worker)
+
+
+def _parse(call: Call) -> protocol.Message:
+    return protocol.parse(protocol.packed.UnityMessageProto, call.request)
+
+
+def _greets(request: protocol.Message) -> bool:
+    return bool(request.unity_output.rl_initialization_output.communication_version)
 
 
 def _grpcio_server() -> Server:

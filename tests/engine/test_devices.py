@@ -1,6 +1,7 @@
 """Learning away from the CPU. A meta tensor has no values, so any wait for one raises as well."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,13 +13,14 @@ from tests.experience.test_buffers import NEXT, OBS, counting, everything
 from tests.helpers import CAMERA, DISCRETE, Match, only_learner, small, spec_of, train
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import cuda_graph
-from trainers.engine.step import Compute, Step
+from trainers.engine.step import Compute, Step, Tensors
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.device import CPU, Mirror
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.runtime import hardware
 from trainers.settings.loading import load_settings
+from trainers.settings.run import TorchSettings
 
 META, CUDA = torch.device("meta"), torch.device("cuda")
 
@@ -78,6 +80,62 @@ def test_a_mirror_gives_the_same_batches_through_growth_and_overwriting(capacity
             assert everything(mirrored)[key].tolist() == everything(plain)[key].tolist()
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_a_mirror_and_a_rehearsal_before_every_step_leave_the_plain_weights(case, monkeypatch):
+    plain, other = (make_learner(case, Compute(fast_path=False)) for _ in range(2))
+    collected = collect(plain, 100)
+    learn_from(plain, copy.deepcopy(collected))
+    algorithm, call = other.algorithm, Step._call
+    for buffer in (getattr(algorithm, "buffer", None), algorithm.replay):
+        if isinstance(buffer, UpdateBuffer):
+            buffer._mirror = Mirror(buffer._store, CPU)
+
+    def rehearsed(step, batches):
+        inputs = [Tensors(batch, CPU, len(batch)) for batch in batches]
+        with torch.random.fork_rng(devices=[]):
+            cuda_graph.rehearse(lambda: step._function(*inputs))
+        return call(step, batches)
+
+    monkeypatch.setattr(Step, "_call", rehearsed)
+    learn_from(other, collected)
+    torch.testing.assert_close(algorithm.state_dict(), plain.algorithm.state_dict(), rtol=0, atol=0)
+
+
+def test_a_failed_capture_leaves_the_stream_and_releases_the_generator(monkeypatch):
+    cuda = mock.MagicMock()
+    cuda.CUDAGraph.side_effect = broken, empty = [mock.Mock(), mock.Mock()]
+    broken.capture_end.side_effect = RuntimeError("capture invalidated")
+    monkeypatch.setattr(torch, "cuda", cuda)
+    cuda.stream.return_value.__exit__.return_value = False
+    monkeypatch.setattr(cuda_graph, "_side_stream", mock.Mock())
+    weight = torch.zeros(())
+    with pytest.raises(RuntimeError, match="invalidated"):
+        cuda_graph.capture(lambda: {} if broken.capture_begin.called else {"y": weight.add_(1)})
+    assert not weight and empty.capture_end.called and cuda.stream.return_value.__exit__.called
+
+
+def test_a_card_that_torch_cannot_use_is_named(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(hardware.subprocess, "check_output", lambda *_, **__: "GeForce X\n")
+    assert "GeForce X, which torch" in hardware.device_warning(TorchSettings())
+    assert hardware.device_warning(TorchSettings(device="cpu")) is None
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(hardware, "_failure_on", lambda device: "no kernel image")
+    assert hardware.best_device(TorchSettings()) == CPU
+    assert "no kernel image" in hardware.device_warning(TorchSettings())
+
+
+def test_learning_needs_no_doubles_which_mps_lacks(monkeypatch):
+    monkeypatch.setattr("trainers.runtime.learner.move", lambda network, device: network.float())
+    scaled = {"network_settings": {"normalize": True}, "hyperparameters": {"normalize_returns": 1}}
+    learner = only_learner(
+        train({"default_settings": small(max_steps=2500, **scaled)}, game=Match(DISCRETE))
+    )
+    assert learner.recent_reward > 0.8
+
+
 def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
     def refuse(function):
         raise RuntimeError("operation not permitted when stream is capturing")
@@ -101,6 +159,7 @@ def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
 def test_the_device_suits_the_network(asked, spec, width, learning, acting, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(hardware, "_failure_on", lambda device: None)
     behavior = small(network_settings={"hidden_units": width}, hyperparameters={"batch_size": 64})
     settings = load_settings([{"default_settings": behavior, "torch_settings": {"device": asked}}])
     plan = hardware.plan_for(settings.torch_settings, settings.default_settings, spec)

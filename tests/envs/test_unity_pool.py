@@ -14,7 +14,7 @@ from envs_api.unity import launcher, protocol, side_channels
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions, UnityPool
 from envs_api.unity.protocol import plain
-from tests.envs.unity_messages import NAME, Game, brain, entry, request
+from tests.envs.unity_messages import NAME, Game, brain, entry, greeting, message, request
 from tests.helpers import TILTYARD, eventually, free_port, open_game, random_actions
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a script as a player")
@@ -89,6 +89,31 @@ def test_the_editor_may_pause_past_the_timeout_and_stop_or_crash_and_play_again(
                 if says_goodbye:
                     game.send(plain.UnityMessageProto(header={"status": 400}))
                     assert run_until(pool, lambda e: e.stopped)
+
+
+@pytest.mark.parametrize("use_grpcio", [False, True])
+@pytest.mark.parametrize("says_goodbye", [True, False])
+def test_a_game_may_greet_again_on_its_old_connection(says_goodbye, use_grpcio):
+    pool, port = editor_pool(use_grpcio=use_grpcio)
+    with Game(port) as game, pool:
+        for agent in range(3):
+            game.shake_hands()
+            game.send(request([entry(agent)], [brain()]))
+            assert run_until(pool, lambda e: e.steps).steps[NAME].agent_id.tolist() == [agent]
+            if says_goodbye:
+                game.send(plain.UnityMessageProto(header={"status": 400}))
+                assert run_until(pool, lambda e: e.stopped)
+
+
+@pytest.mark.parametrize(("package", "expected"), [("2.0.1", True), ("3.0.0", False)])
+def test_a_variable_length_sensor_knows_its_package(package, expected):
+    pool, port = editor_pool()
+    rows = {"shape": [2, 3], "dimension_properties": [4, 1], "float_data": {"data": [0.5] * 6}}
+    with Game(port) as game, pool:
+        for each in (greeting(package=package), message(), request([entry(0, rows)], [brain()])):
+            game.send(each)
+        (sensor,) = run_until(pool, lambda e: e.steps).steps[NAME].spec.observations
+    assert sensor.for_barracuda == expected
 
 
 def test_an_editor_without_agents_gets_a_warning_and_more_time(caplog):

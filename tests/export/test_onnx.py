@@ -221,3 +221,25 @@ class Doubled(torch.nn.Linear):
 def test_a_layer_that_would_come_out_wrong_is_refused(layer):
     with pytest.raises(TiltyardError, match="cannot be exported"):
         emit(layer, Graph(), "x")
+
+
+@pytest.mark.parametrize("actions", [CONTINUOUS, DISCRETE, ActionSpec(0, (3,))])
+def test_two_outputs_are_never_one_value(actions, monkeypatch):
+    monkeypatch.setattr(Actor, "greedy", True)
+    model = export_policy(make_actor(spec := spec_of(actions=actions), {}))
+    for node in (node for node in model.graph.node[-9:] if node.op_type in ("Clip", "Cast")):
+        node.op_type = "Identity"
+    assert "are one value" in contract_problems(model, spec)[0]
+
+
+def test_a_model_for_package_2_undoes_its_layout_and_we_still_play_it():
+    spec = spec_of(VECTOR, ENTITIES).in_package(barracuda=True)
+    actor, steps = make_actor(spec, {}), random_steps(spec, range(9), np.random.default_rng(0))
+    played, expected = run_both(actor, steps, np.zeros((9, 0), np.float32), deterministic=True)
+    np.testing.assert_allclose(played[keys.CONTINUOUS], expected[keys.CONTINUOUS], atol=1e-4)
+    swap, reshape = onnx.load("model.onnx").graph.node[:2]
+    assert (swap.input, swap.attribute[0].ints, reshape.op_type) == (
+        ["obs_1"],
+        [0, 2, 1],
+        "Reshape",
+    )

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,16 @@ import onnx
 import pytest
 import torch
 
-from envs_api import TiltyardError
+from envs_api import ActionSpec, TiltyardError
 from tests.helpers import Noise, only_learner, random_steps, small, spec_of, train
 from trainers.cli.main import tiltyard
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
 from trainers.export.contract import implied_spec
+from trainers.export.policy import export_policy
+from trainers.networks.actor import Actor
+from trainers.settings.loading import load_settings
+from trainers.settings.network import NetworkSettings
 
 
 def spec_of_model(path):
@@ -129,3 +135,71 @@ def test_a_checkpoint_that_holds_code_or_junk_is_refused_and_never_run(write):
 def test_their_checkpoint_exports_without_a_game(theirs):
     assert tiltyard(["export", str(theirs / "TrafficLightBrain/checkpoint.pt")]) == 0
     assert_models_agree(theirs / "TrafficLightBrain.onnx", Path("checkpoint.onnx"))
+
+
+def _without_its_configuration(run):
+    (run / "configuration.yaml").unlink()
+
+
+def _with_a_forks_settings(run):
+    with (run / "configuration.yaml").open("a") as file:
+        file.write("\nforked: {a: [\n")
+
+
+def _killed_as_it_saved(run):
+    latest = run / "TrafficLightBrain/checkpoint.pt"
+    shutil.copy(latest, latest.with_name("TrafficLightBrain-70.pt"))
+    latest.with_name("TrafficLightBrain-80.pt").write_bytes(latest.read_bytes()[:999])
+    latest.write_bytes(b"")
+    (run / "TrafficLightBrain/TrafficLightBrain-80.onnx").touch()
+
+
+def _forced_over_another_run(run):
+    _killed_as_it_saved(run)
+    content = torch.load(run / "TrafficLightBrain/TrafficLightBrain-70.pt", weights_only=True)
+    content["Policy"] = {name: -tensor for name, tensor in content["Policy"].items()}
+    torch.save(content, stale := run / "TrafficLightBrain/TrafficLightBrain-900.pt")
+    os.utime(stale, (1e9, 1e9))
+    other = replace(spec_of_model(run / "TrafficLightBrain.onnx"), actions=ActionSpec(0, (4, 4)))
+    model = export_policy(Actor(other, NetworkSettings()))
+    onnx.save(model, run / "TrafficLightBrain/TrafficLightBrain-70.onnx")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        _without_its_configuration,
+        _with_a_forks_settings,
+        _killed_as_it_saved,
+        _forced_over_another_run,
+    ],
+)
+def test_a_folder_as_it_is_really_found_is_exported(theirs, damage):
+    for path in (theirs, *theirs.iterdir()):
+        path.chmod(0o755)
+    damage(theirs)
+    assert tiltyard(["export", theirs.name, "--out", "ours.onnx"]) == 0
+    assert_models_agree(theirs / "TrafficLightBrain.onnx", Path("ours.onnx"))
+
+
+def test_a_behavior_that_the_source_lacks_starts_fresh(caplog):
+    train({"default_settings": small()}, game=Noise(spec_of()))
+    start = {"run_id": "next", "initialize_from": "ppo"}
+    game = Noise(spec_of(), names=("Noise?team=0", "New?team=0"))
+    learners = train({"default_settings": small()}, game=game, checkpoint_settings=start).learners
+    assert [x.origin for x in learners.values()] == [
+        "initialised",
+        "new",
+    ] and "'New'" in caplog.text
+    assert list(load_settings([Path("results/next/configuration.yaml")]).behaviors) == list(
+        learners
+    )
+
+
+def test_the_keys_of_their_example_dqn_are_honoured_or_passed_over(caplog):
+    theirs = {"exploration_final_eps": 0.3, "exploration_schedule": "linear", "gamma": 0.9}
+    settings = load_settings(
+        [{"default_settings": {"trainer_type": "dqn", "hyperparameters": theirs}}]
+    )
+    assert settings.default_settings.hyperparameters.exploration_final == 0.3
+    assert caplog.text.count("is ignored") == 2

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--behavior", help="if the run has several")
     own_units = "for a Gymnasium environment: with its own keys and units, and not for Unity"
     add("--self-contained", action="store_true", help=own_units)
+    package = "the major version that is to run it, if it has a variable-length sensor"
+    add("--unity-package", type=int, choices=(2, 3, 4), help=f"{package} (default: the game's)")
     add_results_argument(parser)
     add_reading_arguments(parser)
     add_game_arguments(parser)
@@ -56,5 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
                 playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)
             ).steps.spec
     actor = saved_actors.stored_actor(source, None, spec, arguments.imports)
+    if package := arguments.unity_package:
+        actor.spec = actor.spec.in_package(barracuda=package == 2)
     write_atomically(out, export_policy(actor).SerializeToString())
     log.info("Exported %s", out)

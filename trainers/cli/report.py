@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from trainers.experiments.reports.page import render
 
-    out, results, folders = arguments.out, arguments.results_dir, []
+    out, results, folders = arguments.out, arguments.results_dir, list[Path]()
     if out.exists() and _OUR_TITLE not in out.read_bytes():
         raise TiltyardError(f"{out} exists, and is not a report. Choose another --out.")
     for name in arguments.runs:

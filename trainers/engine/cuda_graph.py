@@ -1,15 +1,23 @@
 """A function as a CUDA graph: the GPU's counterpart of a tape."""
 
 import threading
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
 from trainers.engine.recording import phase
 
+Function = Callable[[], dict[str, Tensor]]
+
 _LAUNCHING = threading.RLock()
+_GRAPHS: dict[int, WeakSet[Any]] = defaultdict(WeakSet)  # by device. They share one memory pool
 
 
 @contextmanager
@@ -19,27 +27,65 @@ def alone_on(device: torch.device) -> Iterator[None]:
         yield
 
 
-def capture(function: Callable[[], dict[str, Tensor]]) -> Callable[[], dict[str, Tensor]]:
-    """A replay of the function, which is not run. If this raises, nothing has changed."""
-    from trainers.engine.recorder import Recorder
+def rehearse(function: Function) -> dict[str, Tensor]:
+    """Libraries set themselves up on first use, which a capture forbids. So run it, and undo that.
 
-    # Libraries set themselves up on first use, which a capture forbids. So rehearse, and undo.
-    stream, recorder = torch.cuda.Stream(), Recorder()
+    Returns tensors like its results.
+    """
+    from trainers.engine.recorder import Rehearsal
+
+    rehearsal = Rehearsal()
+    try:
+        with phase("recording"), rehearsal:
+            results = function()
+        return {name: value.detach().clone() for name, value in results.items()}
+    finally:
+        rehearsal.undo()
+
+
+def capture(function: Function) -> Function:
+    """A replay of the function, which is not run. If this raises, nothing has changed."""
+    device = torch.cuda.current_device()
+    stream, graph = _side_stream(device), torch.cuda.CUDAGraph()
+    pool = next((other.pool() for other in _GRAPHS[device]), None)
     stream.wait_stream(torch.cuda.current_stream())
+    # Not `torch.cuda.graph`, which leaves the thread on the side stream if a capture fails.
     with torch.cuda.stream(stream):
         try:
-            with phase("recording"), recorder:
-                function()
+            results = rehearse(function)
         finally:
-            recorder.undo()
             stream.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    capturing = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
-    with phase("recording"), capturing:
-        results = {name: value.detach() for name, value in function().items()}
+        torch.cuda.empty_cache()  # the pool cannot use what the rehearsal has freed
+        with _capturing(graph, pool), phase("recording"):
+            # Results must lie outside the pool, where any other graph's replay may write.
+            for name, value in function().items():
+                results[name].copy_(value.detach())
+    _GRAPHS[device].add(graph)
 
     def replay() -> dict[str, Tensor]:
         graph.replay()
         return results
 
     return replay
+
+
+@cache
+def _side_stream(device: int) -> Any:
+    return torch.cuda.Stream(device)  # a pool's memory is reused only on the stream that freed it
+
+
+@contextmanager
+def _capturing(graph: Any, pool: Any) -> Iterator[None]:
+    try:
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        yield
+        graph.capture_end()
+    except BaseException:
+        if torch.cuda.is_current_stream_capturing():
+            with suppress(RuntimeError):
+                graph.capture_end()
+        # Older torch releases the random generator only as a capture succeeds.
+        with warnings.catch_warnings(action="ignore"):  # that it is empty
+            (empty := torch.cuda.CUDAGraph()).capture_begin(capture_error_mode="thread_local")
+            empty.capture_end()
+        raise

@@ -1,6 +1,6 @@
 """Noting the operators that a function runs. This needs torch's private dispatch mode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from trainers.engine.kernels import Operator
 from trainers.engine.recording import PHASE, NotRecordableError
 
 _UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_BATCH_NORMS = "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"
 
 
 class Call(NamedTuple):
@@ -23,22 +24,34 @@ class Call(NamedTuple):
     noise: list[Tensor]  # what it drew, if it is random
 
 
-class Recorder(TorchDispatchMode):
-    """Runs operators as usual while it is entered, and notes each one."""
-
-    def __init__(self, max_bytes: float = torch.inf) -> None:
+class _Undoable(TorchDispatchMode):
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[Call] = []
-        self.created: dict[int, Tensor] = {}  # held, so that no address is used twice
         #: Tensors that existed beforehand, each with a copy from before it was first written.
         self.overwritten: dict[object, tuple[Tensor, Tensor]] = {}
-        #: Each operator with its constants. A replay is right only if these are the same each time.
-        self.program: list[str] = []
-        self._bytes_left = max_bytes
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator imports torch's compiler, which takes seconds
+
+    def undo(self) -> None:
+        """Put back every tensor that existed beforehand."""
+        for tensor, before in reversed(self.overwritten.values()):
+            tensor.copy_(before)
+
+    def _back_up(self, written: Iterable[Tensor], created: Container[int]) -> None:
+        for tensor in written:
+            view = tensor.data_ptr(), tensor.shape, tensor.stride()
+            if address(tensor) not in created and view not in self.overwritten:
+                self.overwritten[view] = tensor.detach(), tensor.detach().clone()
+
+
+class Rehearsal(_Undoable):
+    """Runs operators as usual while it is entered, and holds on to none of their results."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._created: set[int] = set()
 
     def __torch_dispatch__(
         self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -46,8 +59,32 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        if _UNREPEATABLE.intersection(op.tags):
-            raise NotRecordableError(f"{op} makes the computation depend on the data")
+        _require_repeatable(op)
+        self._back_up(_written(op, _detached(args), kwargs), self._created)
+        result = op(*args, **kwargs)
+        operands = set(map(address, tensors_in(_detached([args, list(kwargs.values())]))))
+        self._created |= set(map(address, tensors_in(_detached([result])))) - operands
+        return result
+
+
+class Recorder(_Undoable):
+    """Runs operators as usual while it is entered, and notes each one."""
+
+    def __init__(self, max_bytes: float = torch.inf) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.created: dict[int, Tensor] = {}  # held, so that no address is used twice
+        #: Each operator with its constants. A replay is right only if these are the same each time.
+        self.program: list[str] = []
+        self._bytes_left = max_bytes
+
+    def __torch_dispatch__(
+        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        _require_repeatable(op)
         # Aliases keep today's shapes and strides, whatever is later done to the originals.
         frozen_args, frozen_kwargs = _detached(args), {k: _detached(v) for k, v in kwargs.items()}
         operands = [frozen_args, list(frozen_kwargs.values())]
@@ -57,10 +94,7 @@ class Recorder(TorchDispatchMode):
         else:
             self.program.append(f"{op}{self._constants(operands)}")
         written = list(_written(op, frozen_args, frozen_kwargs))
-        for tensor in written:
-            view = tensor.data_ptr(), tensor.shape, tensor.stride()
-            if address(tensor) not in self.created and view not in self.overwritten:
-                self.overwritten[view] = tensor, tensor.clone()
+        self._back_up(written, self.created)
         result = op(*args, **kwargs)
         results = _detached(result if isinstance(result, tuple | list) else [result])
         reads = set(map(address, tensors_in(operands)))
@@ -76,15 +110,15 @@ class Recorder(TorchDispatchMode):
             raise NotRecordableError("it is too large to gain from a tape")
         return result
 
-    def undo(self) -> None:
-        """Put back every tensor that existed beforehand."""
-        for tensor, before in reversed(self.overwritten.values()):
-            tensor.copy_(before)
-
     def _constants(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return "made" if address(value) in self.created else value.data_ptr()
         return list(map(self._constants, value)) if isinstance(value, list) else value
+
+
+def _require_repeatable(op: Operator) -> None:
+    if _UNREPEATABLE.intersection(op.tags):
+        raise NotRecordableError(f"{op} makes the computation depend on the data")
 
 
 def address(tensor: Tensor) -> int:
@@ -106,7 +140,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def _written(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
-    if op is torch.ops.aten.native_batch_norm.default and args[5]:  # its schema does not say so
+    if op.overloadpacket.__name__ in _BATCH_NORMS and args[5]:  # their schemas do not say so
         yield from tensors_in(args[3:5])
     for position, argument in enumerate(op._schema.arguments if op._schema.is_mutable else ()):
         if argument.alias_info and argument.alias_info.is_write:

@@ -16,6 +16,8 @@ def upload(values: Array | Tensor, device: torch.device) -> Tensor:
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     if tensor.device.type == device.type:
         return tensor
+    if device.type == "mps":  # which has no doubles, and may read the host's memory too late
+        return (tensor.float() if tensor.dtype == torch.float64 else tensor).to(device)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
@@ -42,7 +44,7 @@ class Mirror:
         if key in self._store:
             host = self._store[key]
             if key not in self._columns or self._columns[key].shape != host.shape:
-                dtype = torch.from_numpy(np.empty(0, host.dtype)).dtype
+                dtype = upload(np.empty(0, host.dtype), self.device).dtype
                 self._columns[key] = torch.empty(host.shape, dtype=dtype, device=self.device)
                 self._stale[key] = [
                     slice(start, start + 4096) for start in range(0, len(host), 4096)

@@ -1,6 +1,7 @@
 """What each agent's groupmates were seeing, doing and earning."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
 from trainers.experience.slots import SlotAssignment, with_room
+from trainers.experience.trajectory import positions_within
+
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 
 
 class Groups:
@@ -51,27 +55,38 @@ class Groups:
             return marked
 
         ending = steps.ends
-        related = (group[:, None] == self._group) & (group[:, None] != 0)  # [entry, slot]
-        related[np.arange(len(slots)), slots] = False
+        entries, mates = self._pairs(group, slots)
         # One exchange can end a group's episode and begin its next. Those two must not mix.
-        old_mates = related & ~by_slot(first)
-        self._mates_earned += (old_mates * (steps.reward * ~first)[:, None]).sum(axis=0)
+        is_old, plays_on = ~by_slot(first)[mates], ~by_slot(ending)[mates]
+        earned = (steps.reward * ~first)[entries] * is_old
+        self._mates_earned += np.bincount(mates, earned, len(self._group))
         columns = {
             keys.MATES_REWARD: self._mates_earned[slots],
-            keys.MATES_REMAIN: (old_mates & ~by_slot(ending)).any(axis=1),
+            keys.MATES_REMAIN: np.bincount(entries[is_old & plays_on], minlength=len(slots)) > 0,
         }
         self._mates_earned[slots] = 0
         if self._shared:
             columns[keys.DEPARTED] = steps.terminated & columns[keys.MATES_REMAIN]
-            at_the_end, playing = old_mates & ~by_slot(steps.terminated), related & ~by_slot(ending)
-            columns |= self._copy_from_mates(pool, np.where(ending[:, None], at_the_end, playing))
+            at_the_end = is_old & ~by_slot(steps.terminated)[mates]
+            is_seen = np.where(ending[entries], at_the_end, plays_on)
+            counts = np.bincount(entries[is_seen], minlength=len(slots))
+            columns |= self._copy_from_mates(pool, counts, mates[is_seen])
         pool.put(rows, columns)
         self.remove(slots[ending])
 
-    def _copy_from_mates(self, pool: AgentBuffer, is_mate: Array) -> dict[Key, Array]:
-        counts = is_mate.sum(axis=1)
+    def _pairs(self, group: Array, slots: Array) -> tuple[Array, Array]:
+        """Each entry with the slot of each of its mates, both in order."""
+        members = np.flatnonzero(self._group)
+        members = members[np.argsort(self._group[members], kind="stable")]
+        starts, stops = (self._group[members].searchsorted(group, side) for side in _SIDES)
+        entries = np.repeat(np.arange(len(slots)), stops - starts)
+        mates = members[starts[entries] + positions_within(stops - starts)]
+        is_other = mates != slots[entries]
+        return entries[is_other], mates[is_other]
+
+    def _copy_from_mates(self, pool: AgentBuffer, counts: Array, mates: Array) -> dict[Key, Array]:
         present = np.arange(counts.max()) < counts[:, None]
-        sources = self._latest_row[np.nonzero(is_mate)[1]]
+        sources = self._latest_row[mates]
         columns = {keys.MATES_PRESENT: present}
         for key in self._shared:
             values = np.zeros((*present.shape, *pool[key].shape[1:]), pool[key].dtype)

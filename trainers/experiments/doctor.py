@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -69,6 +70,11 @@ def check_everything(resolve: Callable[[], RunSettings]) -> Iterator[Finding]:
         ("files", _files),
     ):
         yield _attempt(subject, partial(check, settings))
+    from trainers.runtime.hardware import device_warning
+
+    with suppress(TiltyardError):  # which is a finding already
+        if text := device_warning(settings.torch_settings):
+            yield Finding("device", True, text, True)
     yield from (Finding("settings", True, text, True) for text in run_without_effect(settings))
     named = settings.behaviors | {"default_settings": settings.default_settings}
     for name, behavior in named.items():
@@ -107,13 +113,14 @@ def _device(settings: RunSettings) -> str:
 
     from trainers.engine.adam import Adam
     from trainers.runtime.hardware import best_device
+    from trainers.runtime.resources import usable_cores
 
     device = best_device(settings.torch_settings)
     layer = torch.nn.Linear(4, 4).to(device)
     optimizer = Adam(layer.parameters(), 1e-3).to(device)
     optimizer.minimise(layer(torch.ones(4, device=device)).sum()).item()
     name = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{os.cpu_count()} cores"
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{usable_cores()} cores"
     )
     return f"took a gradient step on {device} ({name})"
 

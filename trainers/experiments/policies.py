@@ -20,6 +20,7 @@ from trainers.export.contract import (
     SELF_CONTAINED_KEY,
     constant_outputs,
     contract_problems,
+    implied_spec,
 )
 from trainers.networks.actor import NEXT_MEMORY
 from trainers.rollout.policy import ActorPolicy, Policy, PolicyMaker
@@ -74,6 +75,8 @@ class OnnxPolicy:
             self.model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
         self._inputs = [value.name for value in self._session.get_inputs()]
+        sensors = enumerate(implied_spec(self.model).observations)
+        self._swapped = [f"obs_{index}" for index, sensor in sensors if sensor.for_barracuda]
         self.reads_previous = PREVIOUS_INPUT in self._inputs
 
     def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
@@ -89,6 +92,9 @@ class OnnxPolicy:
         known: dict[str, Array | None] = {
             f"obs_{index}": as_values(values) for index, values in enumerate(steps.observations)
         }
+        for name in self._swapped:  # as Barracuda would lay it out
+            rows, entities, features = np.shape(values := np.asarray(known[name]))
+            known[name] = values.reshape(rows, features, entities).transpose(0, 2, 1).copy()
         known |= {
             "action_masks": steps.action_mask.astype(np.float32),
             "recurrent_in": memory[:, None],

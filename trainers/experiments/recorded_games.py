@@ -15,11 +15,14 @@ from envs_api.pool import LocalPool, Pool
 from envs_api.specs import ImageLayout
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
-from trainers.experiments.saved_actors import run_around, stored_actor, stored_vector_sizes
+from trainers.experiments.saved_actors import (
+    run_around,
+    stored_actor,
+    stored_section,
+    stored_vector_sizes,
+)
 from trainers.rollout.games import python_options
-from trainers.settings.loading import load_settings
 from trainers.settings.run import EnvSettings
-from trainers.storage.layout import CONFIGURATION
 
 _WELL_KNOWN = re.compile(
     r"scene:\w+|gym:[\w/-]+-v\d+|pettingzoo:(\w+/\w+-v\d+|(mpe2|pettingzoo\.\w+)\.\w+_v\d+)"
@@ -29,7 +32,7 @@ _WRAPPER_MODULES = "minigrid.wrappers", "supersuit"
 
 def recorded_settings(source: Path | None) -> EnvSettings:
     run = run_around(source) if source else None
-    return load_settings([run / CONFIGURATION]).env_settings if run else EnvSettings()
+    return stored_section(run, "env_settings").env_settings if run else EnvSettings()
 
 
 def unnamed_module(wrappers: Sequence[Wrapper], named: Collection[str]) -> str | None:

@@ -1,6 +1,8 @@
 """Actors as runs have stored them, ours or ML-Agents'."""
 
+import logging
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,20 @@ from trainers.algorithms import ALGORITHMS
 from trainers.export.contract import implied_spec
 from trainers.networks.actor import Actor
 from trainers.runtime.curriculum import Curriculum
-from trainers.settings.loading import load_settings
+from trainers.settings.fields import settings_of
+from trainers.settings.loading import load_settings, read_layer
 from trainers.settings.network import NetworkSettings
 from trainers.settings.own_encoders import require_named
+from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.structure import Structurer
+from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
-from trainers.storage.restoring import restore_weights
+from trainers.storage.mlagents_shapes import implied_network, possible_specs
+from trainers.storage.restoring import require_branches, restore_weights
 from trainers.storage.starting import load_checkpoint, stored_behaviors, vector_sizes
+
+log = logging.getLogger(__name__)
 
 
 def find_run(source: str | Path, results: Path) -> Path | None:
@@ -33,6 +41,18 @@ def find_run(source: str | Path, results: Path) -> Path | None:
 def run_around(source: Path) -> Path | None:
     places = (source.resolve(), *source.resolve().parents[:2])
     return next((place for place in places if (place / CONFIGURATION).is_file()), None)
+
+
+def stored_section(run: Path, name: str) -> RunSettings:
+    """Just one section of its configuration, whose others may be a fork's, or cut short."""
+    try:
+        section = read_layer(run / CONFIGURATION).get(name)
+        if name == "env_settings" and isinstance(section, dict):
+            section = {key: section[key] for key in settings_of(EnvSettings) if key in section}
+        return load_settings([{name: section}])
+    except TiltyardError as error:
+        log.warning("The run's %s are not used. %s", name, error)
+        return RunSettings()
 
 
 def stored_vector_sizes(source: Path) -> tuple[int, ...]:
@@ -48,7 +68,9 @@ def parameters_of(source: Path) -> dict[str, Sampler]:
     """The environment parameters that the run around a file had reached, if it is in a run."""
     if not (run := run_around(source)):
         return {}
-    curriculum = Curriculum(load_settings([run / CONFIGURATION]).environment_parameters or {}, 0)
+    curriculum = Curriculum(
+        stored_section(run, "environment_parameters").environment_parameters or {}, 0
+    )
     curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})
     for name in curriculum.lesson_numbers:
         curriculum.announce(name)
@@ -81,26 +103,38 @@ def stored_actor(
     spec: BehaviorSpec | None = None,
     imports: Collection[Any] = (),
 ) -> Actor:
-    """From a run's folder or one checkpoint. ML-Agents stores no spec, but its models imply one."""
+    """From a run's folder or one checkpoint. `spec` is the agent's, if there is a game."""
     checkpoint = load_checkpoint(checkpoint_in(source, behavior))
     state, path = checkpoint.state, checkpoint.path
     assert path
-    if "spec" in state:
-        stored = BehaviorSpec.from_json(state["spec"])
-        if spec and (difference := stored.difference_from(spec)):
-            raise TiltyardError(f"{path} was trained with {difference} as the agent has.")
-        spec, network = stored, Structurer().structure(state["network_settings"], NetworkSettings)
-    else:
-        name, run = path.resolve().parent.name, path.resolve().parent.parent
-        network = load_settings([run / CONFIGURATION]).for_behavior(name).network_settings
-        models = [*path.parent.glob("*.onnx"), *filter(Path.exists, [run / f"{name}.onnx"])]
-        if not (spec or models):
-            raise TiltyardError(f"{path} does not say what the agent observes. Add --env.")
-        spec = spec or implied_spec(read_model(models[0]))
+    if "spec" not in state:
+        return _mlagents_actor(checkpoint, spec)
+    stored = BehaviorSpec.from_json(state["spec"])
+    if spec and (difference := stored.difference_from(spec)):
+        raise TiltyardError(f"{path} was trained with {difference} as the agent has.")
     if state["trainer_type"] not in ALGORITHMS:
         raise TiltyardError(f"{path} needs the plug-in '{state['trainer_type']}'. Install it.")
+    network = Structurer().structure(state["network_settings"], NetworkSettings)
     require_named(network.own_encoders, imports)
-    actor = ALGORITHMS[state["trainer_type"]].make_actor(spec, network)
+    return _restored(checkpoint, stored, network)
+
+
+def _mlagents_actor(checkpoint: Checkpoint, spec: BehaviorSpec | None) -> Actor:
+    network = implied_network(checkpoint)
+    if spec:
+        return _restored(checkpoint, spec, network)
+    for candidate in possible_specs(checkpoint):
+        with suppress(TiltyardError):
+            return _restored(checkpoint, candidate, network)
+    raise TiltyardError(
+        f"{checkpoint.path} does not say what the agent observes, nor does a model beside it fit "
+        "its weights. Add --env."
+    )
+
+
+def _restored(checkpoint: Checkpoint, spec: BehaviorSpec, network: NetworkSettings) -> Actor:
+    require_branches(checkpoint, spec)
+    actor = ALGORITHMS[checkpoint.state["trainer_type"]].make_actor(spec, network)
     weights = {f"actor.{name}": t for name, t in checkpoint.part("algorithm.actor").items()}
-    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(path), resuming=True)
+    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(checkpoint.path), resuming=True)
     return actor

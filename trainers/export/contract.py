@@ -12,7 +12,7 @@ from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 MODEL_VERSION = 3
 PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
 SELF_CONTAINED_KEY = "tiltyard.self_contained"
-SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say which sensors take pixels
+SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say how sensors are to be fed
 
 #: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
 SAFE_OPERATORS = frozenset(
@@ -57,7 +57,8 @@ def contract_problems(
     inputs = _inputs(model)
     if not for_unity:
         inputs.pop(PREVIOUS_INPUT, None)
-    return list(_mismatches(inputs, outputs, constants, spec))
+    problems = list(_mismatches(inputs, outputs, constants, spec))
+    return problems + list(_twin_outputs(model)) if for_unity else problems
 
 
 def implied_spec(model: onnx.ModelProto) -> BehaviorSpec:
@@ -80,6 +81,23 @@ def _inputs(model: onnx.ModelProto) -> dict[str, list[int]]:
         for value in model.graph.input
         if value.name not in stored
     }
+
+
+def _twin_outputs(model: onnx.ModelProto) -> Iterator[str]:
+    """Importers drop Identity and merge equal nodes, and then know each output by its value."""
+    numbers: dict[object, int] = {}
+    values: dict[str, object] = {}
+    for node in model.graph.node:
+        inputs = tuple(values.get(name, name) for name in node.input)
+        is_random = node.op_type in ("Multinomial", "RandomNormalLike")
+        for place, name in enumerate(node.output):
+            recipe = node.op_type, inputs, place, *(a.SerializeToString() for a in node.attribute)
+            number = numbers.setdefault(name if is_random or not inputs else recipe, len(numbers))
+            values[name] = inputs[0] if node.op_type == "Identity" else number
+    first: dict[object, str] = {}
+    for name in (output.name for output in model.graph.output):
+        if (twin := first.setdefault(values.get(name, name), name)) != name:
+            yield f"the outputs {twin} and {name} are one value, which Sentis cannot import"
 
 
 def _has_actions(outputs: set[str], kind: str) -> bool:

@@ -27,12 +27,16 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
         )
     graph, spec = Graph(), actor.spec
     observations = [graph.input(f"obs_{i}", s.shape) for i, s in enumerate(spec.observations)]
+    for index, sensor in enumerate(spec.observations):
+        if sensor.for_barracuda:  # which writes it flat into a tensor whose axes are swapped
+            swapped = graph.op("Transpose", observations[index], perm=[0, 2, 1])
+            observations[index] = graph.reshape(swapped, -1, *sensor.shape)
     masks = graph.input("action_masks", [spec.actions.choices]) if spec.actions.branches else None
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [actor.memory_size])
     emit_policy(actor, graph, observations, masks)
     model = graph.model()
-    if any(sensor.takes_pixels != sensor.is_image for sensor in spec.observations):
+    if any(s.takes_pixels != s.is_image or s.for_barracuda for s in spec.observations):
         model.metadata_props.add(key=SPEC_KEY, value=json.dumps(spec.to_json()))
     onnx.checker.check_model(model, full_check=True)
     if problems := contract_problems(model, spec, for_unity=not actor.senses.reads_previous):
@@ -101,12 +105,18 @@ def _put_out_actions(
     actions, continuous, branches = actor.spec.actions, None, []
     if actions.continuous:
         continuous, size = continuous_actions(actor, graph, features), [actions.continuous]
-        graph.output("continuous_actions", continuous.sampled, size)
+        sampled = continuous.sampled
+        if sampled == continuous.likeliest:  # Unity's importers need two values for two outputs
+            sampled = graph.op("Clip", sampled, min=-1.0, max=1.0)
+        graph.output("continuous_actions", sampled, size)
         graph.constant_output("continuous_action_output_shape", size)
         graph.output("deterministic_continuous_actions", continuous.likeliest, size)
     if masks:
         branches, size = discrete_actions(actor, graph, features, masks), [len(actions.branches)]
         sampled, likeliest = map(graph.concat, zip(*branches, strict=True))
+        if all(branch.sampled == branch.likeliest for branch in branches):
+            as_float = graph.op("Cast", sampled, to=onnx.TensorProto.FLOAT)
+            sampled = graph.op("Cast", as_float, to=onnx.TensorProto.INT64)
         graph.output("discrete_actions", sampled, size, dtype=np.int64)
         graph.constant_output("discrete_action_output_shape", [actions.branches])
         graph.output("deterministic_discrete_actions", likeliest, size, dtype=np.int64)

@@ -13,7 +13,8 @@ def discounted_sum(term_t: Tensor, decay_t: Tensor, longest: int) -> Tensor:
     A zero in `decay_t` ends a trajectory, which is at most `longest` rows. Each pass doubles the
     rows summed, so a thousand steps take ten passes.
     """
-    total, decay = (t.expand_as(term_t).to(torch.float64, copy=True) for t in (term_t, decay_t))
+    wide = torch.float32 if term_t.is_mps else torch.float64
+    total, decay = (t.expand_as(term_t).to(wide, copy=True) for t in (term_t, decay_t))
     reach = 1
     while reach < min(longest, len(total)):
         total[:-reach] += decay[:-reach] * total[reach:]

@@ -35,7 +35,7 @@ class BatchNorm(nn.Module):
 
 
 def _as_affine(norm: nn.Module) -> tuple[Tensor, Tensor]:
-    state = {name: tensor.double() for name, tensor in norm.state_dict().items()}
+    state = {name: tensor.cpu().double() for name, tensor in norm.state_dict().items()}
     scale = state["weight"] / (state["variance"] + _EPSILON).sqrt()
     return scale, state.get("bias", 0) - scale * state["mean"]
 
@@ -62,7 +62,7 @@ class NormedStack(nn.Sequential):
         plain, (input_scale, input_shift) = nn.Sequential(), _as_affine(first)
         for start in range(0, len(layers), 3):
             linear, norm, activation = layers[start : start + 3]
-            weight, (scale, shift) = linear.get_parameter("weight").double(), _as_affine(norm)
+            weight, (scale, shift) = linear.get_parameter("weight").cpu().double(), _as_affine(norm)
             if not plain:
                 weight, shift = weight * input_scale, shift + scale * (weight @ input_shift)
             layer = nn.Linear(weight.shape[1], len(weight), device="meta")

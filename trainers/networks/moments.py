@@ -24,7 +24,7 @@ class Moments(nn.Module):
 
     def update(self, values: Tensor, weights: Tensor) -> None:
         """Both broadcast to [rows, size]. A weight is 1 where the value counts, and otherwise 0."""
-        values, weights = torch.broadcast_tensors(values.double(), weights.double())
+        values, weights = torch.broadcast_tensors(values.to(self.mean), weights.to(self.mean))
         added = weights.sum(dim=0)
         self.count += added
         share = torch.maximum(added / self.count.clamp(min=1), 1 - (1 - self._rate) ** added)

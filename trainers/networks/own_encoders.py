@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 
 def own_encoders_by_sensor(spec: BehaviorSpec, settings: NetworkSettings) -> dict[int, str]:
     sensors, for_images = list(enumerate(spec.observations)), settings.vis_encode_type
-    chosen = {i: for_images for i, sensor in sensors if sensor.is_image and ":" in for_images}
+    chosen: dict[int, str] = {
+        i: for_images for i, sensor in sensors if sensor.is_image and ":" in for_images
+    }
     for key, name in settings.encoders.items():
         if not (meant := [i for i, sensor in sensors if key in (sensor.name, str(i))]):
             known = [sensor.name or str(i) for i, sensor in sensors]
@@ -27,7 +29,7 @@ def own_encoders_by_sensor(spec: BehaviorSpec, settings: NetworkSettings) -> dic
                 f"{did_you_mean(key, known)}"
             )
         chosen |= dict.fromkeys(meant, name)
-    return dict(chosen)
+    return chosen
 
 
 def own_encoder(name: str, sensor: ObservationSpec, outputs: int) -> tuple[nn.Module, int]:

@@ -48,7 +48,7 @@ class Normalizer(nn.Module):
         return ((values - self.shift) * self.scale).clamp(-self.limit, self.limit)
 
     def update(self, rows: Array) -> None:
-        values = upload(rows, self.mean.device).double()
+        values = upload(rows, self.mean.device).to(self.mean.dtype)
         if self._may_be_new:
             # For a feature such as a world coordinate, the imaginary sample would be an outlier
             # that swamps the variance for millions of steps. There it moves to the data.

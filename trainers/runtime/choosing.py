@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-import psutil
 
 from envs_api.adapters.options import Workers
 from envs_api.errors import TiltyardError, quietly
@@ -15,7 +14,7 @@ from envs_api.specs import BehaviorSpec
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.rollout.games import open_games
 from trainers.rollout.survey import Trial, try_game
-from trainers.runtime import hardware
+from trainers.runtime import hardware, resources
 from trainers.settings.auto import Machine, Survey, atari_preprocessing, choose, choose_copies
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.loading import load_settings
@@ -38,7 +37,7 @@ class Chooser:
         resuming = self.is_needed and (start.resume or start.inference) and stored.is_file()
         self._earlier = load_settings([stored]) if resuming else None
         has_gpu = hardware.best_device(settings.torch_settings).type == "cuda"
-        self._machine = Machine(hardware.usable_cores(), psutil.virtual_memory().available, has_gpu)
+        self._machine = Machine(resources.usable_cores(), resources.memory().available, has_gpu)
 
     def game(self, settings: RunSettings) -> RunSettings:
         """With the number of copies, and any preprocessing, that a Python environment needs."""
@@ -97,7 +96,10 @@ class Chooser:
                 survey, shown_steps=self._demonstrations.load(cloning, spec).steps
             )
         network = start.checkpoint.state.get("network_settings", {}) if start else None
-        settings, reasons = choose(behavior, survey, self._machine, network)
+        machine = attrs.evolve(
+            self._machine, free_bytes=self._machine.free_bytes // max(len(self._trial.surveys), 1)
+        )
+        settings, reasons = choose(behavior, survey, machine, network)
         log.info("%s: auto chose %s.", name, ".\n       ".join(reasons))
         return settings
 

@@ -4,24 +4,28 @@ import ctypes
 import math
 import os
 import platform
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 
-import psutil
 import torch
+from torch import nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 from trainers.engine.step import Compute
 from trainers.experience.device import CPU
 from trainers.networks.actor import Actor
+from trainers.runtime.resources import most_threads, usable_cores
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import TorchSettings
 
 _WORK_PER_THREAD = 2**23  # multiplications in a forward pass that repay waking one more thread
 _IMAGE_WORK_PER_VALUE = 80  # about what the `simple` encoder's convolutions cost
 _MOST_THREADS = 8
+_GET_CUDA = "Install a build of torch for this card, from pytorch.org/get-started"
 _MOST_WORK_ACTING_ON_CPU = 2**20  # below this, a trip to the GPU takes longer than the arithmetic
 
 
@@ -44,19 +48,59 @@ def best_device(settings: TorchSettings) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise TiltyardError(f"--torch-device is '{name}', but must be auto, cpu, cuda or cuda:N.")
+    if kind not in ("cpu", "cuda", "mps") or not (index or "0").isdecimal():
+        raise TiltyardError(
+            f"--torch-device is '{name}', but must be auto, cpu, cuda, cuda:N or mps."
+        )
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise TiltyardError(
             f"--torch-device is {name}, but torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build of torch, or use cpu."
+            f"{torch.cuda.device_count()} CUDA devices. {_GET_CUDA}, or use cpu."
         )
-    return torch.device(name)
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise TiltyardError("--torch-device is mps, but this torch sees no Apple GPU. Use cpu.")
+    return CPU if kind == "cuda" and _failure_on(name) else torch.device(name)
 
 
-def usable_cores() -> int:
-    cores = psutil.cpu_count(logical=False) or 1
-    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+def device_warning(settings: TorchSettings) -> str | None:
+    """What a user should know about a GPU that is there."""
+    name = (settings.device or "auto").lower()
+    if best_device(settings).type == "mps":
+        return "Training on mps is untried, and runs without the fast path. The CPU may be faster."
+    if name.startswith("cuda") or (name == "auto" and torch.cuda.is_available()):
+        failure = _failure_on("cuda" if name == "auto" else name)
+        return (
+            failure
+            and f"This torch cannot run on the card ({failure}), so the CPU is used. {_GET_CUDA}."
+        )
+    if name == "auto" and "CUDA_VISIBLE_DEVICES" not in os.environ and (card := _nvidia_card()):
+        return f"There is a {card}, which torch {torch.__version__} cannot use. {_GET_CUDA}."
+    return None
+
+
+@cache
+def _failure_on(device: str) -> str | None:
+    """torch lists cards that are too old or too new for its kernels."""
+    try:
+        ones = torch.ones(2, 2, device=device)
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+def _nvidia_card() -> str | None:
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError):
+        names = subprocess.check_output(query, stderr=subprocess.DEVNULL, text=True, timeout=5)
+        return names.partition("\n")[0].strip()
+    return None
+
+
+def move(network: nn.Module, device: torch.device) -> None:
+    if device.type == "mps":  # which has no doubles
+        network.float()
+    network.to(device)
 
 
 def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: BehaviorSpec) -> Plan:
@@ -69,7 +113,7 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
     device = best_device(settings)
     if useful_threads < 2 and (settings.device or "auto").lower() == "auto":
         device = CPU
-    cores = usable_cores() - behavior.threaded  # one is left for acting
+    cores = min(usable_cores() - behavior.threaded, most_threads())  # one is left for acting
     threads = settings.threads or max(1, min(useful_threads, cores, _MOST_THREADS))
     acting = CPU if work_per_row < _MOST_WORK_ACTING_ON_CPU else device
     return Plan(

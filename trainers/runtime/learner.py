@@ -31,7 +31,7 @@ from trainers.monitoring.tensorboard import EventFile
 from trainers.networks.actor import Actor
 from trainers.networks.body import set_mixed_precision
 from trainers.rollout.policy import ActorPolicy
-from trainers.runtime.hardware import Plan
+from trainers.runtime.hardware import Plan, move
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.updater import BackgroundUpdater, Publisher, Updater
 from trainers.settings.advice import Advice
@@ -58,7 +58,7 @@ class Learner:
         network = self.settings.network_settings
         actor = self.algorithm.actor if self.algorithm else kind.make_actor(self.spec, network)
         self._networks = self.algorithm or nn.ModuleDict({"actor": actor})
-        self._networks.to(context.device)
+        move(self._networks, context.device)
         if context.device.type == "cpu":  # on a GPU, cuDNN lays out an LSTM's weights itself
             pack(self._networks)
         set_mixed_precision(self._networks, on=plan.mixed_precision)

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
 
@@ -52,7 +53,9 @@ class Run:
         if settings.env_settings.seed == -1:
             settings = settings.with_env(seed=secrets.randbelow(10_000))
         self.settings, self.folder = settings, folder
-        self._on_cuda = hardware.best_device(settings.torch_settings).type == "cuda"
+        self._device = hardware.best_device(settings.torch_settings)
+        self._on_cuda = self._device.type == "cuda"
+        self._claimed: Counter[str] = Counter()  # bytes, by replay buffers, on each kind of device
         self.learners: dict[str, Learner] = {}
         self.demonstrations = DemonstrationCache()
         self.stopwatch = Stopwatch()
@@ -75,7 +78,8 @@ class Run:
         if "torch_random" in state:
             torch.set_rng_state(_from_hex(state["torch_random"]))
         if self._on_cuda and state.get("cuda_random"):
-            torch.cuda.set_rng_state(_from_hex(state["cuda_random"]))
+            torch.cuda.init()  # or the seed above would come later
+            torch.cuda.set_rng_state(_from_hex(state["cuda_random"]), self._device)
 
     def learner(self, name: str, spec: BehaviorSpec) -> Learner:
         """The learner of a behavior, which is built, loaded and checked when it first appears."""
@@ -111,6 +115,8 @@ class Run:
                 "loaded only if you name it. State it in network_settings again."
             )
         settings = inherit_settings(settings, start.checkpoint, spec) if start else settings
+        if training:
+            memory_check.check_settings_fit(name, settings, spec)
         seeds = np.random.SeedSequence([self.settings.env_settings.seed, zlib.crc32(name.encode())])
         plan = hardware.plan_for(self.settings.torch_settings, settings, spec)
         random = np.random.default_rng(seeds)
@@ -132,11 +138,14 @@ class Run:
             )
         if (replay := learner.algorithm.replay) is not None:
             need = memory_check.check_replay_fits(
-                name, learner.spec, actor.memory_size, replay.capacity
+                name, learner.spec, actor.memory_size, replay.capacity, self._claimed["cpu"]
             )
-            if not (fits := memory_check.fits_on(learner.plan.learning.device, need)):
+            device = learner.plan.learning.device
+            fits = memory_check.fits_on(device, need + self._claimed[device.type])
+            self._claimed.update(dict.fromkeys({"cpu", device.type if fits else "cpu"}, need))
+            if not fits:
                 log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
-            if not fits or learner.plan.learning.device.type == "cpu":
+            if not fits or device.type == "cpu":
                 replay.stay_on_host(learner.spec)
             if learner.origin == "resumed" and _saves_replay(learner):
                 folder.load_replay(name, replay)
@@ -211,8 +220,10 @@ class Run:
 
     def close(self) -> None:
         for learner in self.learners.values():
-            for part in filter(None, (learner.best, learner.loggers)):
-                part.close()
+            if learner.best:
+                learner.best.close()
+            if learner.loggers:
+                learner.loggers.close()
 
     def save_finally(self) -> None:
         """Save every learner that can be saved, and only then raise the first failure."""
@@ -260,7 +271,9 @@ class Run:
             "curriculum": self.curriculum.state(),
             "learning_team": self.self_play.learning_team,
             "torch_random": _to_hex(torch.get_rng_state()),
-            "cuda_random": _to_hex(torch.cuda.get_rng_state()) if self._on_cuda else None,
+            "cuda_random": _to_hex(torch.cuda.get_rng_state(self._device))
+            if self._on_cuda
+            else None,
         }
         model = export_policy(learner.actor).SerializeToString() if learner.is_exportable else None
         keep = learner.settings.keep_checkpoints

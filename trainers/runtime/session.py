@@ -16,6 +16,7 @@ from trainers.rollout.source import LocalRollouts, RolloutSource
 from trainers.runtime import hardware
 from trainers.runtime.evaluator import Evaluator
 from trainers.runtime.loop import Loop
+from trainers.runtime.memory_check import explaining_exhaustion
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
 from trainers.settings.advice import run_without_effect
@@ -36,6 +37,7 @@ def run_session(
     However the run ends, whatever was learned is saved and the games are closed.
     """
     with ExitStack() as stack:
+        stack.enter_context(explaining_exhaustion())
         stop = stack.enter_context(StopRequest())
         # Acting is too small to share, and idle threads would spin on the cores that games need.
         stack.enter_context(hardware.using_threads(1))
@@ -44,7 +46,8 @@ def run_session(
         if folder:
             folder.claim()
             stack.callback(folder.release)
-        for text in run_without_effect(settings):
+        warnings = *run_without_effect(settings), hardware.device_warning(settings.torch_settings)
+        for text in filter(None, warnings):
             log.warning("%s", text)
         prepare(run := Run(settings, folder))
         stack.callback(run.close)

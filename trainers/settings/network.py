@@ -72,7 +72,10 @@ class NetworkSettings(Lenient):
         128, "The width of every dense layer, or a list with the width of each.", minimum=1
     )
     num_layers: int = setting(
-        2, "Dense layers; 0 builds one. Unused if `hidden_units` is a list.", minimum=0
+        2,
+        "Dense layers; 0 builds one. Unused if `hidden_units` is a list.",
+        minimum=0,
+        maximum=1000,
     )
     vis_encode_type: EncoderName = setting(
         "simple", f"The encoder for images. One of: {', '.join(VisualEncoder)}, or `module:name`."

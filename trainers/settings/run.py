@@ -42,7 +42,7 @@ class EnvSettings:
         minimum=1,
         maximum=65535,
     )
-    num_envs: int = setting(1, "Copies of the game to run at once.", minimum=1)
+    num_envs: int = setting(1, "Copies of the game to run at once.", minimum=1, maximum=65535)
     num_areas: int = _int32(1, "Training areas, for a scene with an area replicator.", minimum=1)
     timeout_wait: int = setting(60, "Seconds to wait for a game to start or answer.", minimum=1)
     seed: int = _int32(-1, "Seeds the trainer and the games; -1 draws one.")
@@ -142,7 +142,7 @@ class CheckpointSettings:
 @frozen
 class TorchSettings(Lenient):
     device: str | None = setting(
-        None, "`cpu`, `cuda`, `cuda:1`... Without it, or `auto`, chosen to suit the network."
+        None, "`cpu`, `cuda`, `cuda:1` or `mps`. Without it, or `auto`, chosen to suit the network."
     )
     threads: int | None = setting(
         None, "CPU threads for arithmetic. Without it, chosen to suit.", minimum=1, ours=True

@@ -1,6 +1,7 @@
 """Sections to settings objects and back, with errors that point at the line."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -33,6 +34,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AUTO = "auto"
+_DQN_PLUGIN_KEYS = {
+    "exploration_schedule": "exploration falls linearly, over exploration_fraction of the run",
+    "exploration_initial_eps": "exploration starts at 1",
+    "exploration_final_eps": "exploration_final is stated",
+    "gamma": "each reward signal has its own",
+}
 _UNIONS: tuple[object, ...] = UnionType, Union
 
 
@@ -145,6 +152,8 @@ class Structurer:
         number = values.read_whole(value)
         if isinstance(number, float):
             self._warn(f"is {value}, but must be whole, so it is taken as {int(number)}.")
+        elif isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value.strip()):
+            self._warn(f"is {value}, which is {number}. For thousands, leave out the point.")
         return int(number)
 
     def _behavior(self, value: Any) -> BehaviorSettings:
@@ -164,6 +173,7 @@ class Structurer:
             return self._to_be_chosen(section, trainer)
         with self.at(section, "hyperparameters"):
             given = section.get("hyperparameters")
+            given = self._without_plugin_keys(given) if trainer == "dqn" else given
             section["hyperparameters"] = self._object(given, HYPERPARAMETERS[trainer])
         section["trainer_type"] = trainer
         if isinstance(section["hyperparameters"], AsynchronousHyperparameters):
@@ -184,6 +194,20 @@ class Structurer:
                     "has a batch_size above its buffer_size, so each batch is the whole buffer."
                 )
         return behavior
+
+    def _without_plugin_keys(self, value: Any) -> Any:
+        """Those of the DQN that ML-Agents ships as an example plug-in."""
+        if not isinstance(value, Mapping):
+            return value
+        section = self.section(value)
+        if (key := "exploration_final_eps") in section and "exploration_final" not in section:
+            section.put("exploration_final", section.pop(key), section.place_of(key))
+        for key, why in _DQN_PLUGIN_KEYS.items():
+            if key in section:
+                with self.at(section, key):
+                    self._warn(f"is ignored: {why}.")
+                del section[key]
+        return section
 
     def _to_be_chosen(self, section: Section, trainer: str) -> BehaviorSettings:
         """Check what is stated now, under a trainer that can take it."""

@@ -1,10 +1,12 @@
 """Checkpoints written by ML-Agents 1.1.0, renamed into ours."""
 
 import json
+import logging
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,10 @@ from envs_api.errors import TiltyardError
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.layout import LOGS
 
+log = logging.getLogger(__name__)
+
 LATEST = "checkpoint.pt"
+_COPYING_SECONDS = 600  # a copy of a folder dates its files within this, in any order
 
 #: Their networks, as the prefixes of their keys, and where each goes. The first match wins.
 _NETWORKS = [
@@ -99,7 +104,31 @@ def read_mlagents_checkpoint(path: Path) -> Checkpoint:
     is_poca, is_sac = "Optimizer:adam" in content, "Optimizer:q_network" in content
     tensors = {f"algorithm.{name}": t for name, t in _translate(flat, is_poca).items()}
     trainer_type = "poca" if is_poca else "sac" if is_sac else "ppo"
-    return Checkpoint(tensors, {"step": step, "trainer_type": trainer_type}, path)
+    heads = "Policy/action_model._discrete_distribution.branches."
+    branches = [len(flat[f"{heads}{number}.bias"]) for number in _numbers_after(heads, flat)]
+    return Checkpoint(
+        tensors, {"step": step, "trainer_type": trainer_type, "branches": branches}, path
+    )
+
+
+def mlagents_checkpoints(folder: Path) -> list[Path]:
+    """Newest first, less those of an earlier run that this one was forced over."""
+    matches = (re.fullmatch(r".*-(\d+)\.pt", path.name) for path in folder.glob("*.pt"))
+    kept: list[Path] = []
+    for path in (folder / m[0] for m in sorted(filter(None, matches), key=lambda m: int(m[1]))):
+        if not kept or path.stat().st_mtime > kept[-1].stat().st_mtime - _COPYING_SECONDS:
+            kept.append(path)
+    return [*filter(Path.is_file, [folder / LATEST]), *reversed(kept)]
+
+
+def newest_mlagents_checkpoint(folder: Path) -> Checkpoint:
+    """The newest that is whole."""
+    for path, older in pairwise(paths := mlagents_checkpoints(folder)):
+        try:
+            return read_mlagents_checkpoint(path)
+        except TiltyardError:
+            log.warning("%s cannot be read. Falling back to %s.", path, older.name)
+    return read_mlagents_checkpoint(paths[-1])
 
 
 def fingerprint(behavior_folder: Path) -> int | None:
@@ -118,7 +147,8 @@ def read_mlagents_status(run_folder: Path) -> dict[str, Any]:
 
 
 def lessons_in(status: Mapping[str, Any]) -> dict[str, int]:
-    return {name: entry["lesson_num"] for name, entry in status.items() if "lesson_num" in entry}
+    numbers = {name: entry.get("lesson_num") for name, entry in status.items()}
+    return {name: number for name, number in numbers.items() if type(number) is int and number >= 0}
 
 
 def _translate(flat: Mapping[str, Tensor], is_poca: bool) -> dict[str, Tensor]:

@@ -86,12 +86,23 @@ def restore_weights(
         )
 
 
+def require_branches(checkpoint: Checkpoint, spec: BehaviorSpec) -> None:
+    """Of ML-Agents' checkpoints, whose joined logits would fit any branches of the same sum."""
+    agent = list(spec.actions.branches)
+    if (stored := checkpoint.state.get("branches", agent)) != agent:
+        raise TiltyardError(
+            f"{checkpoint.path} was trained with the branches {stored}, not {agent} as the agent "
+            "has. Restore the agent's actions, or start a new run."
+        )
+
+
 def inherit_settings(
     settings: BehaviorSettings, checkpoint: Checkpoint, spec: BehaviorSpec
 ) -> BehaviorSettings:
     """Keep what gives stored tensors their meaning: the signals' order, the actor's layers, and
     the actions' units.
     """
+    require_branches(checkpoint, spec)
     signals = settings.reward_signals
     kept = {name: signals[name] for name in _signal_order(checkpoint) if name in signals}
     settings = attrs.evolve(settings, reward_signals=kept | signals)

@@ -16,6 +16,8 @@ from trainers.storage.mlagents_checkpoints import (
     LATEST,
     fingerprint,
     lessons_in,
+    mlagents_checkpoints,
+    newest_mlagents_checkpoint,
     read_mlagents_checkpoint,
     read_mlagents_status,
 )
@@ -30,7 +32,7 @@ class Start(NamedTuple):
 
 def stored_behaviors(run_folder: Path) -> list[str]:
     folders = sorted(run_folder.iterdir()) if run_folder.is_dir() else []
-    return [f.name for f in folders if checkpoints.list_checkpoints(f) or (f / LATEST).is_file()]
+    return [f.name for f in folders if checkpoints.list_checkpoints(f) or mlagents_checkpoints(f)]
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -43,6 +45,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
                     "init_path at the file that you want, and use a new --run-id."
                 )
             return ours
+        if mlagents_checkpoints(path):
+            return newest_mlagents_checkpoint(path)
         path /= LATEST
     # Settings written for ML-Agents name its files, which a run of ours has under other names.
     if not path.is_file() and path.name == LATEST and checkpoints.list_checkpoints(path.parent):

@@ -111,7 +111,8 @@ def _title(group: Group) -> str:
         lambda column: len(set(column)) == 1, zip(*(r.name for r in group), strict=False)
     )
     shared = "".join(column[0] for column in letters).rstrip("_- ")
-    return f"{shared.removesuffix(SEED_INFIX) if len(shared) > 2 else group[0].name} ({len(group)} seeds)"
+    name = shared.removesuffix(SEED_INFIX) if len(shared) > 2 else group[0].name
+    return f"{name} ({len(group)} seeds)"
 
 
 def _legend(groups: list[Group], titles: list[str]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Which runs did best, and whether that can be told from chance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from trainers.experiments.intervals import can_be_told_apart, with_interval
 _FINAL_SHARE, _FEWEST_POINTS = 0.1, 3
 
 
-def standings(curves: dict[str, Sequence[Array]]) -> Iterator[list[str]]:
+def standings(curves: Mapping[str, Sequence[Array]]) -> Iterator[list[str]]:
     """A row for each title's curves: its seeds, steps, final and best scores, and verdict."""
     finals = {title: _final(seeds) for title, seeds in curves.items()}
     ranked = sorted(finals, key=lambda title: -finals[title].mean())

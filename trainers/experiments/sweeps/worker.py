@@ -1,6 +1,7 @@
 """A process that trains one run after another, so that a crash costs only the run in hand."""
 
 import _thread
+import gc
 import logging
 import multiprocessing
 import signal
@@ -99,6 +100,7 @@ def _serve(line: Any, leash: Any) -> None:
         while not dropped.is_set():
             if line.poll(0.25):
                 line.send(_train(line.recv(), line, dropped))
+                gc.collect()  # or the next run would freeze this one's buffers with all else
 
 
 def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:

@@ -1,0 +1,63 @@
+"""On a card: run the CUDA tests, and race CUDA against the CPU. It stops within eight minutes."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import SCRIPTS, follow
+
+_TESTS_SECONDS, _RACE_SECONDS = 200, 20
+_WIDE = "--set=default_settings.network_settings.hidden_units=512"
+_XQC = "--set=default_settings.trainer_type=xqc"
+_RACES = {
+    "`balance`, PPO": ["--env=scene:balance"],
+    "`limbs`, PPO, 512 wide": ["--env=scene:limbs", _WIDE],
+    "`limbs`, XQC, 512 wide": ["--env=scene:limbs", _WIDE, _XQC],
+    "`grid`, PPO": ["--env=scene:grid"],
+    "`grid`, XQC": ["--env=scene:grid", _XQC],
+}
+
+
+def _steps_a_second(flags: list[str], device: str) -> float:
+    """Once it has begun to learn."""
+    eager = (
+        "hyperparameters.buffer_init_steps=0"
+        if _XQC in flags
+        else "hyperparameters.buffer_size=2048"
+    )
+    sets = [f"--set=default_settings.{s}" for s in (eager, "summary_freq=256", "max_steps=1e9")]
+    with tempfile.TemporaryDirectory() as results:
+        words = [*flags, *sets, f"--torch-device={device}", f"--results-dir={results}"]
+        curve = follow([str(SCRIPTS / "learn"), *words], None, lambda p: p.seconds > _RACE_SECONDS)
+    return curve.steps_per_second(curve.points[len(curve.points) // 3].step, curve.points[-1].step)
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("This torch sees no CUDA device.")
+    deadline, status = time.monotonic() + 7 * 60, None
+    with suppress(subprocess.TimeoutExpired):
+        tests: list[str | Path] = [
+            SCRIPTS / "pytest",
+            "-q",
+            "-m",
+            "cuda",
+            "--slow",
+            Path(__file__).parents[1] / "tests",
+        ]
+        status = subprocess.run(tests, check=False, timeout=_TESTS_SECONDS).returncode
+    print(f"{torch.cuda.get_device_name()}\n| Steps a second | CPU | CUDA |\n|---|---|---|")
+    for name, flags in _RACES.items():
+        if time.monotonic() < deadline:
+            speeds = " | ".join(f"{_steps_a_second(flags, d):,.0f}" for d in ("cpu", "cuda"))
+            print(f"| {name} | {speeds} |", flush=True)
+    sys.exit("The tests ran out of time." if status is None else status)
+
+
+if __name__ == "__main__":
+    main()
