@@ -18,7 +18,7 @@ XQC = partial(xqc.test_xqc, remembers=True, optimistic=None)
 ERRORS = {
     ("algorithms.xqc:XQC.loss", XQC): [
         ("self.atoms + bonus", "self.atoms - bonus"),
-        ("(first + second) / 2", "first"),
+        ("second.lerp(first,", "first.lerp(second,"),
         ("*self.critics, *self.targets", "*self.critics"),
         ("rewards / scales", "rewards"),
     ],

@@ -95,7 +95,7 @@ def projected(chances, values):
 
 @pytest.mark.parametrize("fast_path", [False, True], ids=["plain", "taped"])
 @pytest.mark.parametrize("remembers", [False, True], ids=["normed actor", "memory"])
-@pytest.mark.parametrize("optimistic", [None, False])
+@pytest.mark.parametrize("optimistic", [None, True])
 def test_xqc(monkeypatch, fast_path, remembers, optimistic):
     tuning = {
         "tau": TAU,
@@ -166,7 +166,7 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
                 options = [
                     mean(mixtures(literal, t, hidden[t][24 + row], branches)) for t in names[2:]
                 ]
-                ahead = min(options, key=q) if optimistic is False else mean(options)
+                ahead = mean(options) if optimistic else min(options, key=q)
                 target = torch.stack(list(map(projected, ahead, moved))).detach()
                 guesses = (
                     distribution(literal, c, hidden[c][row], step.discrete) for c in names[:2]
@@ -195,7 +195,7 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
             held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
             doubt = 0.3 * math.exp(-update / 150)
             gains.append(
-                (min if optimistic is False else max)(values)
+                (max if optimistic else min)(values)
                 + entropies @ (log_alphas.detach().exp() + doubt)
                 - held
             )

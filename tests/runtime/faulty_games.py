@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 
 class Faulty(gymnasium.Env):
-    observation_space = spaces.Dict(position=spaces.Box(-1, 1, (3,)))
+    observation_space = spaces.Dict(position=spaces.Box(-1, 2e7, (3,)))
     action_space = spaces.Discrete(2)
 
     def __init__(self, fault=None):

@@ -5,15 +5,13 @@ scale. They have batch normalisation, and weights of unit length. Q is Z's mean,
 in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
 
     critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
-    policy:   -max(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
+    policy:   -min(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
     α:        Σ log α (sg(H) - the entropy sought)
 
-Z' is the mean of the target critics', for the policy's action where the n steps led. That action
+Z' is the lower target critic's, for the policy's action where the n steps led. That action
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
-The paper takes the lower critic for both Z' and the policy. That shuns whatever is untried, and a
-walker then learns to stand still. So it is done only where `optimistic` is false, as it is with
-demonstrations, which are there to be kept close to.
+In a spell of `Optimism`, Z' is the mean of both, and the policy follows the higher.
 
 b and c are not in the paper, and both fade. Newborn critics are noise, and b keeps the policy from
 committing to it for its first few hundred gradient steps. Young ones see only a few steps ahead,
@@ -38,6 +36,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.optimism import Optimism
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.return_scale import ReturnScale
 from trainers.algorithms.parts.schedules import Schedules
@@ -89,12 +88,14 @@ class XQC(Algorithm):
             copy.deepcopy(critic).requires_grad_(False) for critic in self.critics
         ]
         self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
+        names = self.signals.names
+        self._judged_signal = names.index("extrinsic") if "extrinsic" in names else 0
         self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
         is_untaught = not context.settings.behavioral_cloning
         self.register_buffer("novelty", torch.tensor(float(is_untaught)))
         self._doubt = _DOUBT * is_untaught
-        self._is_optimistic = is_untaught if tuning.optimistic is None else tuning.optimistic
+        self.optimism = Optimism(context, tuning.optimistic)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -120,6 +121,7 @@ class XQC(Algorithm):
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
+        self.optimism.observe(trajectories)
         self._follow_scales(self.pacer.store(trajectories, step), trajectories)
         shown, counters = self.pacer.demonstrations, self.context.counters
         if shown and shown.is_trusted and not counters["scaled_to_demonstrations"]:
@@ -144,6 +146,7 @@ class XQC(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
+        self.optimism.follow(self.return_scales[self._judged_signal], step)
         counters = self.context.counters
         if self.guide:
             yield from self.guide.start()
@@ -197,11 +200,9 @@ class XQC(Algorithm):
             predicted = [critic(inputs, now) for critic in self.critics]
             with torch.no_grad():
                 first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
-                if self._is_optimistic:
-                    ahead = (first + second) / 2
-                else:
-                    lower = self._q(first, scales) < self._q(second, scales)
-                    ahead = torch.where(lower[:, None, None], first, second)
+                is_lower = self._q(first, scales) < self._q(second, scales)
+                share = is_lower.float() * (1 - self.optimism.level) + self.optimism.level / 2
+                ahead = second.lerp(first, share[:, None, None])
                 rewards, discount = self.n_step.returns(batch)
                 bonus = entropies @ self.temperatures.logs.exp()
                 moved = (rewards / scales)[..., None] + discount[..., None] * (
@@ -227,8 +228,8 @@ class XQC(Algorithm):
         fresh, entropies = policy.sample_squashed(stable=True)
         inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
         first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
-        believed = torch.maximum if self._is_optimistic else torch.minimum
-        q = believed(self._q(first, scales), self._q(second, scales))
+        q, other = self._q(first, scales), self._q(second, scales)
+        q = torch.where((q < other) ^ (self.optimism.level > 0), q, other)
         alphas = self.temperatures.logs.detach().exp()
         age = (self.policy_optimizer.steps / _DOUBTING_UPDATES).clamp(max=20)
         gain = q + entropies @ (alphas + self._doubt * (-age).exp())

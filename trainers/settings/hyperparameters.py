@@ -182,7 +182,7 @@ class XQCHyperparameters(QLearningHyperparameters):
     optimistic: bool | None = setting(
         None,
         "Learn from both critics' mean and follow the higher, rather than the lower for both. "
-        "Null is true unless there is `behavioral_cloning`.",
+        "Null does so in spells, when play neither earns, loses nor ends, and has no cloning.",
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
