@@ -14,11 +14,12 @@ from tests.formulas import test_signals_and_cloning as signals
 from tests.formulas import test_xqc as xqc
 
 APPO, GAIL = partial(on.test_appo, vtrace=False), partial(signals.test_gail, form="positive")
-XQC = partial(xqc.test_xqc, remembers=True, optimistic=None)
+XQC = partial(xqc.test_xqc, remembers=True, floor=-0.05)
 ERRORS = {
     ("algorithms.xqc:XQC.loss", XQC): [
         ("self.atoms + bonus", "self.atoms - bonus"),
-        ("second.lerp(first,", "first.lerp(second,"),
+        ("None], first, second", "None], second, first"),
+        ("torch.maximum(rewards", "torch.minimum(rewards"),
         ("*self.critics, *self.targets", "*self.critics"),
         ("rewards / scales", "rewards"),
     ],

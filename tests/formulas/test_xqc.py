@@ -95,8 +95,8 @@ def projected(chances, values):
 
 @pytest.mark.parametrize("fast_path", [False, True], ids=["plain", "taped"])
 @pytest.mark.parametrize("remembers", [False, True], ids=["normed actor", "memory"])
-@pytest.mark.parametrize("optimistic", [None, True])
-def test_xqc(monkeypatch, fast_path, remembers, optimistic):
+@pytest.mark.parametrize("floor", [-math.inf, -0.05])
+def test_xqc(monkeypatch, fast_path, remembers, floor):
     tuning = {
         "tau": TAU,
         "n_step": 2,
@@ -105,7 +105,6 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
         "actor_interval": 1,
         "init_entcoef": 0.1,
         "recency": 0,
-        "optimistic": optimistic,
     }
     algorithm, played, literal = prepare(
         "xqc",
@@ -116,6 +115,8 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
         reward_signals=TWO_SIGNALS,
     )
     trajectories, length = trajectories_of(*played), LENGTH if remembers else 1
+    algorithm.daring.floor.fill_(floor)
+    algorithm.daring.follow = lambda returns, step: None
     take_two_steps(algorithm, played)
     sequences, scales = sequences_of(trajectories, length), return_scales(literal, trajectories)
     batch = [sequences[i] for i in draws(len(sequences), 24 // length)]
@@ -156,7 +157,7 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
                 taken.append(torch.cat([states[start], rows[start].continuous]))
                 later.append(torch.cat([states[reached], fresh]).detach())
                 bonus = entropies @ log_alphas.exp()
-                moved = total[:, None] + factor[:, None] * (ATOMS + bonus)
+                moved = total.clamp(min=floor)[:, None] + factor[:, None] * (ATOMS + bonus)
                 ends.append((rows[start], branches, moved) if place == start else None)
         inputs, names, errors = torch.stack(taken + later), ("q1", "q2", "target1", "target2"), []
         hidden = {name: normed(literal, f"{name}.dense", inputs, by_batch=True) for name in names}
@@ -166,7 +167,7 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
                 options = [
                     mean(mixtures(literal, t, hidden[t][24 + row], branches)) for t in names[2:]
                 ]
-                ahead = mean(options) if optimistic else min(options, key=q)
+                ahead = min(options, key=q)
                 target = torch.stack(list(map(projected, ahead, moved))).detach()
                 guesses = (
                     distribution(literal, c, hidden[c][row], step.discrete) for c in names[:2]
@@ -194,11 +195,7 @@ def test_xqc(monkeypatch, fast_path, remembers, optimistic):
                 values.append(by_branch.sum() - by_branch.sum().detach() / 2)
             held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
             doubt = 0.3 * math.exp(-update / 150)
-            gains.append(
-                (max if optimistic else min)(values)
-                + entropies @ (log_alphas.detach().exp() + doubt)
-                - held
-            )
+            gains.append(min(values) + entropies @ (log_alphas.detach().exp() + doubt) - held)
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))

@@ -59,7 +59,9 @@ class Ridge(Environment):
         return actions
 
 
-@pytest.mark.parametrize("staying", [True, False], ids=["survives", "leaves"])
+@pytest.mark.parametrize(
+    "staying", [pytest.param(True, marks=pytest.mark.slow), False], ids=["survives", "leaves"]
+)
 @pytest.mark.parametrize(("trainer", "discrete"), [("xqc", False), ("xqc", True), ("ppo", False)])
 def test_the_signal_alone_imitates_two_episodes(trainer, discrete, staying):
     def game(agents=8):
@@ -69,7 +71,8 @@ def test_the_signal_alone_imitates_two_episodes(trainer, discrete, staying):
     behavior = {
         "trainer_type": trainer,
         "auto": True,
-        "max_steps": 2500 if trainer == "xqc" else 12_000,
+        "max_steps": (2500 if trainer == "xqc" else 14_000) * (3 if staying else 1),
+        "threaded": False,
         "network_settings": {"hidden_units": 32},
         "reward_signals": {"gail": {"demo_path": "shown"}},
         "behavioral_cloning": None,

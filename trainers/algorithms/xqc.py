@@ -11,7 +11,7 @@ in proportion to their scales. With H the policy's entropies, and sg a stopped g
 Z' is the lower target critic's, for the policy's action where the n steps led. That action
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
-In a spell of `Optimism`, Z' is the mean of both, and the policy follows the higher.
+In a spell of `Daring`, the rewards have a floor.
 
 b and c are not in the paper, and both fade. Newborn critics are noise, and b keeps the policy from
 committing to it for its first few hundred gradient steps. Young ones see only a few steps ahead,
@@ -34,9 +34,9 @@ from torch import Tensor, nn
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.daring import Daring
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.n_step import NStepTargets
-from trainers.algorithms.parts.optimism import Optimism
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.return_scale import ReturnScale
 from trainers.algorithms.parts.schedules import Schedules
@@ -95,7 +95,7 @@ class XQC(Algorithm):
         is_untaught = not context.settings.behavioral_cloning
         self.register_buffer("novelty", torch.tensor(float(is_untaught)))
         self._doubt = _DOUBT * is_untaught
-        self.optimism = Optimism(context, tuning.optimistic)
+        self.daring = Daring(context, allowed=tuning.daring)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -121,7 +121,7 @@ class XQC(Algorithm):
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
-        self.optimism.observe(trajectories)
+        self.daring.observe(trajectories)
         self._follow_scales(self.pacer.store(trajectories, step), trajectories)
         shown, counters = self.pacer.demonstrations, self.context.counters
         if shown and shown.is_trusted and not counters["scaled_to_demonstrations"]:
@@ -146,7 +146,7 @@ class XQC(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
-        self.optimism.follow(self.return_scales[self._judged_signal], step)
+        self.daring.follow(self.return_scales[self._judged_signal], step)
         counters = self.context.counters
         if self.guide:
             yield from self.guide.start()
@@ -200,12 +200,12 @@ class XQC(Algorithm):
             predicted = [critic(inputs, now) for critic in self.critics]
             with torch.no_grad():
                 first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
-                is_lower = self._q(first, scales) < self._q(second, scales)
-                share = is_lower.float() * (1 - self.optimism.level) + self.optimism.level / 2
-                ahead = second.lerp(first, share[:, None, None])
+                lower = self._q(first, scales) < self._q(second, scales)
+                ahead = torch.where(lower[:, None, None], first, second)
                 rewards, discount = self.n_step.returns(batch)
                 bonus = entropies @ self.temperatures.logs.exp()
-                moved = (rewards / scales)[..., None] + discount[..., None] * (
+                scaled = torch.maximum(rewards / scales, self.daring.floor)
+                moved = scaled[..., None] + discount[..., None] * (
                     self.atoms + bonus[:, None, None]
                 )
                 target = project(ahead, moved, REACH)
@@ -228,8 +228,7 @@ class XQC(Algorithm):
         fresh, entropies = policy.sample_squashed(stable=True)
         inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
         first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
-        q, other = self._q(first, scales), self._q(second, scales)
-        q = torch.where((q < other) ^ (self.optimism.level > 0), q, other)
+        q = torch.minimum(self._q(first, scales), self._q(second, scales))
         alphas = self.temperatures.logs.detach().exp()
         age = (self.policy_optimizer.steps / _DOUBTING_UPDATES).clamp(max=20)
         gain = q + entropies @ (alphas + self._doubt * (-age).exp())

@@ -179,10 +179,8 @@ class XQCHyperparameters(QLearningHyperparameters):
         "`priority_alpha` overrides it.",
         minimum=0,
     )
-    optimistic: bool | None = setting(
-        None,
-        "Learn from both critics' mean and follow the higher, rather than the lower for both. "
-        "Null does so in spells, when play neither earns, loses nor ends, and has no cloning.",
+    daring: bool = setting(
+        True, "Overlook large penalties for a spell, when play neither earns, loses nor ends."
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)

@@ -1,8 +1,9 @@
-"""Spells of optimism, for a policy that has settled for doing nothing.
+"""Spells of daring, for a policy that has settled for doing nothing.
 
-Believing the lower of two critics shuns whatever is untried. That learns fastest while there is a
-way up, but a walker can learn just to stand still. Believing the higher leads out of that. It also
-unsettles a good policy, so it is kept for play that neither earns, loses nor ends.
+Where a fall costs a hundred times what a step earns, a walker first learns to stand still, and then
+never dares to find out more. So while play neither earns, loses nor ends, the critics are spared
+large penalties. Once it earns something, they learn the true ones again. In a game that has never
+paid anything, avoiding penalties is the whole task, and there are no spells.
 """
 
 import torch
@@ -16,36 +17,37 @@ from trainers.experience.trajectory import Trajectories
 PERIOD = 1000  # gradient steps between looks at how play has gone
 _LONGEST_SPELL = 8  # periods
 _NOTHING, _SOMETHING = 0.35, 0.7  # of the returns' scale
+_WORST_PENALTY = 0.05  # likewise
 _RARELY = 1 / 500  # terminations in a step
 _LAST_QUARTER = 0.75  # of a run, which is left for polishing
 
 
-class Optimism(nn.Module):
-    """`level` is 1 in a spell, and otherwise 0."""
+class Daring(nn.Module):
+    floor: Tensor  # of rewards, in units of their returns' scale
 
-    level: Tensor
-
-    def __init__(self, context: Context, stated: bool | None) -> None:
+    def __init__(self, context: Context, *, allowed: bool) -> None:
         super().__init__()
         self._context = context
         # Demonstrations are there to be kept close to.
-        self._is_fixed = stated is not None or bool(context.settings.behavioral_cloning)
-        self.register_buffer("level", torch.tensor(float(bool(stated))), persistent=False)
+        self._is_allowed = allowed and not context.settings.behavioral_cloning
+        self.register_buffer("floor", torch.tensor(-torch.inf), persistent=False)
 
     def observe(self, trajectories: Trajectories) -> None:
-        self._context.counters["terminations"] += int(trajectories.at_end(keys.TERMINATED).sum())
+        counters = self._context.counters
+        counters["terminations"] += int(trajectories.at_end(keys.TERMINATED).sum())
+        counters["has_paid"] = counters["has_paid"] or int(trajectories.rows[keys.REWARD].max() > 0)
 
     def follow(self, returns: ReturnScale, step: int) -> None:
         counters = self._context.counters
-        if self._is_fixed:
+        if not self._is_allowed:
             return
         if counters["critic_steps"] >= PERIOD * (counters["periods"] + 1):
             counters["periods"] += 1
             self._review(returns)
         is_late = step > _LAST_QUARTER * self._context.settings.max_steps or counters.get("cooled")
         is_on = counters["periods"] < counters["spell_ends"] and not is_late
-        self.level.fill_(float(is_on))
-        self._context.metrics.add_values("Policy/Optimism", is_on)
+        self.floor.fill_(-_WORST_PENALTY if is_on else -torch.inf)
+        self._context.metrics.add_values("Policy/Daring", is_on)
 
     def _review(self, returns: ReturnScale) -> None:
         """Play is judged by its running discounted return, which need not wait for an episode."""
@@ -59,5 +61,5 @@ class Optimism(nn.Module):
         counters.update(returns_counted=count, returns_summed=total, terminations=0)
         if earned > _SOMETHING:
             counters["spell_ends"] = 0
-        elif is_idle and period > max(counters["spell_ends"], 1):
+        elif is_idle and counters["has_paid"] and period > max(counters["spell_ends"], 1):
             counters["spell_ends"] = period + _LONGEST_SPELL
