@@ -31,7 +31,7 @@ class Copies(Protocol):
 
 def masks_of(game: Env) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
     """From an info to one with just the mask: its own, or else that of MaskablePPO's method."""
-    method = None
+    method = getattr(game, "action_masks", None)
     with suppress(AttributeError):
         method = game.get_wrapper_attr("action_masks")
 

@@ -46,13 +46,18 @@ def open_python_game(
         if recipe.options.workers is Workers.EACH:
             raise TiltyardError("PettingZoo games run in this process. Leave out `workers`.")
         teams = teams or _plain_teams(first, reading)
-        games = enumerate([first, *(recipe.make() for _ in range(1, launch.count))])
+        games = enumerate(_with_copies(recipe, first, launch.count))
         environments = [PettingZooEnvironment(g, seed + n, reading, teams) for n, g in games]
     elif teams:
         raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
     else:
         copies = _copies(recipe, first, launch, reading)
-        environments = [GymnasiumEnvironment(name_of(recipe, first), copies, seed, reading)]
+        try:
+            environments = [GymnasiumEnvironment(name_of(recipe, first), copies, seed, reading)]
+        except BaseException:
+            if isinstance(copies, InWorkers):  # or Python would wait for them as it exits
+                copies.close()
+            raise
     pool = LocalPool(environments, owns=not recipe.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
     if can_be_copied and not is_pettingzoo(first) and hasattr(first.unwrapped, "ale"):
@@ -70,13 +75,23 @@ def name_of(recipe: Recipe, game: Any) -> str:
     return type(getattr(inner, "unwrapped", inner)).__name__
 
 
+def _with_copies(recipe: Recipe, first: Any, count: int) -> list[Any]:
+    games = [first, *(recipe.make() for _ in range(1, count))]
+    if len({id(getattr(game, "unwrapped", game)) for game in games}) < count:
+        raise TiltyardError(
+            f"{recipe.path} gives the same object every time, so it cannot be copied. Name a class "
+            "or a function that makes a new one, or set --num-envs 1."
+        )
+    return games
+
+
 def _copies(recipe: Recipe, first: Any, launch: LaunchOptions, reading: Reading) -> Copies:
     """In worker processes if a step is slow enough to repay them. The episodes are the same."""
     workers = recipe.options.workers
     if isinstance(first, VectorEnv):
         return InVector(first)
     if workers is Workers.NONE or (workers is Workers.AUTO and launch.count == 1):
-        return InProcess([first, *(recipe.make() for _ in range(1, launch.count))])
+        return InProcess(_with_copies(recipe, first, launch.count))
     with closing(first):
         if workers is Workers.AUTO:
             if (seconds := _step_seconds(first, reading)) <= _SLOW_STEP_SECONDS:
@@ -86,7 +101,7 @@ def _copies(recipe: Recipe, first: Any, launch: LaunchOptions, reading: Reading)
                 "A step takes %.1f ms, so each copy gets a process; --workers overrides.",
                 1000 * seconds,
             )
-    return InWorkers(recipe, first, launch)
+    return InWorkers(recipe.portable(), first, launch)
 
 
 def _step_seconds(game: Any, reading: Reading) -> float:

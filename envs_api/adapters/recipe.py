@@ -1,7 +1,7 @@
 """How to make a copy of a Python environment, here or in a worker."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -31,6 +31,12 @@ class Recipe:
         """Then there is only the one, and it is its owner's to close."""
         source = self.options.source
         return source is not None and not callable(source)
+
+    def portable(self) -> "Recipe":
+        """For a worker, which would not know an id that the user's script has registered."""
+        if self.options.source is not None or self.path.count(":") > 1:
+            return self
+        return replace(self, options=replace(self.options, source=finding.find(self.path)))
 
     def make(self) -> Any:
         """A Gymnasium `Env` or `VectorEnv`, or a PettingZoo game, within its wrappers."""

@@ -16,6 +16,13 @@ def layers(game: Any) -> list[Any]:
     return [game, *layers(game.env)] if isinstance(game, gymnasium.Wrapper) else []
 
 
+def missing_wrappers(game: Any, wanted: Sequence[Wrapper]) -> list[Wrapper]:
+    """A `TimeLimit` counts only if we put it there, since `gymnasium.make` adds its own."""
+    present = {vars(layer).get("tiltyard_wrapper") for layer in layers(game)}
+    present |= {type(layer).__name__ for layer in layers(game)} - {"TimeLimit"}
+    return [w for w in wanted if not {w.name, w.name.rpartition(":")[2]} & present]
+
+
 class _Echo(Env):
     """Reports what it is told to, once."""
 

@@ -28,6 +28,7 @@ class Roster:
         self._teams = {name: number for number, team in enumerate(teams) for name in team}
         self._adapters: dict[str, SpaceAdapter] = {}  # by behavior
         self._known: dict[Any, tuple[str, int]] = {}  # each agent's full behavior name, and its id
+        self._own_units: dict[Any, SpaceAdapter] = {}  # of agents whose bounds differ from the rest
         self._asked: dict[str, list[Any]] = {}
         possible = [str(agent) for agent in getattr(game, "possible_agents", ())]
         names = [*possible, *map(behavior_of, possible)]
@@ -58,7 +59,9 @@ class Roster:
         chosen: dict[Any, Any] = {}
         for name, agents in self._asked.items():
             members = self._adapters[behavior_of(agents[0])].actions(actions[name])
-            chosen.update(zip(agents, members, strict=True))
+            for row, (agent, member) in enumerate(zip(agents, members, strict=True)):
+                own = self._own_units.get(agent)
+                chosen[agent] = own.actions(actions[name][row : row + 1])[0] if own else member
         return chosen
 
     def _team_of(self, agent: Any) -> int:
@@ -84,4 +87,6 @@ class Roster:
                 f"Agent '{agent}' has {difference} as the other '{behavior}' agents have. "
                 "Give it a name that differs by more than its number."
             )
+        if adapter.action_space != self._adapters[behavior].action_space:
+            self._own_units[agent] = adapter
         self._known[agent] = full_name(behavior, self._team_of(agent)), len(self._known)

@@ -59,12 +59,18 @@ def one_number(value: Any, what: str) -> float:
     return float(number)
 
 
+def _reset_takes(game: Any, name: str) -> bool:
+    """An old wrapper takes anything, and passes it on to a game that does not."""
+    taken = inspect.signature(game.reset).parameters
+    if name in taken or not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+        return name in taken
+    inner = getattr(game, "__dict__", {}).get("env")
+    return not hasattr(inner, "reset") or _reset_takes(inner, name)
+
+
 def reset_with(game: Any, seed: int | None, options: Any) -> Any:
     """Calls `reset` with whichever of these it takes. The old API has `seed()` instead."""
-    taken = inspect.signature(game.reset).parameters
-    keywords = {"seed": seed, "options": options}
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
-        keywords = {name: value for name, value in keywords.items() if name in taken}
+    keywords = {k: v for k, v in (("seed", seed), ("options", options)) if _reset_takes(game, k)}
     if "seed" not in keywords and seed is not None and callable(getattr(game, "seed", None)):
         game.seed(seed)
     if options and "options" not in keywords:

@@ -100,6 +100,10 @@ class InVector:
         return deepcopy(final)
 
     def _entries(self, observations: Any, infos: Mapping[str, Any]) -> list[Entry]:
+        if not isinstance(infos, Mapping):
+            raise TiltyardError(
+                "The vector environment's info must be one dictionary. Leave out DictInfoToList."
+            )
         masks, masked = infos.get(MASK), infos.get(f"_{MASK}", [MASK in infos] * len(self))
         if masks is None and self._has_masks:
             masks, masked = self._vector.unwrapped.call("action_masks"), [True] * len(self)  # type: ignore[attr-defined]

@@ -207,3 +207,13 @@ def test_the_usual_figures_are_those_of_their_formulas():
     assert divergence == pytest.approx((-0.5 - np.log(0.5) + 0.1 - np.log(1.1)) / 2)
     (explained,) = explained_variance(ratios / 2 + 3, ratios, mask).values()
     assert (clipped, explained) == pytest.approx((0.5, 0.75))
+
+
+def test_a_harder_lesson_is_not_a_collapse():
+    physician = only_learner(train({"default_settings": small()}, game=Match())).physician
+    for step in range(1000, 20_000, 1000):
+        for _ in range(30):
+            physician.vitals.add_episode(1.0 if step <= 3000 else 0.1)
+        physician.vitals.steps += 1000
+        physician.begin_lesson() if step == 3000 else physician.examine(step)
+    assert "collapse" not in physician.diagnoses

@@ -16,7 +16,7 @@ from gymnasium.vector import SyncVectorEnv
 import tiltyard as api
 from envs_api import TiltyardError
 from envs_api.pool import Aggregation, LocalPool, Statistic
-from tests.helpers import Match, curve, events, only_learner, small, train, write_config
+from tests.helpers import TILTYARD, Match, curve, events, only_learner, small, train, write_config
 from trainers.cli.main import learn, tiltyard
 from trainers.experiments.reports.standings import standings
 from trainers.monitoring import best_model
@@ -188,3 +188,10 @@ def test_a_film_is_what_its_name_says(flag, name):
     with av.open(name) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
         assert video.streams.video[0].codec.name == "h264" and frames[0].std() > 10
+
+
+def test_a_player_is_evaluated_again_and_again(capsys):
+    write_config({"Balance": small(evaluation={"interval": 100, "episodes": 2})})
+    assert learn(["config.yaml", "--env", TILTYARD, "--env-args", "scene", "balance"]) == 0
+    out, err = capsys.readouterr()
+    assert out.count("evaluated at step") == 4 and not err

@@ -109,6 +109,7 @@ def test_commands_play_as_the_run_did(capsys):
         {"TimeLimit": {"max_episode_steps": 4}},
     ]
     tiltyard.train(SMALL, {"env_settings": {"wrappers": wrappers}}, env="gym:CartPole-v1")
+    capsys.readouterr()
     for source in "ppo", "results/ppo/CartPole-v1.onnx":
         assert command(["eval", source, "--episodes", "3", "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["CartPole-v1"]["length"] == 4

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from envs_api.adapters.copies import masks_of
 from envs_api.adapters.options import Wrapper
 from envs_api.adapters.recipe import wrap
-from envs_api.adapters.relay import Relay, layers
+from envs_api.adapters.relay import Relay, missing_wrappers
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
@@ -102,12 +102,7 @@ class Policy:
         return recorded if is_python(recorded.env_path) else EnvSettings()
 
     def _missing_wrappers(self, env: Any) -> list[Wrapper]:
-        present = {vars(w).get("tiltyard_wrapper") or type(w).__name__ for w in layers(env)}
-        missing = [
-            wrapper
-            for wrapper in python_options(self._recorded).wrappers
-            if not {wrapper.name, wrapper.name.rpartition(":")[2]} & present
-        ]
+        missing = missing_wrappers(env, python_options(self._recorded).wrappers)
         if module := unnamed_module(missing, self._imports):
             raise TiltyardError(
                 f"The run has a wrapper from {module}, whose code is loaded only if you name it. "

@@ -54,6 +54,7 @@ def train(
     ends, and is saved, when a callback returns False.
     """
     env, env_object = _path_and_object(env)
+    env_args = _arguments(env_args) if env_args else None
     sections: dict[str, dict[str, Any]] = {
         "env_settings": {"env_path": env, "env_args": env_args, "num_envs": num_envs, "seed": seed},
         "checkpoint_settings": {
@@ -114,7 +115,7 @@ def evaluate(
     with torch.random.fork_rng(devices=[]), using_threads(1):
         return score_source(
             fspath(source),
-            LaunchOptions(path, read_arguments(env_args), max_restarts=0),
+            LaunchOptions(path, _arguments(env_args), max_restarts=0),
             GameOptions(seed % 2**31),
             results=Path(results_dir),
             episodes=episodes,
@@ -142,6 +143,13 @@ def export_self_contained(
         Path(source), LaunchOptions(path), GameOptions(), imports, env_object
     )
     write_atomically(Path(out), model.SerializeToString())
+
+
+def _arguments(given: Sequence[str] | Mapping[str, Any]) -> tuple[str, ...]:
+    try:
+        return read_arguments(given, from_python=True)
+    except ValueError as error:
+        raise TiltyardError(f"env_args {error}") from error
 
 
 def _path_and_object(env: Any) -> tuple[str | None, Any]:

@@ -1,5 +1,6 @@
 """Playing a run's game as the run did. Its folder may be a stranger's, so it chooses no code."""
 
+import logging
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -23,6 +24,8 @@ from trainers.experiments.saved_actors import (
 )
 from trainers.rollout.games import python_options
 from trainers.settings.run import EnvSettings
+
+log = logging.getLogger(__name__)
 
 _WELL_KNOWN = re.compile(
     r"scene:\w+|gym:[\w/-]+-v\d+|pettingzoo:(\w+/\w+-v\d+|(mpe2|pettingzoo\.\w+)\.\w+_v\d+)"
@@ -64,7 +67,7 @@ def open_as_recorded(
         if not _WELL_KNOWN.fullmatch(recorded.env_path or ""):
             raise TiltyardError(
                 f"The run played {recorded.env_path}, whose code is loaded only if you name it. "
-                "Give that as --env."
+                "Give the game as --env, or from Python as `env`."
             )
         launch = replace(launch, path=recorded.env_path)
     if not is_python(launch.path):
@@ -77,13 +80,25 @@ def open_as_recorded(
                 f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
                 f"Add --import {module}."
             )
-        if launch.path == recorded.env_path and (env_object is None or callable(env_object)):
+        if env_object is not None and not callable(env_object):
+            from envs_api.adapters.relay import missing_wrappers  # slow to import
+
+            python = replace(python, wrappers=missing_wrappers(env_object, python.wrappers))
+        elif _plain(launch.path) == _plain(recorded.env_path):
             launch = replace(launch, arguments=[*(recorded.env_args or ()), *launch.arguments])
+        elif recorded.env_args:
+            log.warning(
+                "The run's env_args are not used, since they are for %s.", recorded.env_path
+            )
         if game.image_layout is ImageLayout.AUTO:
             game = replace(game, image_layout=recorded.image_layout)
     sizes = stored_vector_sizes(source) if source else ()
     python = replace(python, source=env_object, workers=PythonOptions.workers, flat_sizes=sizes)
     return open_pool(launch, game, python=python)
+
+
+def _plain(path: str | None) -> str:
+    return re.sub(r"[/\\]", ".", (path or "").replace(".py:", ":"))
 
 
 def self_contained_model(

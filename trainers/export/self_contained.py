@@ -17,6 +17,7 @@ from trainers.export.policy import emit_policy
 from trainers.networks.actor import Actor
 
 VERSION = 1
+_OUR_NAMES = "action", "sampled_action", "recurrent_in", "recurrent_out"
 
 
 def export_self_contained(
@@ -55,7 +56,8 @@ def _as_floats(graph: Graph, value: Value) -> Value:
 
 def _sense(graph: Graph, sensor: Sensor) -> Value:
     shape, spec = sensor.space.shape, sensor.spec
-    value = _as_floats(graph, graph.input(spec.name, shape, sensor.space.dtype))
+    name = f"observation.{spec.name}" if spec.name.split(".")[0] in _OUR_NAMES else spec.name
+    value = _as_floats(graph, graph.input(name, shape, sensor.space.dtype))
     if sensor.is_one_hot:
         value, parts = graph.reshape(value, -1, math.prod(shape)), []
         for column, (size, first) in enumerate(zip(*branches(sensor.space), strict=True)):

@@ -29,12 +29,20 @@ class Physician:
         self._behavior, self._context, self._actor = behavior, context, actor
         self.vitals, self.began_untrained = Vitals(context.spec), True
         self.diagnoses: dict[str, Diagnosis] = {}
+        self._earlier: list[Diagnosis] = []  # from before resuming, and perhaps mended since
         self._due_at = _SHORTEST_GAP
         self._statistics: dict[str, float] = {}
 
     @property
     def is_due(self) -> bool:
         return self.vitals.steps >= self._due_at
+
+    @property
+    def history(self) -> list[Diagnosis]:
+        return [
+            *(d for d in self._earlier if d.kind not in self.diagnoses),
+            *self.diagnoses.values(),
+        ]
 
     def remember(self, statistics: dict[str, float]) -> None:
         """A summary's, which stand until there are newer ones."""
@@ -64,13 +72,19 @@ class Physician:
                 log.warning("%s: %s", self._behavior, text)
 
     def begin_lesson(self) -> None:
-        self.vitals.levels, self.began_untrained = [], False
+        self.vitals.forget_levels()
+        self.began_untrained = False
 
     def state(self) -> dict[str, Any]:
         levels = self.vitals.levels
         thinned = levels[:: len(levels) // _KEPT_LEVELS + 1]
-        return {"began_untrained": self.began_untrained, "levels": thinned}
+        return {
+            "began_untrained": self.began_untrained,
+            "levels": thinned,
+            "diagnoses": self.history,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.began_untrained = state.get("began_untrained", False)
+        self._earlier = [Diagnosis(*each) for each in state.get("diagnoses", [])]
         self.vitals.levels = [Level(*level) for level in state.get("levels", [])]

@@ -74,6 +74,7 @@ class Vitals:
         self.entropies: list[float] = []  # the first, and the recent mean
         self.levels: list[Level] = []
         self._returns: list[float] = []
+        self._level_began = 0
 
     def observe(self, trajectories: Trajectories, entropy: float) -> None:
         """`entropy` is the sum over their steps."""
@@ -100,10 +101,13 @@ class Vitals:
 
     def close_level(self, step: int) -> None:
         """If enough has happened since the last."""
-        since = step - (self.levels[-1].step if self.levels else 0)
+        since = self.steps - self._level_began
         if len(returns := self._returns) >= _FEWEST_EPISODES and since >= _FEWEST_STEPS:
             self.levels.append(Level(step, fmean(returns), pstdev(returns) / len(returns) ** 0.5))
-            self._returns = []
+            self._returns, self._level_began = [], self.steps
+
+    def forget_levels(self) -> None:
+        self.levels, self._returns, self._level_began = [], [], self.steps
 
     @property
     def has_risen(self) -> bool:

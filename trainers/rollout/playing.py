@@ -39,17 +39,29 @@ class Record(NamedTuple):
     first: bool
 
 
-def play(pool: Pool, make_policy: PolicyMaker, behavior: str | None = None) -> Iterator[Record]:
-    """Every entry of every agent, for as long as the caller goes on asking.
+def play(
+    pool: Pool,
+    make_policy: PolicyMaker,
+    behavior: str | None = None,
+    should_stop: Callable[[], bool] = bool,
+) -> Iterator[Record]:
+    """Every entry of every agent of a pool that is new or reset, while the caller goes on asking.
 
     With a `behavior`, only its agents are played and reported, and the others stay idle.
     """
     teams: dict[str, tuple[Agents, Policy]] = {}
     passed_over = count()
-    while True:
+    has_begun = False
+    while not should_stop():
         for exchange in pool.receive():
             if exchange.fresh and teams:
                 raise TiltyardError("The game stopped or restarted. Whatever was recorded is kept.")
+            if not (has_begun := has_begun or exchange.fresh):  # Unity resets only once answered
+                pool.send(
+                    exchange.worker,
+                    {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
+                )
+                continue
             reply, records = {}, []
             for name, steps in exchange.steps.items():
                 if behavior not in (None, split_name(name)[0]):
@@ -104,7 +116,6 @@ def mean_return(
     behavior: str,
     episodes: int,
     longest: int,
-    should_stop: Callable[[], bool],
 ) -> float:
     """With the group's. Some games never end an episode, so one of `longest` steps ends it all."""
     returns: list[list[float]] = []
@@ -117,11 +128,11 @@ def mean_return(
         if first:
             returns.append(playing.setdefault(agent, []))
         playing[agent].append(float(steps.reward[0] + steps.group_reward[0]))
-        if len(playing[agent]) > longest or should_stop():
+        if len(playing[agent]) > longest:
             break
         if steps.endings:
             del playing[agent]
-    return fmean(map(sum, returns))
+    return fmean(map(sum, returns or [[]]))
 
 
 def record_demos(records: Iterator[Record], episodes: int, destination: Path) -> list[Path]:

@@ -67,7 +67,7 @@ class Auditions:
 
         lengths = self._cloning.tuning.audition_episodes, _PATIENCE * self._cloning.longest_episode
         earned = mean_return(
-            play(self._pool, checked_policy, name), name, *lengths, self._should_stop
+            play(self._pool, checked_policy, name, self._should_stop), name, *lengths
         )
         self._pool.reset()
         return earned

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
 
 import torch
 
@@ -24,8 +23,8 @@ _OTHER_SEEDS = 500_009  # far from any that the training games have
 class Evaluator:
     """The training games wait meanwhile, so a seeded run still repeats."""
 
-    def __init__(self, run: Run, stack: ExitStack, should_stop: Callable[[], bool]) -> None:
-        self._run, self._stack, self._should_stop = run, stack, should_stop
+    def __init__(self, run: Run, should_stop: Callable[[], bool]) -> None:
+        self._run, self._should_stop = run, should_stop
         self._pool: Pool | None = None
         self._policies: dict[str, ActorPolicy] = {}
         self._last: dict[str, int] = {}
@@ -43,10 +42,13 @@ class Evaluator:
                 log.warning(
                     "%s was not evaluated at step %d: %s", learner.name, learner.step, error
                 )
-                if self._pool:
-                    self._pool.close()
-                self._pool = None
+                self.close()
         return bool(due)
+
+    def close(self) -> None:
+        if pool := self._pool:
+            self._pool = None
+            pool.close()
 
     def _is_due(self, learner: Learner) -> bool:
         if not (learner.best and (settings := learner.settings.evaluation)):
@@ -63,7 +65,9 @@ class Evaluator:
         assert settings
         pool.set_parameters(self._run.curriculum.samplers())
         lengths = settings.episodes, settings.longest_episode
-        earned = mean_return(play(pool, self._policy), learner.name, *lengths, self._should_stop)
+        earned = mean_return(
+            play(pool, self._policy, None, self._should_stop), learner.name, *lengths
+        )
         pool.reset()
         if not self._should_stop():
             learner.report_evaluation(earned)
@@ -74,9 +78,8 @@ class Evaluator:
         beside = run.settings.with_env(num_envs=1, base_port_was_chosen=False)
         seed = (run.game_seed + _OTHER_SEEDS + env.num_envs) % 2**31
         with quietly():
-            pool = open_games(beside, seed, make_folder(run.folder.logs / "evaluation"))
-        self._pool = self._stack.enter_context(pool)
-        return pool
+            self._pool = open_games(beside, seed, make_folder(run.folder.logs / "evaluation"))
+        return self._pool
 
     def _policy(self, name: str, spec: BehaviorSpec) -> ActorPolicy:
         if (behavior := split_name(name)[0]) not in self._policies:

@@ -301,7 +301,7 @@ class Run:
         }
         folder.write_log("training_status.json", status)
         found = {
-            name: [each._asdict() for each in learner.physician.diagnoses.values()]
+            name: [each._asdict() for each in learner.physician.history]
             for name, learner in self.learners.items()
         }
         folder.write_log(DIAGNOSES, {"version": DIAGNOSES_VERSION, "behaviors": found})

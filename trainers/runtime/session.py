@@ -4,7 +4,7 @@ import gc
 import logging
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
@@ -59,7 +59,8 @@ def run_session(
             with suppress(KeyboardInterrupt), display:
                 if _train_offline(run, loop, pool) and not stop.requested:
                     games = _open_rollouts(run, loop, pool, stack, stop)
-                    loop.play(games, Evaluator(run, stack, lambda: stop.requested))
+                    evaluator = Evaluator(run, lambda: stop.requested)
+                    loop.play(games, stack.enter_context(closing(evaluator)))
                 completed = not stop.requested
         finally:
             stop.shield_from_now_on()

@@ -1,22 +1,27 @@
 """The settings of Python environments, in each of the ways that they can be written."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NewType
 
+import numpy as np
 import yaml
 
 from envs_api.adapters.options import read_value
 from trainers.settings import values
+from trainers.settings.source import Quoted
 
 Arguments = NewType("Arguments", tuple[str, ...])
 Wrappers = NewType("Wrappers", tuple[dict[str, dict[str, Any]], ...])  # each is {name: arguments}
 Teams = NewType("Teams", tuple[tuple[str, ...], ...])
 
 
-def read_arguments(given: Any) -> tuple[str, ...]:
+def read_arguments(given: Any, *, from_python: bool = False) -> tuple[str, ...]:
     """A mapping becomes `name=value` words."""
     if isinstance(given, Mapping):
-        return tuple(f"{name}={_as_text(_typed(value))}" for name, value in given.items())
+        return tuple(
+            f"{name}={_as_text(_typed(value, from_python))}" for name, value in given.items()
+        )
     return tuple(map(values.read_text, _listed(given, "[gravity=9.8], or a section")))
 
 
@@ -57,12 +62,16 @@ def _listed(given: Any, example: str) -> list[Any]:
     return list(given)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: Any, from_python: bool = False) -> Any:
     """A file's values arrive as text."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Quoted) or (from_python and isinstance(value, str)):
+        return str(value)
     if isinstance(value, Mapping):
-        return {key: _typed(part) for key, part in value.items()}
+        return {key: _typed(part, from_python) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_typed, value))
+        return [_typed(part, from_python) for part in value]
     if isinstance(value, str):
         read = read_value(value)
         return read if isinstance(read, int | float) else value
@@ -74,4 +83,5 @@ def _typed(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    return yaml.safe_dump([value], default_flow_style=True, width=2**31).strip()[1:-1]
+    text = yaml.safe_dump([value], default_flow_style=True, width=2**31).strip()[1:-1]
+    return text if read_value(text) == value or not isinstance(value, str) else json.dumps(value)

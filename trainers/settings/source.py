@@ -33,6 +33,12 @@ class SettingsError(TiltyardError):
     pass
 
 
+class Quoted(str):
+    """A Python environment's argument that was written in quotes, and so is text."""
+
+    __slots__ = ()
+
+
 class Section(dict[str, Any]):
     """A mapping with the place, such as "config.yaml, line 3", of each of its keys."""
 
@@ -191,6 +197,7 @@ def _check_limits(data: bytes, origin: str) -> None:
 class _Builder:
     def __init__(self, origin: str, numbered: bool) -> None:
         self._origin, self._numbered = origin, numbered
+        self._untyped = False  # within a section that has no schema to say what its values are
 
     def _place(self, node: yaml.Node) -> str:
         return (
@@ -206,7 +213,9 @@ class _Builder:
             )
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, self._place(item)) for item in node.value]
-        return self._section(node, place) if isinstance(node, yaml.MappingNode) else node.value
+        if isinstance(node, yaml.MappingNode):
+            return self._section(node, place)
+        return Quoted(node.value) if self._untyped and getattr(node, "style", None) else node.value
 
     def _section(self, node: yaml.MappingNode, place: str) -> Section:
         section, stated = Section(place=place), set()
@@ -214,7 +223,8 @@ class _Builder:
             key, where = key_node.value, self._place(key_node)
             if not isinstance(key, str):
                 raise SettingsError(f"{where}: a key must be a plain name.")
-            value = self.build(value_node, where)
+            outer, self._untyped = self._untyped, self._untyped or key in ("env_args", "wrappers")
+            value, self._untyped = self.build(value_node, where), outer
             if key_node.tag == _TAG + "merge":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, Section):
