@@ -44,6 +44,7 @@ class Pool(ABC):
     # What is known of a Python environment before it plays.
     teams: int | None = None
     can_be_copied = True
+    can_have_workers = False
     is_atari = False  # and shows the emulator's own screen
 
     def take_transport_seconds(self) -> float:

@@ -60,7 +60,8 @@ def open_python_game(
             raise
     pool = LocalPool(environments, owns=not recipe.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
-    if can_be_copied and not is_pettingzoo(first) and hasattr(first.unwrapped, "ale"):
+    pool.can_have_workers = can_be_copied and not is_pettingzoo(first)
+    if pool.can_have_workers and hasattr(first.unwrapped, "ale"):
         screen = first.unwrapped.observation_space
         pool.is_atari = first.observation_space == screen and len(screen.shape) > 1
     return pool

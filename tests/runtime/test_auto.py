@@ -140,7 +140,9 @@ def test_only_a_game_in_its_own_process_is_overlapped_when_its_steps_are_quick()
     assert chosen({}, apart).threaded and not chosen({}, apart, Machine(1, 2**33, False)).threaded
 
 
-@pytest.mark.parametrize(("agents", "seconds", "copies"), [(1, 1e-4, 16), (1, 1e-3, 2), (12, 0, 1)])
+@pytest.mark.parametrize(
+    ("agents", "seconds", "copies"), [(1, 1e-4, 16), (1, 1e-3, 8), (1, 0.01, 2), (12, 0, 1)]
+)
 def test_cheap_copies_are_many_and_slow_ones_get_a_core_each(agents, seconds, copies):
     assert choose_copies(agents, seconds, LAPTOP) == copies
 

@@ -133,7 +133,7 @@ def test_daring_comes_in_spells_while_play_neither_earns_loses_nor_ends():
             "",
         )
         scale, counters = algorithm.return_scales[0], algorithm.context.counters
-        counters["has_paid"] = has_paid
+        counters["has_paid"], counters["has_ended"] = has_paid, True
         for step, earned in enumerate(returns):
             scale.moments.update(torch.tensor([[float(earned)]]), torch.ones(1, 1))
             counters["critic_steps"] += daring.PERIOD

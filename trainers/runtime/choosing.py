@@ -60,7 +60,12 @@ class Chooser:
             return self.game(settings.with_env(**atari_preprocessing(env)))
         if not trial:
             return settings
-        if (copies := choose_copies(trial.agents, trial.step_seconds, self._machine)) > 1:
+        workers = pool.can_have_workers and env.workers is not Workers.NONE
+        if (
+            copies := choose_copies(
+                trial.agents, trial.step_seconds, self._machine, workers=workers
+            )
+        ) > 1:
             log.info(
                 "Auto runs %d copies of the game, so that they share each policy call.", copies
             )

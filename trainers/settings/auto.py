@@ -48,9 +48,17 @@ class Survey:
     shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
-def choose_copies(agents: int, step_seconds: float, machine: Machine) -> int:
-    """Of a Python environment. Cheap copies share a policy call, and slow ones get a core each."""
-    most = machine.cores if step_seconds >= _SLOW_STEP else _COPIES
+def choose_copies(
+    agents: int, step_seconds: float, machine: Machine, *, workers: bool = True
+) -> int:
+    """Of a Python environment. Copies share a policy call, and with `workers` slow ones get a
+    process each. Beside a very slow step that call is nothing, and one for each core is enough.
+    """
+    most = _COPIES
+    if workers and step_seconds >= _SLOW_STEP:
+        most = (
+            machine.cores if step_seconds >= 10 * _SLOW_STEP else max(machine.cores, _COPIES // 2)
+        )
     return max(1, min(most, _COPIES // agents))
 
 
@@ -120,12 +128,23 @@ def _trainer(
         waited_work = 0
     rules = [
         (survey.in_groups, "poca", "since agents play in groups"),
-        (survey.has_rivals and not is_slow, "ppo", "since opponents change, and steps are cheap"),
+        (
+            survey.has_rivals and survey.step_seconds < _UPDATE_SECONDS / 2,
+            "ppo",
+            "since opponents change, and steps are cheap",
+        ),
         ((steps or 0) >= _PLENTY and not is_slow, "ppo", "since steps are cheap and plentiful"),
         (
             _encoder_work(survey.spec) > waited_work and not machine.has_gpu,
             "ppo",
             "since replaying these sensors on a CPU would cost more than new steps do",
+        ),
+        (
+            any(map(_is_grid, survey.spec.observations))
+            and survey.step_seconds < _UPDATE_SECONDS / 2
+            and not machine.has_gpu,
+            "ppo",
+            "since a grid's steps cost a CPU less than replaying them would",
         ),
         (
             bool(behavior.network_settings.memory) and not is_slow,

@@ -2,8 +2,9 @@
 
 Where a fall costs a hundred times what a step earns, a walker first learns to stand still, and then
 never dares to find out more. So while play neither earns, loses nor ends, the critics are spared
-large penalties. Once it earns something, they learn the true ones again. In a game that has never
-paid anything, avoiding penalties is the whole task, and there are no spells.
+large penalties. Once it earns something, they learn the true ones again. There are no spells in a
+game that has never paid anything, where avoiding penalties is the whole task, or that has no way to
+fall.
 """
 
 import torch
@@ -35,6 +36,7 @@ class Daring(nn.Module):
     def observe(self, trajectories: Trajectories) -> None:
         counters = self._context.counters
         counters["terminations"] += int(trajectories.at_end(keys.TERMINATED).sum())
+        counters["has_ended"] = counters["has_ended"] or int(counters["terminations"] > 0)
         counters["has_paid"] = counters["has_paid"] or int(trajectories.rows[keys.REWARD].max() > 0)
 
     def follow(self, returns: ReturnScale, step: int) -> None:
@@ -61,5 +63,10 @@ class Daring(nn.Module):
         counters.update(returns_counted=count, returns_summed=total, terminations=0)
         if earned > _SOMETHING:
             counters["spell_ends"] = 0
-        elif is_idle and counters["has_paid"] and period > max(counters["spell_ends"], 1):
+        elif (
+            is_idle
+            and counters["has_paid"]
+            and counters["has_ended"]
+            and period > max(counters["spell_ends"], 1)
+        ):
             counters["spell_ends"] = period + _LONGEST_SPELL
