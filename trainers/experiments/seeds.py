@@ -35,8 +35,8 @@ def train_seeds(settings: RunSettings, count: int) -> None:
             return
         settings = run.settings.with_env(num_envs_was_chosen=True)
         for name, learner in run.learners.items():
-            if learner.recent_reward is not None:
-                rewards.setdefault(name, []).append(learner.recent_reward)
+            if levels := learner.physician.vitals.levels:
+                rewards.setdefault(name, []).append(levels[-1].mean)
     for name, values in rewards.items():
         each = ", ".join(f"{value:.4g}" for value in values)
         log.info("%s ends with a reward of %s (by seed: %s).", name, with_interval(values), each)

@@ -36,6 +36,7 @@ figure { margin: .5rem 0 } figcaption, summary { font-weight: 600 } summary { cu
 svg { width: 100%; height: auto } .table { overflow-x: auto; overflow-wrap: normal }
 table { border-collapse: collapse; margin: .8rem 0; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25rem .8rem; border-bottom: 1px solid #e4e8ec }
+.standings td:not(:last-child) { white-space: nowrap }
 meter { width: 14rem }
 """
 
