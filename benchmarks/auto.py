@@ -85,18 +85,18 @@ def _draw(records: dict[tuple[str, str], list[Any]], out: Path) -> None:
     for row, task in zip(figure.subplots(len(_RACED), 2, sharey="row"), _RACED, strict=True):
         for axes, column, unit in zip(row, (0, 1), ("steps", "seconds"), strict=True):
             for entrant in list(ENTRANTS)[:3]:
-                for number, record in enumerate(records.get((task, entrant), [])):
+                for record in records.get((task, entrant), []):
                     points = [(p[column], p[2]) for p in record["points"] if p[2] is not None]
-                    label = entrant if not (number or column) and task == _RACED[0] else None
                     axes.plot(
                         *zip(*points, strict=True),
                         color=ENTRANTS[entrant].colour,
-                        label=label,
+                        label=entrant,
                         linewidth=1.2,
                     )
             axes.set(xlabel=unit, ylabel=None if column else f"{task}: reward", xlim=0)
             axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside lower center", ncols=3)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(handles=list(lines.values()), frameon=False, loc="outside lower center", ncols=3)
     figure.savefig(out, dpi=100)
 
 

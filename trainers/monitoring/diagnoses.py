@@ -209,7 +209,7 @@ def _critic(checkup: Checkup) -> Iterator[Advice]:
     if (
         statistics.get(EXPLAINED_VARIANCE, 1) < 0.02
         and checkup.is_stuck
-        and checkup.has_waited
+        and (checkup.is_last or checkup.step > 2 * _PATIENCE[1])  # many runs begin so
         and checkup.updates >= 10
         and least != most
     ):
@@ -217,7 +217,7 @@ def _critic(checkup: Checkup) -> Iterator[Advice]:
             "blind critic",
             "The critic explains none of the returns, and the score is not rising. The "
             "observations may not show what the reward depends on: add that, or "
-            "network_settings.memory. If rewards are large, set `normalize_returns: true`.",
+            "network_settings.memory. If rewards are far above 1, scale them down.",
         )
     signal = settings.reward_signals.get("extrinsic")
     if not signal or signal.gamma == 1 or not checkup.began_untrained:

@@ -24,6 +24,7 @@ _UPDATE_SECONDS = 0.008  # of xqc on vectors, on a slow core
 _MOST_WORK = 400_000  # multiplications in a row's encoders that xqc can afford on a CPU
 _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
 _MANY_ACTIONS = 32  # continuous ones
+_MOST_CELLS = 200  # for the grid encoder on a CPU, since its dense layer grows with them
 _COPIES = 16
 _LEARNED_SIGNALS = "gail", "curiosity", "rnd", "discriminator"
 _CLONING_PASSES, _CLONING_UPDATES = 100, (4000, 60_000)  # the fewest and the most
@@ -221,7 +222,10 @@ def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
     side = min((min(s.shape[1:]) for s in spec.observations if s.is_image), default=20)
     if side >= 20:
         return "nature_cnn" if machine.has_gpu and side >= 36 else "simple"
-    return "fully_connected" if side < 5 else "match3" if machine.has_gpu else "grid"
+    if side >= 5 and machine.has_gpu:
+        return "match3"
+    cells = max(math.prod(s.shape[1:]) for s in spec.observations if s.is_image)
+    return "grid" if side >= 5 and cells <= _MOST_CELLS else "fully_connected"
 
 
 def _is_grid(sensor: ObservationSpec) -> bool:
