@@ -67,9 +67,10 @@ def test_a_search_from_poor_settings_survives_a_kill_and_its_best_file_solves_ba
     assert after[:4] == before[:4] and after[4].parameters == before[4].parameters
     assert len(after) == 8 and {t.state for t in after} == {State.COMPLETE, State.PRUNED}
     assert "resumes at step" in Path("results/s/trial_004/run_logs/trial.log").read_text()
-    assert sweep_state().best.value >= SOLVED and sum(
-        importances(sweep_state()).values()
-    ) == pytest.approx(1)
+    doubled = sweep_state()
+    assert doubled.best.value >= SOLVED and not importances(doubled)  # too few for two parameters
+    doubled.trials *= 2
+    assert sum(importances(doubled).values()) == pytest.approx(1)
     assert learn(["results/s/best.yaml", "--seed", "7"]) == 0
     assert max(curve("results/s-best/Balance")) >= SOLVED
 
