@@ -48,6 +48,7 @@ def test_random_play_fails_the_matching_task():
 )
 def test_every_kind_of_action(trainer, actions):
     steps = 12_000 if trainer in ("a2c", "impala") else 5000  # which use each step only once
+    steps = 8000 if trainer == "xqc" else steps  # which holds its actions back at first
     assert final_reward(small(trainer, max_steps=steps), Match(ACTIONS[actions])) > LEARNED
 
 
