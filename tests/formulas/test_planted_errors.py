@@ -84,7 +84,7 @@ ERRORS = {
     ],
     ("algorithms.bc:BC.loss", signals.test_offline_cloning): [("batch.loss_mask()", "None")],
     (
-        "algorithms.parts.cloning:Cloning._gradient_step",
+        "algorithms.parts.cloning.cloning_step",
         signals.test_cloning,
     ): [("sampled=True", "sampled=False")],
     ("rewards.rnd:RND.loss", signals.test_rnd): [("batch.loss_mask()", "None")],
