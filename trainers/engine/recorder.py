@@ -70,7 +70,7 @@ class Rehearsal(_Undoable):
 class Recorder(_Undoable):
     """Runs operators as usual while it is entered, and notes each one."""
 
-    def __init__(self, max_bytes: float = torch.inf) -> None:
+    def __init__(self, max_bytes: float) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.created: dict[int, Tensor] = {}  # held, so that no address is used twice

@@ -47,8 +47,9 @@ class Chooser:
         if self._earlier:
             return settings.with_env(**_chosen_before(env, self._earlier.env_settings))
         one = settings.with_env(num_envs=1)
-        one = one.with_env(workers=Workers.NONE) if is_python(env.env_path) else one
-        if env.num_envs_was_chosen and not is_python(env.env_path):
+        if is_python(env.env_path):
+            one = one.with_env(workers=Workers.NONE)
+        elif env.num_envs_was_chosen:
             return settings
         with quietly(), open_games(one, env.seed, None) as pool:
             needs_preprocessing = pool.is_atari and not env.wrappers

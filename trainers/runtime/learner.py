@@ -106,7 +106,6 @@ class Learner:
         self._totals = EpisodeTotals()
         self._started = time.monotonic()
         self._last_summary, self._first_update = (self.step, self._started), self.updates
-        self._has_groups = False
         self._entropy_and_steps = np.zeros(2)
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
@@ -185,7 +184,6 @@ class Learner:
         sums = trajectories.sums(np.array(columns).T)
         if self.best:
             self.best.watch(self.policy_version, self.step)
-        self._has_groups = self._has_groups or bool(self.groupmate_columns or columns[1].any())
         self._entropy_and_steps += (entropy_and_steps := sums.sum(axis=0)[-2:])
         vitals = self.physician.vitals
         vitals.observe(trajectories, entropy=float(entropy_and_steps[0]))
@@ -201,7 +199,7 @@ class Learner:
                     self.best.episodes.append((round(versions / steps), reward + group_reward))
                 self.period.add(statistics.REWARD, reward, Aggregation.HISTOGRAM)
                 self.period.add(statistics.EPISODE_LENGTH, steps)
-                if self._has_groups:
+                if self.groupmate_columns or vitals.has_group_reward:
                     self.period.add(statistics.GROUP_REWARD, group_reward, Aggregation.HISTOGRAM)
         self._recent_returns.extend(returns)
         if was_training and self.physician.is_due:
