@@ -115,6 +115,7 @@ PLANTED = {
 
 @pytest.mark.parametrize("kind", PLANTED)
 def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
+    caplog.set_level("WARNING")  # an earlier command may have turned on the closing summary
     game, changes, remedy = PLANTED[kind]
     text = diagnosed(game(), **changes)[kind].text
     assert remedy in text and caplog.text.count(text) == 1
