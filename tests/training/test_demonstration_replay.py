@@ -94,8 +94,8 @@ def test_rewards_that_are_not_the_games_are_named_and_play_is_still_as_good_as_t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("recorded", "fades"), [(0.5, True), (2, False)])
-def test_cloning_fades_only_once_play_is_better_than_the_demonstrations(recorded, fades):
+@pytest.mark.parametrize(("recorded", "fades"), [(0.5, True), (1.1, True), (2, False)])
+def test_cloning_fades_only_once_play_is_about_as_good_as_the_demonstrations(recorded, fades):
     cloning = shown(lambda reward: np.where(reward > 0, recorded, reward))
     behavior = small("xqc", max_steps=8000, behavioral_cloning=cloning)
     weight = only_learner(train({"default_settings": behavior}, game=Lock())).algorithm.guide.weight

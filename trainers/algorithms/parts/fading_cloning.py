@@ -1,4 +1,4 @@
-"""Starting from a clone, and keeping close to the demonstrations until play is better."""
+"""Starting from a clone, and keeping close to the demonstrations until play is as good."""
 
 import math
 from collections.abc import Iterator
@@ -28,13 +28,14 @@ from trainers.settings.rewards import CloningSettings
 _WEIGHT = 0.3  # beside values whose deviation is about 1
 _DOUBT, _DOUBTING_UPDATES = 20, 300  # so that newborn critics, which are noise, undo no clone
 _FIRST_UPDATES = 500
-_CLONE_EPISODES = 16  # whose mean return is the one to beat, if the recorded ones cannot be used
-_FADE, _FADING_STEPS = 0.05, 5000  # a better episode takes this much off the weight's log, or more
+_CLONE_EPISODES = 16  # whose mean return is the one to match, if the recorded ones cannot be used
+_FADE, _FADING_STEPS = 0.05, 5000  # a good episode takes this much off the weight's log, or more
+_SHORTFALL = 0.15  # that is still good, since play cannot get better while the term holds it back
 
 
 class FadingCloning(nn.Module):
-    """A term for the policy's loss. Each episode that beats the demonstrations weakens it, and
-    each that does not brings half as much back.
+    """A term for the policy's loss. Each episode about as good as the demonstrations weakens it,
+    and each worse one brings half as much back.
     """
 
     weight: Tensor
@@ -89,12 +90,13 @@ class FadingCloning(nn.Module):
     def _judge(self, earned: float, steps: float) -> None:
         counters = self._context.counters
         if self._replay.is_trusted and len(self._recorded_returns):
-            to_beat = self._recorded_returns.mean()
+            to_match = self._recorded_returns.mean()
         elif counters["clone_episodes"] < _CLONE_EPISODES:
             counters["clone_episodes"] += 1
             counters["clone_return"] += earned / _CLONE_EPISODES
             return
         else:
-            to_beat = counters["clone_return"]
-        change = max(_FADE, steps / _FADING_STEPS) * (1 if earned >= to_beat else -0.5)
+            to_match = counters["clone_return"]
+        is_good = earned >= to_match - _SHORTFALL * abs(to_match)
+        change = max(_FADE, steps / _FADING_STEPS) * (1 if is_good else -0.5)
         counters["faded"] = min(max(counters["faded"] + change, 0), 10)
