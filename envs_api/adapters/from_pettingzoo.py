@@ -1,30 +1,35 @@
 """PettingZoo games, simultaneous and turn-based, as one or more behaviors."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
 from envs_api.adapters.options import ParameterSource, Reading, apply_parameters
-from envs_api.adapters.roster import Roster, Teams
+from envs_api.adapters.roster import Common, Roster, Teams
 from envs_api.adapters.spaces import Entry
 from envs_api.adapters.tidying import numbers_in, one_number, reset_with, step_results
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Steps
 
-log = logging.getLogger(__name__)
-
 Entries = list[tuple[Any, Entry]]
 
 
 class PettingZooEnvironment(Environment):
     def __init__(
-        self, game: Any, seed: int = 0, reading: Reading | None = None, teams: Teams = ()
+        self,
+        game: Any,
+        seed: int = 0,
+        reading: Reading | None = None,
+        teams: Teams = (),
+        common: Common | None = None,
     ) -> None:
         super().__init__()
-        self._game, self._roster = game, Roster(game, reading or Reading(), teams)
+        self._game, self._roster = (
+            game,
+            Roster(game, reading or Reading(), teams, common or Common()),
+        )
         self._unused_seed: int | None = seed
         self._source = ParameterSource(self.parameters, game)
         self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._roster)
@@ -60,7 +65,6 @@ class _Together:
         self._seen: dict[Any, Any] = {}  # the last observation of each that is playing
         self._actions: dict[Any, Any] = {}
         self._owed: dict[Any, float] = defaultdict(float)
-        self._warned: set[str] = set()
 
     def begin(self, returned: Any) -> Entries:
         observations, infos = returned if isinstance(returned, tuple) else (returned, {})
@@ -93,13 +97,13 @@ class _Together:
                 bool(part.get(agent) or part.get("__all__")) for part in (terminated, truncated)
             ]
             if not any(flags) and agent not in listed:
-                self._warn(f"'{agent}' left `agents` with no flag set, and counts as terminated.")
+                self._roster.warn(agent, "left `agents` with no flag set, and counts as terminated")
                 flags[0] = True
             observation, info = observations.get(agent), (infos or {}).get(agent)
             if any(flags) and agent in self._seen:
                 last = self._seen.pop(agent)
                 if observation is None and not flags[0]:
-                    self._warn(f"'{agent}' has no final observation, so its last one is used.")
+                    self._roster.warn(agent, "has no final observation, so its last one is used")
                 observation, info = last if observation is None else observation, numbers_in(info)
             elif any(flags) or observation is None:
                 continue
@@ -108,11 +112,6 @@ class _Together:
             reward = self._owed.pop(agent, 0.0)
             entries.append(self._roster.entry(agent, observation, info, reward, *flags))
         return entries
-
-    def _warn(self, message: str) -> None:
-        if (kind := message.rpartition("'")[2]) not in self._warned:
-            self._warned.add(kind)
-            log.warning("%s", message)
 
 
 class _Turns:
@@ -124,32 +123,38 @@ class _Turns:
 
     def begin(self, returned: Any) -> Entries:
         self._owed = {}
-        return self._next_turn()
+        return self._next_turn(self._finished())
 
     def step(self, chosen: dict[Any, Any]) -> Entries:
         game, entries = self._game, []
         game.step(*chosen.values())
+        rewards, finished = game.rewards, self._finished()
         for agent in list(self._owed):
-            self._owed[agent] += one_number(game.rewards.get(agent, 0), f"reward for {agent}")
-            if any(flags := self._flags(agent)):
+            self._owed[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
+            if agent in finished:
                 seen, reward = deepcopy(game.observe(agent)), self._owed.pop(agent)
                 info = numbers_in(game.infos.get(agent))
-                entries.append(self._roster.entry(agent, seen, info, reward, *flags))
-        return entries + self._next_turn()
+                entries.append(self._roster.entry(agent, seen, info, reward, *finished[agent]))
+        return entries + self._next_turn(finished)
 
-    def _flags(self, agent: Any) -> tuple[bool, bool]:
-        game = self._game
-        terminations = game.terminations if hasattr(game, "terminations") else game.dones
-        truncated = bool(getattr(game, "truncations", {}).get(agent))
-        gone = agent not in game.agents and not truncated
-        return bool(terminations.get(agent)) or gone, truncated
+    def _finished(self) -> dict[Any, tuple[bool, bool]]:
+        """Their two flags. Attributes are read once, since each passes through every wrapper."""
+        game, finished = self._game, {}
+        terminations = getattr(game, "terminations", None) or getattr(game, "dones", {})
+        truncations, listed = getattr(game, "truncations", {}), game.agents
+        for agent in (*self._owed, *listed):
+            truncated = bool(truncations.get(agent))
+            terminated = bool(terminations.get(agent)) or not (agent in listed or truncated)
+            if terminated or truncated:
+                finished[agent] = terminated, truncated
+        return finished
 
-    def _next_turn(self) -> Entries:
+    def _next_turn(self, finished: Collection[Any]) -> Entries:
         game = self._game
-        if all(any(self._flags(agent)) for agent in game.agents):
+        if all(agent in finished for agent in game.agents):
             return []
-        for _ in range(len(game.agents) + 1):
-            if not any(self._flags(agent := game.agent_selection)):
+        for _ in range(len(finished) + 1):
+            if (agent := game.agent_selection) not in finished:
                 reward, self._owed[agent] = self._owed.get(agent, 0.0), 0.0
                 return [
                     self._roster.entry(agent, game.observe(agent), game.infos.get(agent), reward)

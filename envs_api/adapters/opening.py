@@ -15,7 +15,7 @@ from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.options import Reading, Workers
 from envs_api.adapters.recipe import Recipe, is_pettingzoo
-from envs_api.adapters.roster import Teams, behavior_of
+from envs_api.adapters.roster import Common, Teams, behavior_of
 from envs_api.adapters.vectors import InVector
 from envs_api.adapters.workers import InWorkers
 from envs_api.environment import Environment
@@ -46,8 +46,10 @@ def open_python_game(
         if recipe.options.workers is Workers.EACH:
             raise TiltyardError("PettingZoo games run in this process. Leave out `workers`.")
         teams = teams or _plain_teams(first, reading)
-        games = enumerate(_with_copies(recipe, first, launch.count))
-        environments = [PettingZooEnvironment(g, seed + n, reading, teams) for n, g in games]
+        games, common = enumerate(_with_copies(recipe, first, launch.count)), Common()
+        environments = [
+            PettingZooEnvironment(g, seed + n, reading, teams, common) for n, g in games
+        ]
     elif teams:
         raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
     else:

@@ -1,16 +1,21 @@
 """Which behavior and team each of a PettingZoo game's agents belongs to."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 from envs_api.adapters.options import Reading
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.adapters.tidying import modern_space
-from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.errors import TiltyardError, did_you_mean, quietly
 from envs_api.specs import full_name
 from envs_api.steps import Actions, Steps
+
+log = logging.getLogger(__name__)
 
 Teams = Sequence[Sequence[str]]  # of agents' or behaviors' names
 
@@ -20,13 +25,21 @@ def behavior_of(agent: Any) -> str:
     return re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
 
 
+@dataclass
+class Common:
+    """What the copies of a game share, so that they say each thing once."""
+
+    adapters: dict[str, SpaceAdapter] = field(default_factory=dict)  # by behavior
+    warned: set[str] = field(default_factory=set)
+
+
 class Roster:
     """A behavior's agents on one team form a group, with no group reward."""
 
-    def __init__(self, game: Any, reading: Reading, teams: Teams) -> None:
+    def __init__(self, game: Any, reading: Reading, teams: Teams, common: Common) -> None:
         self._game, self._reading = game, reading
+        self._adapters, self._warned = common.adapters, common.warned
         self._teams = {name: number for number, team in enumerate(teams) for name in team}
-        self._adapters: dict[str, SpaceAdapter] = {}  # by behavior
         self._known: dict[Any, tuple[str, int]] = {}  # each agent's full behavior name, and its id
         self._own_units: dict[Any, SpaceAdapter] = {}  # of agents whose bounds differ from the rest
         self._asked: dict[str, list[Any]] = {}
@@ -64,6 +77,11 @@ class Roster:
                 chosen[agent] = own.actions(actions[name][row : row + 1])[0] if own else member
         return chosen
 
+    def warn(self, agent: Any, fault: str) -> None:
+        if fault not in self._warned:
+            self._warned.add(fault)
+            log.warning("'%s' %s.", agent, fault)
+
     def _team_of(self, agent: Any) -> int:
         team = self._teams.get(str(agent), self._teams.get(behavior_of(agent)))
         if team is None and self._teams:
@@ -79,7 +97,8 @@ class Roster:
             spaces.append(
                 modern_space(listed[agent] if listed else getattr(self._game, role)(agent), role)
             )
-        adapter = SpaceAdapter(spaces[0], spaces[1], *self._reading)
+        with quietly() if behavior in self._adapters else nullcontext():
+            adapter = SpaceAdapter(spaces[0], spaces[1], *self._reading)
         if difference := adapter.spec.difference_from(
             self._adapters.setdefault(behavior, adapter).spec
         ):
