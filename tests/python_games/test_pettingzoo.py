@@ -1,11 +1,14 @@
 """Turn-based games, teams, and games that are loose about how agents finish."""
 
+import attrs
 import pytest
 
 import tiltyard
 from envs_api import TiltyardError
 from tests.helpers import only_learner, small, train
 from tests.python_games.test_opening import exchanges, opened, rows
+from tests.runtime.test_auto import chosen
+from trainers.rollout.survey import try_game
 
 
 @pytest.mark.parametrize("way", ["", "old", "unseen", "vanishes", "lingers", "echoes"])
@@ -15,6 +18,24 @@ def test_each_episode_ends_once_and_with_its_reward(way, caplog):
     assert a[:10] == [(0, False), (1, False), (1, False), (1, False), (1, True)] * 2
     assert b[:6] == [(0, False), (0, False), (-1, True)] * 2
     assert ("no flag set" in caplog.text) == (way == "vanishes")
+
+
+def test_copies_say_each_thing_once(caplog):
+    caplog.set_level("INFO")
+    exchanges(opened("pettingzoo:mine:Loose", env_args=["way=vanishes"], num_envs=3), 20)
+    assert caplog.text.count("no flag set") == 1
+    pytest.importorskip("pettingzoo.classic.tictactoe.tictactoe")
+    exchanges(opened("pettingzoo:classic/tictactoe-v3", num_envs=3), 20)
+    assert caplog.text.count("with channels last") == 1
+
+
+def test_short_contests_get_more_entropy():
+    surveys = try_game(opened("pettingzoo:mine:Nim", num_envs=4)).surveys
+    (short,) = surveys.values()
+    assert 1 < short.episode_steps < 8
+    others = attrs.evolve(short, episode_steps=500), attrs.evolve(short, has_rivals=False)
+    betas = [chosen({"trainer_type": "ppo"}, s).hyperparameters.beta for s in (short, *others)]
+    assert betas[0] > 0.1 and betas[1:] == [0.01, 0.01]
 
 
 def test_the_loser_is_paid_on_the_winners_turn_and_rivals_are_teams():

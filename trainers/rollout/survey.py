@@ -1,5 +1,6 @@
 """A short trial of a game, at random, to see what it is like."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -26,6 +27,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
     """Afterwards the game starts its episodes anew."""
     specs: dict[str, BehaviorSpec] = {}
     decisions: Counter[str] = Counter()
+    endings: Counter[str] = Counter()
     teams: set[int] = set()
     grouped: set[str] = set()
     times: list[float] = []
@@ -41,6 +43,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
                 behavior, team = split_name(name)
                 specs[behavior], groups = steps.spec, steps.group_id[steps.group_id != 0]
                 decisions[behavior] += len(steps)
+                endings[behavior] += exchange.steps[name].endings
                 teams.add(team)
                 grouped |= {behavior} if len(set(groups.tolist())) < len(groups) else set()
         times += [time.perf_counter()] if decisions else []
@@ -50,7 +53,13 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
     # The median passes over the game's warming up.
     seconds = median(np.diff(times)) * len(times) if times[1:] else 0.0
     surveys = {
-        name: Survey(spec, seconds / max(decisions[name], 1), name in grouped, len(teams) > 1)
+        name: Survey(
+            spec,
+            seconds / max(decisions[name], 1),
+            name in grouped,
+            len(teams) > 1,
+            episode_steps=decisions[name] / endings[name] if endings[name] else math.inf,
+        )
         for name, spec in specs.items()
     }
     return Trial(surveys, agents, seconds / max(decisions.total(), 1))

@@ -46,6 +46,7 @@ class Survey:
     in_groups: bool = False
     has_rivals: bool = False
     in_own_process: bool = False
+    episode_steps: float = math.inf  # on average, unless none ended
     shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
@@ -321,13 +322,16 @@ def _proximal(
         least_batch, epochs = 256, 4
     batch = min(max(buffer // 16, least_batch), stated.get("buffer_size", buffer))
     batch = max(batch, _sequence_length(behavior))
+    # Rivals that always play alike teach nothing of other play. So in a contest, a whole episode's
+    # entropy weighs about as much as its result.
+    variety = min(max(survey.has_rivals / max(survey.episode_steps, 1), 0.01), 0.2)
     tuning = {
         "batch_size": batch,
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
         "learning_rate": 1e-3 if buffer <= 1024 else 5e-4,
         "num_epoch": 2 if is_heavy or trainer == "poca" else epochs,
         "lambd": 0.8 if is_blurred or has_images else 0.95,
-        "beta": 0.0 if continuous and not survey.spec.actions.branches else 0.01,
+        "beta": 0.0 if continuous and not survey.spec.actions.branches else variety,
         "epsilon_schedule": "constant",
         "beta_schedule": "constant",
         "max_grad_norm": 0.5,
