@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
+    ROOT,
     TILTYARD,
     curve,
     eventually,
@@ -169,8 +171,14 @@ def test_the_fewest_steps_to_a_target_win_and_laggards_are_pruned():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_saves_the_trial_in_hand():
-    process = start("sweep", *POOR, "--set", "behaviors.Balance.max_steps=1e9")
+@pytest.mark.parametrize("in_workers", [False, True])
+def test_ctrl_c_saves_the_trial_in_hand(in_workers):
+    section = {"parameters": {"default_settings.hyperparameters.learning_rate": SPAN}}
+    write_config({}, default_settings=small(max_steps=10**9, summary_freq=200), sweep=section)
+    slow = ["gym:tests.runtime.faulty_games:Faulty-v0", "--num-envs=2", "--env-args", "fault=slow"]
+    game = ["--env", *(slow if in_workers else ["scene:balance"])]
+    importable = os.environ | {"PYTHONPATH": str(ROOT)}
+    process = start("sweep", "config.yaml", "--run-id", "s", *game, env=importable)
     assert eventually(
         lambda: (
             Path("results/s/sweep.json").exists()
@@ -179,7 +187,10 @@ def test_ctrl_c_saves_the_trial_in_hand():
     )
     process.send_signal(signal.SIGINT)
     assert "Add --resume" in process.communicate()[0] and process.returncode == 0
-    assert list(Path("results/s/trial_000/Balance").glob("*.safetensors"))
+    assert list(Path("results/s/trial_000").glob("*/*.safetensors"))
+    assert (
+        "gets a process" in Path("results/s/trial_000/run_logs/trial.log").read_text()
+    ) == in_workers
 
 
 SPAN = {"log_uniform": [1e-4, 1e-2]}

@@ -86,20 +86,28 @@ class LocalWorker:
 
 def _serve(line: Any, leash: Any) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    dropped = threading.Event()
+    dropped, training = threading.Event(), threading.Event()
 
     def watch() -> None:
         """The leash closes when the sweep ends, however it ends, so no trial is left running."""
         with suppress(EOFError, OSError):
             leash.recv()
         dropped.set()
-        _thread.interrupt_main()
+        if training.is_set():
+            _thread.interrupt_main()
 
     threading.Thread(target=watch, daemon=True).start()
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while not dropped.is_set():
             if line.poll(0.25):
-                line.send(_train(line.recv(), line, dropped))
+                training.set()
+                news = (
+                    Finished(interrupted=True)
+                    if dropped.is_set()
+                    else _train(line.recv(), line, dropped)
+                )
+                training.clear()
+                line.send(news)
                 gc.collect()  # or the next run would freeze this one's buffers with all else
 
 
