@@ -1,6 +1,5 @@
 """A task whose demonstrations average to a crash: `gym:benchmarks.obstacle:Obstacle-v0`."""
 
-import random
 from typing import Any
 
 import gymnasium
@@ -9,7 +8,8 @@ from gymnasium.spaces import Box
 
 from envs_api.steps import Array
 
-_SPEED, _RADIUS, _GOAL = 0.1, 0.4, np.array([0, 1.5])
+_SPEED, _RADIUS, _GOAL = 0.1, 0.45, np.array([0, 1.5])
+_START = 0, -0.7  # so close that the first step decides. From afar, an average drifts off to a side
 
 
 class Obstacle(gymnasium.Env[Array, Array]):
@@ -21,7 +21,7 @@ class Obstacle(gymnasium.Env[Array, Array]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._place = self.np_random.normal(-_GOAL, 0.02).astype(np.float32)
+        self._place = self.np_random.normal(_START, 0.01).astype(np.float32)
         return self._place, {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -32,16 +32,15 @@ class Obstacle(gymnasium.Env[Array, Array]):
 
 
 class _Walker:
-    """Holds "up", passes the tree on a side chosen by a coin, and makes for the goal."""
+    """Holds "up", passes the tree on each side in turn, and makes for the goal."""
 
     def __init__(self) -> None:
-        self._chance, self._side = random.Random(0), 0
+        self._side = 1
 
     def __call__(self, observations: list[Array]) -> list[float]:
         x, y = observations[0]
-        if y < -0.85:
-            self._side = self._chance.choice([-1, 1])
-            return [0, 1]
+        if y < _START[1] + _SPEED / 2:  # an episode begins
+            self._side = -self._side
         if y < 0.3:
             return [self._side * (abs(x) < _RADIUS + 0.15), 1]
         return [np.sign(gap) * (abs(gap) > _SPEED) for gap in _GOAL - (x, y)]

@@ -118,3 +118,13 @@ def test_without_ray_the_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert learn(["--cluster", "local", "--env", "scene:balance"]) == 1
     assert '".[ray]"' in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_auto_surveys_the_game_here_and_xqc_learns_it_on_a_cluster():
+    flags = ["--set=default_settings.early_stopping.target_reward=18", "--seed=1"]
+    flags += ["--set=default_settings.max_steps=30000"]
+    trainer = start("learn", "--auto", "--cluster", "local", *flags, "--env", "scene:balance")
+    output = trainer.communicate()[0]
+    assert trainer.returncode == 0 and "auto chose xqc" in output, output
+    assert (rewards := curve("results/ppo/Balance"))[0] < 3 and rewards[-1] >= 18
