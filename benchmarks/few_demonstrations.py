@@ -85,6 +85,7 @@ def _settings(task: Task, shown: Path, *, ours: bool) -> dict[str, Any]:
         {"extrinsic": {}} if task.way == "reward" else {}
     )
     if not ours:
+        behavior["trainer_type"] = "ppo"
         behavior["hyperparameters"] = {"batch_size": 128, "buffer_size": 2048}
         behavior |= {"behavioral_cloning": dict(source), "network_settings": {"normalize": True}}
     return behavior

@@ -24,8 +24,8 @@ class Task(NamedTuple):
 TASKS = {
     "doorkey": Task("gym:MiniGrid-DoorKey-5x5-v0", 100_000),
     "breakout": Task("gym:MinAtar/Breakout-v1", 500_000),
-    "tictactoe": Task("pettingzoo:classic/tictactoe-v3", minutes=3, episodes=1000),
-    "connect-four": Task("pettingzoo:classic/connect_four-v3", minutes=5, episodes=1000),
+    "tictactoe": Task("pettingzoo:classic/tictactoe-v3", minutes=2.5, episodes=1000),
+    "connect-four": Task("pettingzoo:classic/connect_four-v3", minutes=6, episodes=1000),
     "spread": Task("pettingzoo:mpe2.simple_spread_v4", 100_000, episodes=300),
     "pong": Task("gym:ALE/Pong-v5", 10_000, episodes=1),
 }

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from tests.helpers import Noise, small, spec_of, train
@@ -79,3 +80,13 @@ def test_asymmetric_teams_take_turns_and_only_the_learning_one_counts_steps():
     assert not torch.equal(
         a.snapshots.ring[0].weights["mean.weight"], b.snapshots.ring[0].weights["mean.weight"]
     )
+
+
+@pytest.mark.parametrize(("together_steps", "exchanges"), [(0, 1), (800, 0.6)])
+def test_teams_that_learn_together_need_less_of_the_game(together_steps, exchanges, monkeypatch):
+    game, steps = Noise(spec_of(), names=("A?team=0", "A?team=1")), []
+    monkeypatch.setattr(game, "step", lambda a, step=game.step: steps.append(a) or step(a))
+    self_play = {"team_change": 100, "together_steps": together_steps}
+    run = train({"default_settings": small(max_steps=3000, self_play=self_play)}, game=game)
+    assert len(steps) * len(steps[0]["A?team=0"]) / 3000 == pytest.approx(exchanges, rel=0.2)
+    assert run.learners["A"].snapshots.elo != 1200

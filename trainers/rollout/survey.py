@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from statistics import median
 from typing import NamedTuple
@@ -28,6 +28,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
     specs: dict[str, BehaviorSpec] = {}
     decisions: Counter[str] = Counter()
     endings: Counter[str] = Counter()
+    seen: dict[str, set[tuple[int, int]]] = defaultdict(set)
     teams: set[int] = set()
     grouped: set[str] = set()
     times: list[float] = []
@@ -44,6 +45,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
                 specs[behavior], groups = steps.spec, steps.group_id[steps.group_id != 0]
                 decisions[behavior] += len(steps)
                 endings[behavior] += exchange.steps[name].endings
+                seen[behavior] |= {(exchange.worker, agent) for agent in steps.agent_id.tolist()}
                 teams.add(team)
                 grouped |= {behavior} if len(set(groups.tolist())) < len(groups) else set()
         times += [time.perf_counter()] if decisions else []
@@ -59,6 +61,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
             name in grouped,
             len(teams) > 1,
             episode_steps=decisions[name] / endings[name] if endings[name] else math.inf,
+            agents=len(seen[name]),
         )
         for name, spec in specs.items()
     }

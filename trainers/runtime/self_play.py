@@ -18,13 +18,15 @@ log = logging.getLogger(__name__)
 
 
 class SelfPlay:
-    """Spans every behavior that has `self_play`, whether its teams share a name or not."""
+    """Spans every behavior that has `self_play`, whether its teams share a name or not.
+
+    An opponent's steps teach nothing, so between rounds all teams may learn together for a while.
+    """
 
     def __init__(self, learning_team: int | None = None) -> None:
-        self.learning_team = learning_team
-        self._opponents: dict[
-            Team[Learner], ActorPolicy
-        ] = {}  # what each team plays as when not learning
+        self.learning_team, self._are_together = learning_team, False
+        # What each team plays as when it is not learning.
+        self._opponents: dict[Team[Learner], ActorPolicy] = {}
 
     def register(self, team: Team[Learner]) -> None:
         learner = team.learner
@@ -38,7 +40,7 @@ class SelfPlay:
         return len({team.id for team in self._opponents})
 
     def is_opponent(self, team: Team[Learner]) -> bool:
-        return team in self._opponents and team.id != self.learning_team
+        return team in self._opponents and team.id != self.learning_team and not self._are_together
 
     def count_opponent_steps(self, team: Team[Learner], steps: int) -> bool:
         """Returns whether the learning team changed, after which every game must be reset."""
@@ -56,8 +58,10 @@ class SelfPlay:
         team.learner.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)
         if snapshots.elapsed("save", trajectories.steps, snapshots.settings.save_steps):
             snapshots.take()
-        changes = snapshots.elapsed("team", trajectories.steps, snapshots.settings.team_change)
-        return changes and self._rotate()
+        settings = snapshots.settings
+        period = settings.together_steps if self._are_together else settings.team_change
+        changes = snapshots.elapsed("team", trajectories.steps, period)
+        return changes and self._rotate(may_join=settings.together_steps > 0)
 
     def _rate(self, snapshots: Snapshots, trajectories: Trajectories) -> None:
         opposing = (team.learner for team in self._opponents if self.is_opponent(team))
@@ -71,13 +75,19 @@ class SelfPlay:
             for opponent in opponents:
                 opponent.charge_opponent(change)
 
-    def _rotate(self) -> bool:
+    def _rotate(self, *, may_join: bool = False) -> bool:
         teams = sorted({team.id for team in self._opponents})
         if teams == [self.learning_team]:
             return False
-        self.learning_team = next((t for t in teams if t > (self.learning_team or 0)), teams[0])
-        log.info("Team %d is learning now.", self.learning_team)
+        was_together = self._are_together
+        self._are_together = may_join and not was_together and self.learning_team == teams[-1]
+        if not self._are_together:
+            self.learning_team = next((t for t in teams if t > (self.learning_team or 0)), teams[0])
+        if not may_join:  # such rounds are short, and would fill the console
+            log.info("Team %d is learning now.", self.learning_team)
         for learner in dict.fromkeys(team.learner for team in self._opponents):
+            if was_together:
+                _snapshots(learner).clocks["team"] = 0
             self._swap(learner)
         return True
 

@@ -47,6 +47,7 @@ class Survey:
     has_rivals: bool = False
     in_own_process: bool = False
     episode_steps: float = math.inf  # on average, unless none ended
+    agents: int = 1  # that were seen, in all copies
     shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
@@ -91,8 +92,7 @@ def choose(
     elif trainer in ("ppo", "poca"):
         chosen = merge(chosen, _proximal(trainer, behavior, survey, steps))
     if survey.has_rivals and trainer != "bc" and not behavior.evaluation:
-        period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
-        chosen["self_play"] = {"save_steps": period, "swap_steps": period // 4, "window": 20}
+        chosen["self_play"] = _self_play(survey, steps)
     tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
     chosen["hyperparameters"] = {key: value for key, value in tuning.items() if key in known}
     chosen["reward_signals"] = {
@@ -182,6 +182,16 @@ def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], s
         return chosen, "It goes on until you stop it"
     chosen["early_stopping"] = {"plateau": True, "cooldown": 0.2}
     return chosen, "With no budget, it stops once the score has stopped rising"
+
+
+def _self_play(survey: Survey, steps: int | None) -> dict[str, int]:
+    period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
+    chosen = {"save_steps": period, "swap_steps": period // 4, "window": 20}
+    # A change of sides abandons every open episode, so a turn must hold several for each agent.
+    if (turn := 4 * survey.agents * survey.episode_steps) < period:
+        turn = max(int(turn), period // 4)
+        chosen |= {"team_change": turn, "together_steps": 6 * turn}
+    return chosen
 
 
 def _offline(behavior: BehaviorSettings, survey: Survey) -> tuple[dict[str, Any], str]:

@@ -21,6 +21,13 @@ class SelfPlaySettings(Lenient):
     team_change: int = setting(
         100000, "Learner steps between changes of learning team: 5 times `save_steps`.", minimum=0
     )
+    together_steps: int = setting(
+        0,
+        "Learner steps, once each team has had its turn, in which all play as the newest policy "
+        "and learn. They are not rated.",
+        minimum=0,
+        ours=True,
+    )
     swap_steps: int = setting(2000, "Opponent steps between changes of opponent.", minimum=0)
     window: int = setting(10, "Snapshots kept.", minimum=1)
     play_against_latest_model_ratio: float = setting(0.5, "The chance of facing the newest policy.")
