@@ -11,6 +11,7 @@ from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -81,6 +82,8 @@ class APPO(Algorithm):
         advantages = advantages.mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, fresh)
+        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
+            advantages.zero_()
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.shares(max(buffer.steps // tuning.batch_size, 1), context.random):

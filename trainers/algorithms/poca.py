@@ -14,6 +14,7 @@ from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -86,6 +87,8 @@ class POCA(Algorithm):
         advantages = (returns - baselines).mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, context.mask(trajectories.is_step))
+        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
+            advantages.zero_()
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.minibatches(tuning.batch_size, context.random):

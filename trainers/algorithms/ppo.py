@@ -2,7 +2,7 @@
 
 Each reward signal has its own discount, value V and λ-return R, which bootstraps at every cut but a
 termination. The advantage A is the mean of their R - V, standardised over the buffer. Both are
-fixed for the whole update.
+fixed for the whole update. With `await_reward`, A is 0 until the game has paid for something.
 
     loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH + cpc_weight · CPC, if that is on
 
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -70,6 +71,8 @@ class PPO(Algorithm):
         advantages = (returns - values).mean(dim=1, keepdim=True)
         if tuning.normalize_advantages:
             advantages = standardized(advantages, context.mask(trajectories.is_step))
+        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
+            advantages.zero_()
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.minibatches(tuning.batch_size, context.random):

@@ -346,6 +346,7 @@ def _proximal(
         "beta_schedule": "constant",
         "max_grad_norm": 0.5,
         "normalize_returns": True,
+        "await_reward": True,
         "shared_critic": is_heavy,
     }
     horizon = _power_of_two(buffer / 16, 32, 256) // (4 if has_images else 1)

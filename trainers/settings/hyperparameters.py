@@ -57,6 +57,11 @@ class ProximalHyperparameters(OnPolicyHyperparameters):
         Schedule.LINEAR, _DECAY % "0.1" + " Follows a stated `learning_rate_schedule`."
     )
     num_epoch: int = setting(3, "Passes over the buffer in each update.", minimum=1)
+    await_reward: bool = setting(
+        False,
+        "Ignore advantages until the rewards have varied, or their noise would end exploration.",
+        ours=True,
+    )
 
 
 @frozen(slots=False)
