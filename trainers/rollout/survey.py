@@ -32,7 +32,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
     teams: set[int] = set()
     grouped: set[str] = set()
     times: list[float] = []
-    random, agents = np.random.default_rng(0), 1
+    random, agents, act_together = np.random.default_rng(0), 1, False
     while len(times) < _EXCHANGES and not should_stop():
         if not (exchanges := pool.receive()):
             continue
@@ -40,6 +40,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
             deciding = {name: steps.deciding for name, steps in exchange.steps.items()}
             pool.send(exchange.worker, {n: Actions.random(s, random) for n, s in deciding.items()})
             agents = max(agents, sum(map(len, deciding.values())))
+            act_together |= len({split_name(n)[1] for n, s in deciding.items() if len(s)}) > 1
             for name, steps in deciding.items():
                 behavior, team = split_name(name)
                 specs[behavior], groups = steps.spec, steps.group_id[steps.group_id != 0]
@@ -60,6 +61,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
             seconds / max(decisions[name], 1),
             name in grouped,
             len(teams) > 1,
+            takes_turns=len(teams) > 1 and not act_together,
             episode_steps=decisions[name] / endings[name] if endings[name] else math.inf,
             agents=len(seen[name]),
         )

@@ -46,6 +46,7 @@ class Survey:
     in_groups: bool = False
     has_rivals: bool = False
     in_own_process: bool = False
+    takes_turns: bool = False  # with its rivals
     episode_steps: float = math.inf  # on average, unless none ended
     agents: int = 1  # that were seen, in all copies
     shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
@@ -188,7 +189,7 @@ def _self_play(survey: Survey, steps: int | None) -> dict[str, int]:
     period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
     chosen = {"save_steps": period, "swap_steps": period // 4, "window": 20}
     # A change of sides abandons every open episode, so a turn must hold several for each agent.
-    if (turn := 4 * survey.agents * survey.episode_steps) < period:
+    if survey.takes_turns and (turn := 4 * survey.agents * survey.episode_steps) < period:
         turn = max(int(turn), period // 4)
         chosen |= {"team_change": turn, "together_steps": 6 * turn}
     return chosen
@@ -332,9 +333,9 @@ def _proximal(
         least_batch, epochs = 256, 4
     batch = min(max(buffer // 16, least_batch), stated.get("buffer_size", buffer))
     batch = max(batch, _sequence_length(behavior))
-    # Rivals that always play alike teach nothing of other play. So in a contest, a whole episode's
-    # entropy weighs about as much as its result.
-    variety = min(max(survey.has_rivals / max(survey.episode_steps, 1), 0.01), 0.2)
+    # Rivals that take turns soon repeat a few games, and learn nothing of other positions. So there
+    # a whole episode's entropy weighs about as much as its result.
+    variety = min(max(survey.takes_turns / max(survey.episode_steps, 1), 0.01), 0.2)
     tuning = {
         "batch_size": batch,
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
