@@ -12,7 +12,7 @@ from gymnasium import spaces
 import tiltyard
 from envs_api import Actions, TiltyardError
 from envs_api.adapters.options import Reading, parse_keywords
-from envs_api.adapters.roster import Roster
+from envs_api.adapters.roster import Common, Roster
 from envs_api.adapters.tidying import Tidy
 from envs_api.importing import import_named
 from tests.helpers import small
@@ -56,7 +56,7 @@ def test_each_agent_acts_within_its_own_bounds():
         def action_space(self, agent):
             return spaces.Box(*{"arm_0": (-1, 1), "arm_1": (10, 20)}[agent])
 
-    roster = Roster(Arms(), Reading(), ())
+    roster = Roster(Arms(), Reading(), (), Common())
     report = roster.report([roster.entry(agent, 0, {}) for agent in ("arm_0", "arm_1")])
     assert roster.answers({n: Actions.idle(s) for n, s in report.items()}) == {
         "arm_0": 0,
