@@ -26,10 +26,8 @@ class PettingZooEnvironment(Environment):
         common: Common | None = None,
     ) -> None:
         super().__init__()
-        self._game, self._roster = (
-            game,
-            Roster(game, reading or Reading(), teams, common or Common()),
-        )
+        self._game = game
+        self._roster = Roster(game, reading or Reading(), teams, common or Common())
         self._unused_seed: int | None = seed
         self._source = ParameterSource(self.parameters, game)
         self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._roster)
@@ -150,11 +148,11 @@ class _Turns:
         return finished
 
     def _next_turn(self, finished: Collection[Any]) -> Entries:
-        game = self._game
-        if all(agent in finished for agent in game.agents):
+        game, listed = self._game, self._game.agents
+        if not (playing := [agent for agent in listed if agent not in finished]):
             return []
-        for _ in range(len(finished) + 1):
-            if (agent := game.agent_selection) not in finished:
+        for _ in range(len(listed) + 1):
+            if (agent := game.agent_selection) in playing:
                 reward, self._owed[agent] = self._owed.get(agent, 0.0), 0.0
                 return [
                     self._roster.entry(agent, game.observe(agent), game.infos.get(agent), reward)
