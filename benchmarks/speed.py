@@ -1,10 +1,10 @@
-"""Steps a second beside ML-Agents and Stable-Baselines3, on the same game and settings."""
+"""Steps a second beside ML-Agents, Stable-Baselines3 and SBX, on the same game and settings."""
 
 import argparse
 import shlex
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -27,6 +27,7 @@ class Workload:
     copies: int = 1
     periods: int = 3
     arithmetic_bound: bool = False  # whether a second thread might help the peer
+    library: str = "stable_baselines3"  # the peer on a Gymnasium task
 
     @property
     def is_gymnasium(self) -> bool:
@@ -43,20 +44,22 @@ class Workload:
 
 
 WORKLOADS = {
-    "balance": Workload("balance_ppo", "balance", 12_000, floor=5),
+    "balance": Workload("balance_ppo", "balance", 12_000, floor=7),
     "balance-128": Workload("balance_ppo", "balance --agents 128", 12_000, floor=7),
     "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=5, copies=4),
-    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=4, arithmetic_bound=True),
-    "grid": Workload("grid_ppo", "grid", 512, floor=2.5, arithmetic_bound=True),
+    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=6, arithmetic_bound=True),
+    "grid": Workload("grid_ppo", "grid", 512, floor=3, arithmetic_bound=True),
     "hallway": Workload("hallway_ppo", "hallway", 2048, floor=4),
     "sac": Workload("balance_sac", "balance", 2000, floor=4),
     "imitation": Workload("balance_imitation", "balance", 2048, floor=3),
-    "poca": Workload("coop_wide", "coop", 10_240, floor=3, arithmetic_bound=True),
-    "cartpole": Workload("cartpole_ppo", "CartPole-v1", 4096, floor=3, copies=8),
+    "poca": Workload("coop_wide", "coop", 10_240, floor=4.5, arithmetic_bound=True),
+    "cartpole": Workload("cartpole_ppo", "CartPole-v1", 4096, floor=4, copies=8),
     "pendulum": Workload(
-        "pendulum_sac", "Pendulum-v1", 300, floor=1.5, periods=2, arithmetic_bound=True
+        "pendulum_sac", "Pendulum-v1", 300, floor=3, periods=2, arithmetic_bound=True
     ),
 }
+WORKLOADS["cartpole-sbx"] = replace(WORKLOADS["cartpole"], floor=2.5, library="sbx")
+WORKLOADS["pendulum-sbx"] = replace(WORKLOADS["pendulum"], floor=1.2, library="sbx")
 
 
 def measure(trainer: Trainer, workload: Workload, *flags: str) -> Curve:
@@ -76,6 +79,7 @@ def _measure_peer(arguments: argparse.Namespace, workload: Workload, threads: in
     command = [
         str(arguments.sb3),
         str(Path(__file__).with_name("peer_sb3.py")),
+        workload.library,
         workload.game,
         str(workload.period),
     ]
@@ -142,7 +146,7 @@ def main() -> None:
     )
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--mlagents", type=Path, help="mlagents-learn, in its own environment")
-    parser.add_argument("--sb3", type=Path, help="a Python that has Stable-Baselines3")
+    parser.add_argument("--sb3", type=Path, help="a Python that has Stable-Baselines3 and SBX")
     parser.add_argument("--device", default="cpu", help="ours: cpu or cuda")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
