@@ -165,8 +165,15 @@ def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
             states[agent] = state if closing else after
 
 
-def test_fused_attention_equals_the_plain_form_and_ignores_absent_members():
-    plain, fused = SelfAttention(8), SelfAttention(8, fused=True)
-    fused.load_state_dict(plain.state_dict())
-    members, present = torch.randn(5, 3, 8), torch.tensor([[True, False, True]] * 5)
-    torch.testing.assert_close(fused(members, present), plain(members[:, ::2], present[:, ::2]))
+@pytest.mark.parametrize("absent", [0, 1, 9])
+def test_attention_equals_torchs_among_few_and_many_and_ignores_absent_members(absent):
+    attention, members = SelfAttention(8), torch.randn(5, 3 + absent, 8)
+    seen = attention.standardize(members[:, :3])
+    query, key, value = (
+        layer(seen).view(5, 3, 4, 2).transpose(1, 2)
+        for layer in (attention.query, attention.key, attention.value)
+    )
+    attended = torch.nn.functional.scaled_dot_product_attention(query, key, value, scale=8**-0.5)
+    mixed = attention.standardize(attention.output(attended.transpose(1, 2).flatten(2)) + seen)
+    present = (torch.arange(3 + absent) < 3).expand(5, -1)
+    torch.testing.assert_close(attention(members, present), mixed.mean(dim=1))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from trainers.maths.distributions import join
 from trainers.networks.layers import Standardize, dense
@@ -14,6 +13,7 @@ HEADS = 4
 PADDING_SCORE = -1e6
 EMPTY_ROW_BELOW = 0.01  # the sum of squares under which an entity is padding
 ENTITY_WIDTH = 128
+_FEW_MEMBERS = 6
 
 
 def attention_dense(inputs: int, width: int) -> nn.Linear:
@@ -24,13 +24,31 @@ def embedding(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(attention_dense(inputs, width), nn.SiLU())
 
 
+def _attend_by_head(parts: Sequence[Tensor], present: Tensor, scale: float) -> Tensor:
+    query, key, value = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in parts)
+    scores = torch.where(present[:, None, None], query @ key.mT * scale, PADDING_SCORE)
+    return (scores.softmax(dim=3) @ value).transpose(1, 2).flatten(2)
+
+
+def _attend_at_once(parts: Sequence[Tensor], present: Tensor, scale: float) -> Tensor:
+    """Each member's heads count as members, hidden from the other heads. For a few members, the
+    wasted scores cost less than sorting by head does, and a fifth of torch's fused kernel.
+    """
+    query, key, value = (part.unflatten(2, (HEADS, -1)).flatten(1, 2) for part in parts)
+    heads = torch.arange(query.shape[1], device=query.device) % HEADS
+    visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & (
+        heads[:, None] == heads
+    )
+    scores = torch.where(visible, query @ key.mT * scale, PADDING_SCORE)
+    return (scores.softmax(dim=2) @ value).view_as(parts[0])
+
+
 class SelfAttention(nn.Module):
     """[rows, members, width] -> [rows, width]: a residual block, then the members' mean."""
 
-    def __init__(self, width: int, *, fused: bool = False) -> None:
-        """torch's `fused` kernel is faster, but lacks the second derivative that GAIL needs."""
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.width, self._fused = width, fused
+        self.width = width
         self.query, self.key, self.value, self.output = (
             attention_dense(width, width) for _ in range(4)
         )
@@ -38,20 +56,10 @@ class SelfAttention(nn.Module):
 
     def forward(self, members: Tensor, present: Tensor) -> Tensor:
         members = self.standardize(members)
-        query, key, value = (
-            layer(members).unflatten(2, (HEADS, -1)).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )
+        attend = _attend_at_once if members.shape[1] <= _FEW_MEMBERS else _attend_by_head
+        parts = [layer(members) for layer in (self.query, self.key, self.value)]
         # ML-Agents scales by the whole width rather than a head's, and settings are tuned to that.
-        scale, visible = 1 / math.sqrt(self.width), present[:, None, None]
-        if self._fused:
-            attended = functional.scaled_dot_product_attention(
-                query, key, value, visible, scale=scale
-            )
-        else:
-            scores = torch.where(visible, query @ key.transpose(2, 3) * scale, PADDING_SCORE)
-            attended = scores.softmax(dim=3) @ value
-        attended = attended.transpose(1, 2).flatten(2)
+        attended = attend(parts, present, 1 / math.sqrt(self.width))
         mixed: Tensor = self.standardize(self.output(attended) + members)
         counted = present.float().unsqueeze(2)
         return (mixed * counted).sum(dim=1) / (counted.sum(dim=1) + 1e-7)

@@ -83,7 +83,7 @@ class GroupCritic(nn.Module):
         action_size = spec.actions.flat_size
         self.observed = embedding(self.encoder.size, width)
         self.acted = embedding(self.encoder.size + action_size, width)
-        self.attention = SelfAttention(width, fused=True)
+        self.attention = SelfAttention(width)
         self.dense = dense_stack(
             width, settings.widths, settings.activation, math.sqrt(0.125 / width)
         )
