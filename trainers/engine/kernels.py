@@ -4,7 +4,7 @@ On a few hundred numbers an operator's cost is nearly all dispatch, and NumPy's 
 torch's. Both write into the same memory, so each operator can go to whichever is faster.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,15 @@ import torch
 from torch import Tensor
 
 from envs_api.steps import Array
+from trainers.engine.processor import better_kernel
 
 Kernel = Callable[[], object]
 Operator = Any  # a torch OpOverload
 
 _NUMPY_LIMIT = 2**14  # elements; beyond this torch's vectorised and threaded loops win
 _NUMPY_TYPES = (torch.float32, torch.int64, torch.bool)
+#: oneDNN has fast gradients for 3 channels or many. Grey or stacked frames want another layout.
+_FEW_CHANNELS = (1, 2, 4)
 _UFUNCS: dict[str, Any] = {
     "abs": np.abs,
     "add": np.add,
@@ -54,6 +57,9 @@ def bind(
 ) -> Kernel:
     """A call that computes `op` again from these arguments into these results."""
     name = op.overloadpacket.__name__
+    is_plain = name in ("mm", "addmm", "tanh") and not kwargs
+    if is_plain and (kernel := better_kernel(name, args, results[0])):
+        return kernel
     if len(results) == 1 and (kernel := _numpy_kernel(name, args, kwargs, results[0])):
         return kernel
     if op._schema.is_mutable:
@@ -62,6 +68,8 @@ def bind(
         return partial(torch.clamp_min, args[0], 0, out=results[0])
     if name == "randn_like":
         return partial(results[0].normal_)
+    if name == "convolution_backward" and args[2].dim() == 4 and args[2].shape[1] in _FEW_CHANNELS:
+        return partial(_compute_and_copy, partial(_with_channels_last, op, args), results)
     if name == "_to_copy":
         return partial(results[0].copy_, args[0])
     if name in ("sum", "mean") and len(args) == 1:  # the binding has `out` only beside `dim`
@@ -73,6 +81,19 @@ def bind(
         if len(names) == len(results):
             return partial(variant._op, *args, **kwargs, **dict(zip(names, results, strict=True)))
     return partial(_compute_and_copy, partial(op._op, *args, **kwargs), results)
+
+
+def _with_channels_last(op: Operator, args: Sequence[Any]) -> Any:
+    tensors = (tensor.contiguous(memory_format=torch.channels_last) for tensor in args[:3])
+    return op._op(*tensors, *args[3:])
+
+
+def run(kernels: Iterable[Kernel]) -> None:
+    # No tensor here needs a gradient, but some kernels keep what their backward pass reads only
+    # while gradients are enabled.
+    with torch.enable_grad(), np.errstate(all="ignore"):
+        for kernel in kernels:
+            kernel()
 
 
 def _compute_and_copy(compute: Callable[[], Any], results: Sequence[Any]) -> None:

@@ -6,13 +6,12 @@ pass, the backward pass and the optimiser as a flat list of kernels on fixed ten
 nothing on replay, and constant or unused results are never computed again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from trainers.engine.kernels import Kernel, bind
+from trainers.engine.kernels import bind, run
 from trainers.engine.recorder import Call, Recorder, address, tensors_in
 from trainers.engine.recording import phase
 
@@ -37,7 +36,7 @@ class Tape:
 
     def __call__(self) -> dict[str, Tensor]:
         if self._checks_left <= 0:
-            _run(self._kernels)
+            run(self._kernels)
             return self._results
         recorder, random_state = Recorder(MAX_BYTES), torch.get_rng_state()
         try:
@@ -87,18 +86,10 @@ class Tape:
         draws = iter(noises)
         with torch.random.fork_rng(devices=[]):
             for call, kernel in zip(self._calls, self._kernels, strict=True):
-                _run([kernel])
+                run([kernel])
                 if call.noise:
                     for drawn, noise in zip(tensors_in(call.results), next(draws), strict=True):
                         drawn.copy_(noise.where(~drawn.isnan(), drawn))
-
-
-def _run(kernels: Sequence[Kernel]) -> None:
-    # No tensor here needs a gradient, but some kernels keep what their backward pass reads only
-    # while gradients are enabled.
-    with torch.enable_grad(), np.errstate(all="ignore"):
-        for kernel in kernels:
-            kernel()
 
 
 def _close(got: Tensor, wanted: Tensor, origin: Tensor | int, share: float, floor: float) -> bool:

@@ -57,11 +57,10 @@ class Normalizer(nn.Module):
             self.mean.copy_(torch.where(far, mean, self.mean))
             self._may_be_new = False
         deviations = values - self.mean
-        self.count += len(rows)
-        self.mean += deviations.sum(dim=0) / self.count
-        self.squares += (deviations * (values - self.mean)).sum(dim=0)
+        self.mean.addcdiv_(deviations.sum(dim=0), self.count.add_(len(rows)))
+        self.squares.add_(deviations.mul_(values - self.mean).sum(dim=0))
         self.shift.copy_(self.mean)
-        self.scale.copy_((self.count / self.squares).sqrt())
+        self.scale.copy_((self.count / self.squares).sqrt_())
 
 
 class ImageNormalizer(Normalizer):
