@@ -1,7 +1,8 @@
 """What each release stored, in `stored/`, must open whole for good. Never rewrite those files.
 
-Each run there trained on a built-in scene. Its model is the record of what its checkpoint means,
-and `optimizers.json` lists the parameters behind each optimiser's moments, in their order.
+Each run there, but for those in `python/`, trained on a built-in scene. Its model is the record of
+what its checkpoint means, and `optimizers.json` lists the parameters behind each optimiser's
+moments, in their order.
 """
 
 import json
@@ -9,13 +10,16 @@ import logging
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 from envs_api.demos import read_demo
 from envs_api.scenes import SCENES
 from tests.helpers import ROOT, only_learner, random_steps
+from tiltyard import evaluate, load_policy, train
 from trainers.cli.main import tiltyard
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.experiments.sweeps.sweep_state import State, SweepState
@@ -34,7 +38,7 @@ def name(path):
 
 
 def test_nothing_is_missing():
-    assert len(RUNS) >= 15 and len(SWEEPS) >= 2
+    assert len(RUNS) >= 20 and len(SWEEPS) >= 2
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name)
@@ -111,3 +115,36 @@ def test_a_demonstration_reads_as_it_was_written(path):
     assert recording.records.reward.tolist() == [0, 1, 2] and recording.records.terminated[-1]
     assert recording.actions.continuous[:2, 0].tolist() == [0.5, -0.25]
     assert recording.actions.discrete[:2, 0].tolist() == [2, 1]
+
+
+def resume(run, steps):
+    copy = shutil.copytree(STORED / run, Path("results", Path(run).name))
+    (behavior,) = load_settings([copy / "configuration.yaml"]).behaviors
+    longer = {"behaviors": {behavior: {"max_steps": steps}}}
+    return train(copy / "configuration.yaml", longer, resume=True)
+
+
+def test_a_resumed_run_keeps_its_logged_rows_and_an_unbeaten_best_model(monkeypatch):
+    monkeypatch.setattr("trainers.runtime.evaluator.mean_return", lambda *_: -1.0)
+    folder, stored = resume("0.2/xqc", 400).folder, STORED / "0.2/xqc"
+    before, after = ((run / "Balance/statistics.csv").read_text() for run in (stored, folder))
+    assert after.startswith(before) and "\n400," in after
+    assert (folder / "Balance-best.onnx").read_bytes() == (
+        stored / "Balance-best.onnx"
+    ).read_bytes()
+
+
+def test_a_report_gives_a_stored_diagnosis():
+    assert tiltyard(["report", str(STORED / "0.2/diagnosed-grid"), "--out", "report.html"]) == 0
+    assert "0.3 makes updates far too large" in Path("report.html").read_text("utf-8")
+
+
+def test_a_python_games_run_keeps_its_wrappers_and_agrees_with_its_self_contained_model():
+    run, model = STORED / "0.2/python/pendulum", STORED / "0.2/python/self-contained.onnx"
+    policy = load_policy(run)
+    frames, info = policy.wrap(gymnasium.make("Pendulum-v1")).reset(seed=0)
+    (action,) = onnxruntime.InferenceSession(model).run(["action"], {"observation": frames[None]})
+    played = policy.for_env(gymnasium.make("Pendulum-v1"))(frames[-1], info)
+    np.testing.assert_allclose(played, action[0], atol=1e-4)
+    assert evaluate(run, episodes=1)["Pendulum-v1"]["length"] == 200
+    assert resume("0.2/python/pendulum", 400).steps["Pendulum-v1"] >= 400
