@@ -3,13 +3,12 @@
 import argparse
 import math
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import SETTINGS, Point, add_trainer_arguments, player, recorded, trainers
 from envs_api.scenes import SCENES
 
-WORKLOADS = ("balance_ppo", "balance_fast", "balance_sac", "coop_poca")
+WORKLOADS = ("balance_ppo", "balance_auto", "balance_sac", "coop_poca", "grid_ppo", "grid_auto")
 
 
 def _reaches(reward: float, point: Point) -> bool:
@@ -25,11 +24,10 @@ def main() -> None:
     print("| Workload | Trainer | Steps to solve, by seed | Median steps | Median seconds |")
     print("|---|---|---|---|---|")
     for workload in arguments.workloads:
-        scene, config = workload.partition("_")[0], SETTINGS / f"{workload}.yaml"
-        solved = SCENES[scene].solved
-        if tuned := workload.endswith("_fast"):  # ours alone, to set against the peer's row above
-            config = Path(f"config/fast/{scene}.yaml")
-        for trainer in trainers(arguments)[: 1 if tuned else None]:
+        scene = workload.partition("_")[0]
+        is_auto = workload.endswith("_auto")  # ours alone, to set against the peer's row above
+        config, solved = SETTINGS / f"{'auto' if is_auto else workload}.yaml", SCENES[scene].solved
+        for trainer in trainers(arguments)[: 1 if is_auto else None]:
             steps, seconds = [], []
             for seed in range(1, arguments.seeds + 1):
                 flags = ["--seed", str(seed), *player(scene)]

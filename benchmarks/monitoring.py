@@ -78,8 +78,11 @@ def alarms() -> None:
     """Each file runs once, by the command in its first line. Outputs are kept, and not repeated."""
     RECORDS.mkdir(parents=True, exist_ok=True)
     for config in sorted(Path("config").glob("*/*.yaml")):
-        if not (command := re.search(r"\blearn (config/.*)", config.read_text())):
+        if not (command := re.search(r"\blearn (config/.*)", text := config.read_text())):
             continue
+        for recording, out in re.findall(r"tiltyard (demo record .* --out (\S+))", text):
+            if not Path(out).exists():
+                subprocess.check_output([SCRIPTS / "tiltyard", *recording.split()])
         if not (kept := RECORDS / f"alarms-{config.parent.name}-{config.stem}.txt").exists():
             with tempfile.TemporaryDirectory() as results:
                 words = [

@@ -1,0 +1,1 @@
+default_settings: {trainer_type: auto}
