@@ -29,7 +29,7 @@ def this_processor() -> Processor:
     facts = Path("/proc/cpuinfo")
     description = facts.read_text() if facts.exists() else platform.processor()
     return Processor(
-        "AuthenticAMD" in description and torch.backends.mkl.is_available(),  # type: ignore[no-untyped-call]
+        "AuthenticAMD" in description and torch.backends.mkl.is_available(),
         torch.backends.cpu.get_cpu_capability() == "AVX512",
     )
 
@@ -46,7 +46,7 @@ def better_kernel(name: str, args: Sequence[Any], result: Tensor) -> Callable[[]
     if name not in ("mm", "addmm"):
         return None
     *bias, left, right = args
-    rows, depth, columns = *left.shape, right.shape[1]
+    (rows, depth), columns = left.shape, right.shape[1]
     if not bias and 1 < columns < min(_NARROW, rows) and depth >= _DEEP and right.is_contiguous():
         return _transposed_product(left, right, result)
     is_large = rows * depth * columns >= _LARGE_PRODUCT

@@ -24,8 +24,12 @@ def embedding(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(attention_dense(inputs, width), nn.SiLU())
 
 
+def _by_head(part: Tensor) -> Tensor:
+    return torch.unflatten(part, 2, (HEADS, -1))
+
+
 def _attend_by_head(parts: Sequence[Tensor], present: Tensor, scale: float) -> Tensor:
-    query, key, value = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in parts)
+    query, key, value = (_by_head(part).transpose(1, 2) for part in parts)
     scores = torch.where(present[:, None, None], query @ key.mT * scale, PADDING_SCORE)
     return (scores.softmax(dim=3) @ value).transpose(1, 2).flatten(2)
 
@@ -34,7 +38,7 @@ def _attend_at_once(parts: Sequence[Tensor], present: Tensor, scale: float) -> T
     """Each member's heads count as members, hidden from the other heads. For a few members, the
     wasted scores cost less than sorting by head does, and a fifth of torch's fused kernel.
     """
-    query, key, value = (part.unflatten(2, (HEADS, -1)).flatten(1, 2) for part in parts)
+    query, key, value = (_by_head(part).flatten(1, 2) for part in parts)
     heads = torch.arange(query.shape[1], device=query.device) % HEADS
     visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & (
         heads[:, None] == heads
