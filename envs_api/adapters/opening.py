@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -62,6 +63,7 @@ def open_python_game(
             raise
     pool = LocalPool(environments, owns=not recipe.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
+    pool.is_only_copy = partial(_is_only_copy, recipe, first)
     pool.can_have_workers = can_be_copied and not is_pettingzoo(first)
     if pool.can_have_workers and hasattr(first.unwrapped, "ale"):
         screen = first.unwrapped.observation_space
@@ -78,9 +80,20 @@ def name_of(recipe: Recipe, game: Any) -> str:
     return type(getattr(inner, "unwrapped", inner)).__name__
 
 
+def _are_distinct(*games: Any) -> bool:
+    return len({id(getattr(game, "unwrapped", game)) for game in games}) == len(games)
+
+
+def _is_only_copy(recipe: Recipe, first: Any) -> bool:
+    if recipe.is_instance or not _are_distinct(first, second := recipe.make()):
+        return True
+    getattr(second, "close", bool)()
+    return False
+
+
 def _with_copies(recipe: Recipe, first: Any, count: int) -> list[Any]:
     games = [first, *(recipe.make() for _ in range(1, count))]
-    if len({id(getattr(game, "unwrapped", game)) for game in games}) < count:
+    if not _are_distinct(*games):
         raise TiltyardError(
             f"{recipe.path} gives the same object every time, so it cannot be copied. Name a class "
             "or a function that makes a new one, or set --num-envs 1."

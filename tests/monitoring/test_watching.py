@@ -42,8 +42,10 @@ def test_evaluation_chooses_the_best_model_and_leaves_training_as_it_was():
 def test_evaluation_needs_a_second_copy():
     with pytest.raises(TiltyardError, match="second copy"):
         api.train({"default_settings": EVALUATED})
-    with pytest.raises(TiltyardError, match="second copy"):
-        api.train({"default_settings": EVALUATED}, env=gymnasium.make("CartPole-v1"))
+    only = gymnasium.make("CartPole-v1")
+    for env in only, lambda: only:
+        with pytest.raises(TiltyardError, match="second copy"):
+            api.train({"default_settings": EVALUATED}, env=env, force=True)
 
 
 def test_the_game_goes_on_while_the_best_model_is_written(monkeypatch):

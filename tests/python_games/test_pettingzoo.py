@@ -5,6 +5,7 @@ import pytest
 
 import tiltyard
 from envs_api import TiltyardError
+from envs_api.importing import import_named
 from tests.helpers import only_learner, small, train
 from tests.python_games.test_opening import exchanges, opened, rows
 from tests.runtime.test_auto import chosen
@@ -48,6 +49,19 @@ def test_the_loser_is_paid_on_the_winners_turn_and_rivals_are_teams():
     last = next(turn.steps for turn in turns if len(turn.steps) == 2)
     assert sorted(last[name].reward[0] for name in names) == [-1, 1]
     assert all(last[name].terminated[0] for name in names)
+
+
+def test_the_turn_of_an_agent_that_has_left_is_passed_on():
+    class Deserted(import_named("mine:Nim")):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self.agents = ["player_1"]  # and player_0 is still selected
+
+        def step(self, action):
+            self.agent_selection = "player_1"
+
+    turns = exchanges(opened("pettingzoo:own", Deserted, teams=["player_0", "player_1"]), 3)
+    assert [list(turn.steps) for turn in turns] == [["player?team=1"]] * 3
 
 
 def test_teams_can_be_stated_and_self_play_needs_two():

@@ -96,11 +96,11 @@ def _open_rollouts(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "
             "state env_settings.teams, such as [[player_0], [player_1]]."
         )
-    given = run.settings.env_settings.env_object
-    is_instance = given is not None and not callable(given)
-    if is_instance and any(behavior.evaluation for behavior in run.settings.every_behavior()):
+    is_evaluated = any(behavior.evaluation for behavior in run.settings.every_behavior())
+    if is_evaluated and pool.is_only_copy and pool.is_only_copy():
         raise TiltyardError(
-            "`evaluation` needs a second copy of the game. Give a class or a function."
+            "`evaluation` needs a second copy of the game. Give a class, or a function that makes "
+            "a new one each time."
         )
     if chooser.needs_survey:
         pool.set_parameters(run.curriculum.samplers())
