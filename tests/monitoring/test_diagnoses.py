@@ -121,6 +121,16 @@ def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
     assert remedy in text and caplog.text.count(text) == 1
 
 
+@pytest.mark.parametrize(("first_paid", "is_said"), [(2000, False), (3600, True)])
+def test_a_reward_that_comes_late_is_waited_for_and_voids_what_was_said(
+    first_paid, is_said, caplog, monkeypatch
+):
+    monkeypatch.setattr("trainers.monitoring.diagnoses._PATIENCE", (1000, 10**5))
+    game = Faulty(lambda steps, clock: 16 * clock < first_paid and steps.reward.fill(0))
+    assert "zero reward" not in diagnosed(game, max_steps=5000)
+    assert ("reward has been 0" in caplog.text) == is_said
+
+
 def test_a_collapse_is_seen_across_a_resume():
     game, slow = Turncoat(DISCRETE), {"hyperparameters": {"learning_rate": 3e-3}}
     assert not diagnosed(game, max_steps=2900, **slow)

@@ -17,7 +17,10 @@ from trainers.settings.advice import Advice
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.hyperparameters import OnPolicyHyperparameters
 
-_PATIENCE = 20_000, 100_000  # steps: the least and the most, about a quarter of the run
+#: Kinds that say only that something has not happened yet, and are void once it does.
+SO_FAR = "no episode", "zero reward", "constant reward", "constant input"
+
+_PATIENCE = 20_000, 100_000  # steps: the least and the most, or else half the run
 _LONG_EPISODE = 5000  # steps of one agent
 _FEW_INPUTS = 32  # in a larger vector, such as of rays or contacts, many seldom change
 _LARGE_INPUT, _TINY_SPREAD = 50, 1e-3
@@ -40,7 +43,7 @@ class Checkup:
     @property
     def has_waited(self) -> bool:
         """Whether what has not happened by now is worth a word."""
-        patience = np.clip(self.settings.max_steps / 4, *_PATIENCE)
+        patience = np.clip(self.settings.max_steps / 2, *_PATIENCE)
         return bool(self.vitals.steps >= (1000 if self.is_last else patience))
 
     @property

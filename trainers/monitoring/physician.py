@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from trainers.engine.context import Context
-from trainers.monitoring.diagnoses import Checkup, diagnose
+from trainers.monitoring.diagnoses import SO_FAR, Checkup, diagnose
 from trainers.monitoring.vitals import Level, Vitals
 from trainers.networks.actor import Actor
 from trainers.settings.advice import Advice
@@ -63,7 +63,10 @@ class Physician:
             self.began_untrained,
             "large updates" in self.diagnoses,
         )
-        self.say(diagnose(checkup), step)
+        found = dict(diagnose(checkup))
+        for kind in [k for k in self.diagnoses if k.startswith(SO_FAR) and k not in found]:
+            del self.diagnoses[kind]
+        self.say(map(Advice._make, found.items()), step)
 
     def say(self, advice: Iterable[Advice], step: int) -> None:
         for kind, text in advice:
