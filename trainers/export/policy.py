@@ -57,13 +57,15 @@ def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Va
 
 def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
     body, encoder = actor.body, actor.body.encoder
-    observations = [
-        emit(n, graph, o) for n, o in zip(actor.senses.normalizers, observations, strict=True)
-    ]
-    encoded = {i: emit(encoder.encoders[i], graph, observations[i]) for i in encoder.fixed}
+    # An empty sensor is not read, and nodes that lead nowhere break onnxruntime before 1.27.
+    normalized = {
+        i: emit(actor.senses.normalizers[i], graph, observations[i])
+        for i in sorted([*encoder.fixed, *encoder.variable])
+    }
+    encoded = {i: emit(encoder.encoders[i], graph, normalized[i]) for i in encoder.fixed}
     parts = [graph.concat(list(encoded.values()))] if encoded else []
     if encoder.entities is not None:
-        sensors = [(observations[i], actor.spec.observations[i].shape) for i in encoder.variable]
+        sensors = [(normalized[i], actor.spec.observations[i].shape) for i in encoder.variable]
         parts.append(emit_entities(encoder.entities, graph, sensors, parts[0] if parts else None))
     features = emit(body.dense, graph, graph.concat(parts))
     if body.hyper is None:
