@@ -1,6 +1,7 @@
 """Real Ray nodes, which talk to loopback only."""
 
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -59,7 +60,8 @@ def players(raylet):
 
 @pytest.mark.slow
 def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
-    changes = "max_steps=400000", "summary_freq=3000", "early_stopping.target_reward=18"
+    # It has no target to stop at, which a fast machine would reach before Ray notices the loss.
+    changes = "max_steps=1000000", "summary_freq=3000"
     flags = [f"--set=behaviors.Balance.{change}" for change in changes]
     game = ["--num-envs", "2", "--env", TILTYARD, "--env-args", "scene", "balance"]
     trainer = nodes.run("learn", CONFIG / "ppo/balance.yaml", *flags, *game)
@@ -70,12 +72,13 @@ def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
         end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end
     } <= {"127.0.0.1", "::1"}
     kill(nodes.raylets[1])
-    output = trainer.communicate()[0]
-    assert trainer.returncode == 0 and "was lost with its open episodes" in output
-    rewards = curve("results/ppo/Balance")
-    assert (
-        rewards[0] < 3 and rewards[-1] >= SCENES["balance"].solved and not players(nodes.raylets[0])
-    )
+    read_until(trainer, "was lost with its open episodes")
+    reward = 0
+    while reward < SCENES["balance"].solved:
+        reward = float(re.findall(r"Mean Reward: (\S+)\. ", read_until(trainer, "Mean Reward"))[-1])
+    trainer.terminate()
+    assert "Exported" in trainer.communicate()[0] and trainer.returncode == 0
+    assert curve("results/ppo/Balance")[0] < 3 and not players(nodes.raylets[0])
 
 
 @pytest.mark.slow
