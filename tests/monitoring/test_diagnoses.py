@@ -26,6 +26,7 @@ from tests.helpers import (
 from tests.monitoring.test_best_model import Turncoat
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.cli.main import learn, tiltyard
+from trainers.monitoring.vitals import Level
 from trainers.settings.advice import cannot_learn
 from trainers.settings.loading import load_settings
 
@@ -129,6 +130,21 @@ def test_a_reward_that_comes_late_is_waited_for_and_voids_what_was_said(
     game = Faulty(lambda steps, clock: 16 * clock < first_paid and steps.reward.fill(0))
     assert "zero reward" not in diagnosed(game, max_steps=5000)
     assert ("reward has been 0" in caplog.text) == is_said
+
+
+@pytest.mark.parametrize(
+    ("has_risen", "moved", "is_said"), [(True, 1, False), (True, 60, True), (False, 1, True)]
+)
+def test_a_skilled_policys_rare_actions_do_not_make_an_update_large(has_risen, moved, is_said):
+    learner = only_learner(train({"default_settings": small(max_steps=100)}, game=Match()))
+    physician, log_ratios = learner.physician, torch.zeros(100, 1)
+    physician.vitals.levels = [Level(step, step * has_risen, 0.1) for step in (0, 10, 20)]
+    log_ratios[:moved] = 5
+    figures = policy_change(log_ratios, torch.tensor(0.2), None)
+    assert figures["Policy/Approximate KL"] > 1
+    learner.algorithm.context.metrics.add(figures)
+    physician.examine(100)
+    assert ("large updates" in physician.diagnoses) == is_said
 
 
 def test_a_collapse_is_seen_across_a_resume():

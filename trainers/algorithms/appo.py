@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -26,7 +26,6 @@ from trainers.maths.losses import (
     clipped_squared_error,
     evenly_clipped_surrogate,
     masked_mean,
-    standardized,
 )
 from trainers.maths.returns import lambda_returns, vtrace
 from trainers.networks.cpc import cpc_for
@@ -80,10 +79,7 @@ class APPO(Algorithm):
         context.metrics.add(explained_variance(values, returns, fresh))
         buffer.set_column(OLD_VALUES, self.critic.in_own_units(values))
         advantages = advantages.mean(dim=1, keepdim=True)
-        if tuning.normalize_advantages:
-            advantages = standardized(advantages, fresh)
-        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
-            advantages.zero_()
+        advantages = scaled_advantages(advantages, fresh, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.shares(max(buffer.steps // tuning.batch_size, 1), context.random):

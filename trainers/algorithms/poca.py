@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -29,7 +29,6 @@ from trainers.maths.losses import (
     clipped_squared_error,
     clipped_surrogate,
     masked_mean,
-    standardized,
 )
 from trainers.maths.returns import lambda_returns
 from trainers.networks.cpc import cpc_for
@@ -81,14 +80,12 @@ class POCA(Algorithm):
         group_is_over = trajectories.rows[keys.TERMINATED] & ~trajectories.rows[keys.MATES_REMAIN]
         steps = transitions(self.signals, trajectories, rewards, values, group_is_over)
         buffer.set_column(keys.RETURNS, returns := lambda_returns(steps, tuning.lambd))
-        context.metrics.add(explained_variance(values, returns, context.mask(trajectories.is_step)))
+        mask = context.mask(trajectories.is_step)
+        context.metrics.add(explained_variance(values, returns, mask))
         buffer.set_column(OLD_BASELINES, baselines)
-        self.signals.report("Baseline Estimate", baselines, context.mask(trajectories.is_step))
+        self.signals.report("Baseline Estimate", baselines, mask)
         advantages = (returns - baselines).mean(dim=1, keepdim=True)
-        if tuning.normalize_advantages:
-            advantages = standardized(advantages, context.mask(trajectories.is_step))
-        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
-            advantages.zero_()
+        advantages = scaled_advantages(advantages, mask, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.minibatches(tuning.batch_size, context.random):

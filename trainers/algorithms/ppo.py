@@ -2,7 +2,7 @@
 
 Each reward signal has its own discount, value V and λ-return R, which bootstraps at every cut but a
 termination. The advantage A is the mean of their R - V, standardised over the buffer. Both are
-fixed for the whole update. With `await_reward`, A is 0 until the game has paid for something.
+fixed for the whole update. With `await_reward`, A stays small while the game pays nothing.
 
     loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH + cpc_weight · CPC, if that is on
 
@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.first_reward import has_been_paid
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
@@ -28,7 +28,7 @@ from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.losses import clipped_surrogate, masked_mean, standardized
+from trainers.maths.losses import clipped_surrogate, masked_mean
 from trainers.maths.returns import lambda_returns
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
@@ -67,12 +67,10 @@ class PPO(Algorithm):
         steps = transitions(self.signals, trajectories, rewards, values)
         returns = lambda_returns(steps, tuning.lambd)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
-        context.metrics.add(explained_variance(values, returns, context.mask(trajectories.is_step)))
+        mask = context.mask(trajectories.is_step)
+        context.metrics.add(explained_variance(values, returns, mask))
         advantages = (returns - values).mean(dim=1, keepdim=True)
-        if tuning.normalize_advantages:
-            advantages = standardized(advantages, context.mask(trajectories.is_step))
-        if tuning.await_reward and not has_been_paid(context, trajectories, rewards):
-            advantages.zero_()
+        advantages = scaled_advantages(advantages, mask, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
         for _ in range(tuning.num_epoch):
             for batch in buffer.minibatches(tuning.batch_size, context.random):

@@ -9,7 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainers.algorithms.parts.update_figures import APPROXIMATE_KL, EXPLAINED_VARIANCE
+from trainers.algorithms.parts.update_figures import (
+    APPROXIMATE_KL,
+    CLIP_FRACTION,
+    EXPLAINED_VARIANCE,
+)
 from trainers.monitoring.vitals import Sense, Vitals
 from trainers.networks.actor import Actor
 from trainers.networks.preprocessing import Normalizer
@@ -24,7 +28,7 @@ _PATIENCE = 20_000, 100_000  # steps: the least and the most, or else half the r
 _LONG_EPISODE = 5000  # steps of one agent
 _FEW_INPUTS = 32  # in a larger vector, such as of rays or contacts, many seldom change
 _LARGE_INPUT, _TINY_SPREAD = 50, 1e-3
-_LARGE_KL = 0.5  # healthy updates stay under a tenth of this
+_LARGE_KL, _MANY_CLIPPED = 0.5, 0.4
 _LOST_SHARE, _LOST_FOR = 0.75, 0.2  # of the score's rise, and of the run so far
 
 
@@ -47,10 +51,13 @@ class Checkup:
         return bool(self.vitals.steps >= (1000 if self.is_last else patience))
 
     @property
+    def is_unskilled(self) -> bool:
+        """Whether that is known. Under self-play, rewards say nothing of skill."""
+        return self.began_untrained and not self.settings.self_play and not self.vitals.has_risen
+
+    @property
     def is_stuck(self) -> bool:
-        """Under self-play, rewards say nothing of skill."""
-        comparable = self.began_untrained and not self.settings.self_play
-        return comparable and len(self.vitals.levels) > 2 and not self.vitals.has_risen
+        return self.is_unskilled and len(self.vitals.levels) > 2
 
     @property
     def lower_rate(self) -> str:
@@ -177,7 +184,10 @@ def _outlier(sense: Sense, normalizer: Normalizer, name: str, index: int) -> Ite
 
 
 def _updates(checkup: Checkup) -> Iterator[Advice]:
-    if (divergence := checkup.statistics.get(APPROXIMATE_KL, 0)) > _LARGE_KL:
+    """A skilled policy is sure of itself, and then a few rare actions' ratios can swell the KL."""
+    divergence = checkup.statistics.get(APPROXIMATE_KL, 0)
+    have_many_moved = checkup.statistics.get(CLIP_FRACTION, 0) > _MANY_CLIPPED
+    if divergence > _LARGE_KL and (have_many_moved or checkup.is_unskilled):
         yield Advice(
             "large updates",
             f"Updates are far too large: the policy moves by a KL of {divergence:.2g}, where 0.02 "

@@ -59,7 +59,7 @@ class ProximalHyperparameters(OnPolicyHyperparameters):
     num_epoch: int = setting(3, "Passes over the buffer in each update.", minimum=1)
     await_reward: bool = setting(
         False,
-        "Ignore advantages until the rewards have varied, or their noise would end exploration.",
+        "Keep advantages small while rewards do not vary, or their noise would end exploration.",
         ours=True,
     )
 

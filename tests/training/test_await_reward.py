@@ -1,4 +1,4 @@
-"""A policy keeps exploring until the game has paid for something."""
+"""A policy keeps exploring while the game pays nothing."""
 
 import math
 
@@ -27,6 +27,29 @@ class Unpaid(Environment):
 
     def _steps(self):
         return {self.name: Steps.of(self.spec, np.arange(8), [self.sights[self.room]])}
+
+
+class PaidOnce(Unpaid):
+    """Everybody gets one reward, for nothing that they did."""
+
+    clock = 0
+
+    def step(self, actions):
+        self.clock += 1
+        steps = super().step(actions)
+        steps[self.name].reward.fill(5 * (self.clock == 8))
+        return steps
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "appo"])
+def test_one_lucky_reward_does_not_let_the_noise_back_in(trainer):
+    entropies = []
+    for awaits in (True, False):
+        behavior = small(trainer, max_steps=6000, hyperparameters={"await_reward": awaits})
+        train({"default_settings": behavior}, game=PaidOnce(), checkpoint_settings={"force": True})
+        entropies.append(min(curve("results/ppo/Ring", "Policy/Entropy")))
+    lost_awaiting, lost = math.log(3) - np.array(entropies)
+    assert lost > 2 * lost_awaiting
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "appo"])
