@@ -154,6 +154,16 @@ def test_a_collapse_is_seen_across_a_resume():
     assert "-best.onnx" in diagnosed(game, sections=resume, max_steps=7000)["collapse"].text
 
 
+def test_an_early_fall_is_given_time_to_mend():
+    run = train({"default_settings": small(max_steps=100)}, game=Match())
+    physician, scores = only_learner(run).physician, [0, 9, 0, 0, 0, 0]
+    physician.vitals.levels = [Level(4000 * n, score, 0.1) for n, score in enumerate(scores)]
+    for steps, is_said in ((19_000, False), (20_000, True)):
+        physician.vitals.steps = steps
+        physician.examine(20_000)
+        assert ("collapse" in physician.diagnoses) == is_said
+
+
 def test_a_discriminator_that_has_won():
     write_noise_demo("other.demo", spec_of(actions=DISCRETE))
     gail = {"gail": {"demo_path": "other.demo", "learning_rate": 3e-3}}

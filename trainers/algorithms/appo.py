@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from torch import Tensor
 
@@ -14,7 +15,11 @@ from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
 from trainers.algorithms.parts.schedules import Schedules
-from trainers.algorithms.parts.update_figures import explained_variance, policy_change
+from trainers.algorithms.parts.update_figures import (
+    APPROXIMATE_KL,
+    explained_variance,
+    policy_change,
+)
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -81,11 +86,14 @@ class APPO(Algorithm):
         advantages = advantages.mean(dim=1, keepdim=True)
         advantages = scaled_advantages(advantages, fresh, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
-        for _ in range(tuning.num_epoch):
-            for batch in buffer.shares(max(buffer.steps // tuning.batch_size, 1), context.random):
-                context.metrics.add(self.gradient_step(batch))
-                self.signals.learn(batch)
-                yield
+        batches = max(buffer.steps // tuning.batch_size, 1)
+        epochs = (buffer.shares(batches, context.random) for _ in range(tuning.num_epoch))
+        for batch in chain.from_iterable(epochs):
+            context.metrics.add(figures := self.gradient_step(batch))
+            self.signals.learn(batch)
+            yield
+            if tuning.max_kl is not None and figures[APPROXIMATE_KL] > tuning.max_kl:
+                break
         buffer.clear()
         if self.cloning:
             yield from self.cloning.update(step)

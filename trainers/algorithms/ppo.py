@@ -13,6 +13,7 @@ over branches. Cloning and learned signals have losses and optimisers of their o
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from torch import Tensor
 
@@ -21,7 +22,11 @@ from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
-from trainers.algorithms.parts.update_figures import explained_variance, policy_change
+from trainers.algorithms.parts.update_figures import (
+    APPROXIMATE_KL,
+    explained_variance,
+    policy_change,
+)
 from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
@@ -72,11 +77,15 @@ class PPO(Algorithm):
         advantages = (returns - values).mean(dim=1, keepdim=True)
         advantages = scaled_advantages(advantages, mask, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
-        for _ in range(tuning.num_epoch):
-            for batch in buffer.minibatches(tuning.batch_size, context.random):
-                context.metrics.add(self.gradient_step(batch))
-                self.signals.learn(batch)
-                yield
+        epochs = (
+            buffer.minibatches(tuning.batch_size, context.random) for _ in range(tuning.num_epoch)
+        )
+        for batch in chain.from_iterable(epochs):
+            context.metrics.add(figures := self.gradient_step(batch))
+            self.signals.learn(batch)
+            yield
+            if tuning.max_kl is not None and figures[APPROXIMATE_KL] > tuning.max_kl:
+                break
         buffer.clear()
         if self.cloning:
             yield from self.cloning.update(step)

@@ -191,7 +191,7 @@ def _updates(checkup: Checkup) -> Iterator[Advice]:
         yield Advice(
             "large updates",
             f"Updates are far too large: the policy moves by a KL of {divergence:.2g}, where 0.02 "
-            f"is usual. {checkup.lower_rate}, or lower num_epoch.",
+            f"is usual. {checkup.lower_rate}, or set max_kl.",
         )
 
 
@@ -249,7 +249,9 @@ def _critic(checkup: Checkup) -> Iterator[Advice]:
 
 
 def _score(checkup: Checkup) -> Iterator[Advice]:
-    if len(levels := checkup.vitals.levels) < 3 or checkup.settings.self_play:
+    levels = checkup.vitals.levels
+    # An early fall often mends itself.
+    if len(levels) < 3 or checkup.settings.self_play or not checkup.has_waited:
         return
     best = max(levels, key=lambda level: level.mean)
     earlier = [level for level in levels if level.step <= best.step]

@@ -57,6 +57,9 @@ class ProximalHyperparameters(OnPolicyHyperparameters):
         Schedule.LINEAR, _DECAY % "0.1" + " Follows a stated `learning_rate_schedule`."
     )
     num_epoch: int = setting(3, "Passes over the buffer in each update.", minimum=1)
+    max_kl: float | None = setting(
+        None, "End an update once a minibatch's approximate KL is above this.", minimum=0, ours=True
+    )
     await_reward: bool = setting(
         False,
         "Keep advantages small while rewards do not vary, or their noise would end exploration.",
