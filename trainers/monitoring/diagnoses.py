@@ -191,7 +191,7 @@ def _updates(checkup: Checkup) -> Iterator[Advice]:
         yield Advice(
             "large updates",
             f"Updates are far too large: the policy moves by a KL of {divergence:.2g}, where 0.02 "
-            f"is usual. {checkup.lower_rate}, or set max_kl.",
+            f"is usual. {checkup.lower_rate}, or limit them with max_kl.",
         )
 
 
@@ -200,10 +200,11 @@ def _policy(checkup: Checkup) -> Iterator[Advice]:
     if not (checkup.is_stuck or checkup.has_large_updates):
         return
     if vitals.actions and (pinned := (abs(vitals.actions.recent) > 0.99).mean()) > 0.9:
+        normalize = " set `normalize: true`," * (not checkup.settings.network_settings.normalize)
         yield Advice(
             "pinned actions",
-            f"{pinned:.0%} of continuous actions are at their limits. {checkup.lower_rate}, set "
-            "`normalize: true`, or lower beta or initial_std.",
+            f"{pinned:.0%} of continuous actions are at their limits. {checkup.lower_rate},"
+            f"{normalize} or lower beta or initial_std.",
         )
     if vitals.entropies and isinstance(tuning, OnPolicyHyperparameters):
         first, now = vitals.entropies
