@@ -41,26 +41,23 @@ class PaidOnce(Unpaid):
         return steps
 
 
+def entropy_lost(trainer, game, steps, *, awaits):
+    behavior = small(trainer, max_steps=steps, hyperparameters={"await_reward": awaits})
+    train({"default_settings": behavior}, game=game, checkpoint_settings={"force": True})
+    return math.log(3) - min(curve("results/ppo/Ring", "Policy/Entropy"))
+
+
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "appo"])
 def test_one_lucky_reward_does_not_let_the_noise_back_in(trainer):
-    entropies = []
-    for awaits in (True, False):
-        behavior = small(trainer, max_steps=6000, hyperparameters={"await_reward": awaits})
-        train({"default_settings": behavior}, game=PaidOnce(), checkpoint_settings={"force": True})
-        entropies.append(min(curve("results/ppo/Ring", "Policy/Entropy")))
-    lost_awaiting, lost = math.log(3) - np.array(entropies)
-    assert lost > 2 * lost_awaiting
+    lost_awaiting = entropy_lost(trainer, PaidOnce(), 6000, awaits=True)
+    assert entropy_lost(trainer, PaidOnce(), 6000, awaits=False) > 2 * lost_awaiting
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "appo"])
 def test_only_a_policy_that_awaits_reward_stays_random_without_any(trainer):
-    entropies = []
-    for awaits in (True, False):
-        behavior = small(trainer, max_steps=3000, hyperparameters={"await_reward": awaits})
-        train({"default_settings": behavior}, game=Unpaid(), checkpoint_settings={"force": True})
-        entropies.append(min(curve("results/ppo/Ring", "Policy/Entropy")))
-    lost_awaiting, lost = math.log(3) - np.array(entropies)
-    assert lost_awaiting < 1e-3 and lost > 5 * lost_awaiting
+    lost_awaiting = entropy_lost(trainer, Unpaid(), 3000, awaits=True)
+    assert lost_awaiting < 1e-3
+    assert entropy_lost(trainer, Unpaid(), 3000, awaits=False) > 5 * lost_awaiting
 
 
 def test_it_learns_once_it_is_paid():

@@ -8,7 +8,7 @@ did. With R the λ-return of V, the advantage is A = R - Q, and the rest is as f
 """
 
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,13 +16,10 @@ from torch import Tensor
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.advantages import scaled_advantages
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.epochs import run_epochs
 from trainers.algorithms.parts.lag import report_lag
 from trainers.algorithms.parts.schedules import Schedules
-from trainers.algorithms.parts.update_figures import (
-    APPROXIMATE_KL,
-    explained_variance,
-    policy_change,
-)
+from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors, evaluate
@@ -92,15 +89,8 @@ class POCA(Algorithm):
         advantages = (returns - baselines).mean(dim=1, keepdim=True)
         advantages = scaled_advantages(advantages, mask, trajectories, rewards, context)
         buffer.set_column(keys.ADVANTAGE, advantages)
-        epochs = (
-            buffer.minibatches(tuning.batch_size, context.random) for _ in range(tuning.num_epoch)
-        )
-        for batch in chain.from_iterable(epochs):
-            context.metrics.add(figures := self.gradient_step(batch))
-            self.signals.learn(batch)
-            yield
-            if tuning.max_kl is not None and figures[APPROXIMATE_KL] > tuning.max_kl:
-                break
+        epoch = partial(buffer.minibatches, tuning.batch_size, context.random)
+        yield from run_epochs(epoch, self.gradient_step, self.signals, context)
         buffer.clear()
         if self.cloning:
             yield from self.cloning.update(step)

@@ -17,13 +17,14 @@ def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
     return (by_row * mask).sum() / mask.sum().clamp(min=1)
 
 
-def spread(values: Tensor, mask: Tensor) -> Tensor:
-    return masked_mean((values - masked_mean(values, mask)).square(), mask).sqrt()
+def masked_variance(values: Tensor, mask: Tensor) -> Tensor:
+    return masked_mean((values - masked_mean(values, mask)).square(), mask)
 
 
 def standardized(values: Tensor, mask: Tensor, least_spread: float = 0) -> Tensor:
     centred = values - masked_mean(values, mask)
-    return centred / (spread(values, mask).clamp(min=least_spread) + 1e-10)
+    spread = masked_mean(centred.square(), mask).sqrt()
+    return centred / (spread.clamp(min=least_spread) + 1e-10)
 
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:

@@ -348,7 +348,7 @@ def _proximal(
         "max_grad_norm": 0.5,
         "normalize_returns": True,
         "await_reward": True,
-        "max_kl": 0.3,  # a policy that is sure of itself can be lost in one update
+        "max_kl": 0.3,  # a policy that is sure of itself can be lost in a few updates
         "shared_critic": is_heavy,
     }
     horizon = _power_of_two(buffer / 16, 32, 256) // (4 if has_images else 1)

@@ -11,7 +11,7 @@ from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.device import upload
 from trainers.experience.trajectory import Trajectories
-from trainers.maths.losses import spread, standardized
+from trainers.maths.losses import masked_variance, standardized
 from trainers.settings.hyperparameters import ProximalHyperparameters
 
 
@@ -22,7 +22,7 @@ def scaled_advantages(
     assert isinstance(tuning, ProximalHyperparameters)
     if tuning.await_reward:
         if _was_paid(trajectories, rewards):
-            context.counters["paid_spread"] = float(spread(advantages, mask))
+            context.counters["paid_spread"] = float(masked_variance(advantages, mask).sqrt())
         if not (least_spread := context.counters["paid_spread"]):
             return advantages.zero_()
     if tuning.normalize_advantages:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trainers.engine.step import Results
-from trainers.maths.losses import masked_mean
+from trainers.maths.losses import masked_mean, masked_variance
 
 APPROXIMATE_KL, CLIP_FRACTION = "Policy/Approximate KL", "Policy/Clip Fraction"
 EXPLAINED_VARIANCE = "Policy/Explained Variance"
@@ -23,9 +23,6 @@ def policy_change(log_ratios: Tensor, epsilon: Tensor, mask: Tensor | None) -> R
 
 def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> Results:
     """Of all signals together. Returns that do not vary are wholly explained."""
-
-    def variance(columns: Tensor) -> Tensor:
-        total = columns.sum(dim=1)
-        return masked_mean((total - masked_mean(total, mask)).square(), mask)
-
-    return {EXPLAINED_VARIANCE: 1 - variance(returns - values) / (variance(returns) + 1e-12)}
+    unexplained = masked_variance((returns - values).sum(dim=1), mask)
+    whole = masked_variance(returns.sum(dim=1), mask)
+    return {EXPLAINED_VARIANCE: 1 - unexplained / (whole + 1e-12)}
