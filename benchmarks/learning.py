@@ -27,7 +27,8 @@ def main() -> None:
         scene = workload.partition("_")[0]
         is_auto = workload.endswith("_auto")  # ours alone, to set against the peer's row above
         config, solved = SETTINGS / f"{'auto' if is_auto else workload}.yaml", SCENES[scene].solved
-        for trainer in trainers(arguments)[: 1 if is_auto else None]:
+        peer_threads = 2 if scene == "grid" else 1  # its best, as benchmarks.speed finds
+        for trainer in trainers(arguments, peer_threads)[: 1 if is_auto else None]:
             steps, seconds = [], []
             for seed in range(1, arguments.seeds + 1):
                 flags = ["--seed", str(seed), *player(scene)]

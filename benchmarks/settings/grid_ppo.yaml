@@ -6,3 +6,4 @@ behaviors:
     network_settings: {num_layers: 1}
     reward_signals: {extrinsic: {gamma: 0.9}}
     time_horizon: 5
+    summary_freq: 4000
