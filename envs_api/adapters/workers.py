@@ -49,6 +49,7 @@ class _Worker:
     pipe: Any
     restart_times: list[float] = field(default_factory=list)
     has_played: bool = False
+    was_signalled: bool = False
     deadline: float | None = None  # while an answer is owed
 
 
@@ -132,6 +133,10 @@ class InWorkers:
     def _replace(self, agent: int, event: str | None = None) -> None:
         worker, name = self._workers[agent], f"Copy {agent} of {self._launch.path}"
         worker.process.join(0 if event else _CLOSING_SECONDS)
+        if (worker.process.exitcode or 0) < 0 and not worker.was_signalled:
+            # A scheduler or a closing terminal signals the trainer too. Let it stop first.
+            worker.was_signalled = True
+            raise NotReadyError
         event = event or f"crashed, with exit code {worker.process.exitcode}"
         _kill(worker)
         worker.deadline = self._asked = None

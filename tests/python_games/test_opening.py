@@ -1,5 +1,6 @@
 """Finding, wrapping and stepping a Gymnasium environment, however it is written."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -253,6 +254,28 @@ def test_a_hung_worker_stops_neither_a_timed_checkpoint_nor_the_last():
         assert eventually(lambda: list(Path("results/ppo/Walk").glob("*.safetensors")))
         process.send_signal(signal.SIGTERM)
         assert "Exported" in process.stdout.read() and process.wait() == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no process groups to signal")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_to_the_whole_group_is_no_crash_of_a_worker(name):
+    config = write_config({"Walk": small(max_steps=10**6, time_horizon=1)})
+    game = ["--env", "gym:mine:Walk", "--workers", "each", "--max-lifetime-restarts", 0]
+    with start("learn", config, *game, "--env-args", "fault=hang", process_group=0) as process:
+        read_until(process, "hang")
+        os.killpg(process.pid, getattr(signal, name))
+        said = process.stdout.read()
+    assert "Exported" in said and "crashed" not in said and process.returncode == 0
+
+
+def test_a_worker_killed_alone_is_restarted(caplog):
+    with opened("gym:mine:Walk", workers="each") as pool:
+        while not (first := pool.receive()):
+            pass
+        pool.send(0, {name: Actions.idle(steps) for name, steps in first[0].steps.items()})
+        pool.environments[0]._copies._workers[0].process.kill()
+        assert any(exchange.fresh for exchange in exchanges(pool, 3))
+    assert "crashed" in caplog.text
 
 
 def test_a_script_with_no_main_guard_can_use_workers_and_its_own_class():
