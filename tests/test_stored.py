@@ -18,6 +18,7 @@ import torch
 
 from envs_api.demos import read_demo
 from envs_api.scenes import SCENES
+from envs_api.specs import BehaviorSpec
 from tests.helpers import ROOT, only_learner, random_steps
 from tiltyard import evaluate, load_policy, train
 from trainers.cli.main import tiltyard
@@ -115,6 +116,18 @@ def test_a_demonstration_reads_as_it_was_written(path):
     assert recording.records.reward.tolist() == [0, 1, 2] and recording.records.terminated[-1]
     assert recording.actions.continuous[:2, 0].tolist() == [0.5, -0.25]
     assert recording.actions.discrete[:2, 0].tolist() == [2, 1]
+
+
+def test_a_stored_spec_keeps_what_no_stored_run_has():
+    plain = {"name": "", "goal": False, "dtype": "float32"}
+    sensors = [
+        plain | {"shape": [2, 3, 3], "counts": True},
+        plain | {"shape": [4, 5], "for_barracuda": True},
+    ]
+    stored = {"observations": sensors, "actions": {"continuous": 1, "branches": []}}
+    board, entities = (spec := BehaviorSpec.from_json(stored)).observations
+    assert not board.takes_pixels and entities.for_barracuda
+    assert json.loads(json.dumps(spec.to_json())) == stored
 
 
 def resume(run, steps):
