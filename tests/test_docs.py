@@ -75,7 +75,7 @@ def test_the_readmes_commands():
         if words[:2] == ["learn", "config.yaml"]:  # these need Unity
             words.append("--print-config")
         elif words[0] == "learn":
-            words.append("--set=default_settings.max_steps=500")
+            words.append("--set=default_settings.max_steps=2000")
         assert tiltyard(words) == 0
 
 
