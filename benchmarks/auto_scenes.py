@@ -1,4 +1,4 @@
-"""Steps and seconds to solve each built-in scene with `--auto`, beside its `config/fast` file.
+"""Steps and seconds to solve each built-in scene with `--auto`.
 
 `--auto` is told only what it cannot know, and where to stop.
 """
@@ -24,23 +24,22 @@ def play_at_random(observations: object) -> list[int]:
 
 
 def _told(scene: str) -> dict[str, Any]:
-    fast: dict[str, Any] = yaml.safe_load(Path(f"config/fast/{scene}.yaml").read_text())
     hints: dict[str, dict[str, Any]] = {
         "hallway": {"network_settings": {"memory": {}}},
         "maze": {"behavioral_cloning": {"demo_path": "demos/maze.demo"}},
     }
-    behavior = hints.get(scene, {}) | {"auto": True}
-    behavior["early_stopping"] = {"target_reward": SCENES[scene].solved}
-    if scene == "duel":  # its score is a rating, so it gets the same steps and is judged after
-        behavior = {"auto": True, "max_steps": fast["behaviors"]["Duel"]["max_steps"]}
-    return fast | {"behaviors": {SCENES[scene].behavior: behavior}}
+    behavior = hints.get(scene, {}) | {"early_stopping": {"target_reward": SCENES[scene].solved}}
+    if scene == "duel":  # its score is a rating, so it gets a budget and is judged after
+        behavior = {"max_steps": 40_000}
+    sorter = yaml.safe_load(Path("config/ppo/sorter.yaml").read_text())
+    lessons = sorter["environment_parameters"] if scene == "sorter" else None
+    behaviors = {SCENES[scene].behavior: behavior | {"auto": True}}
+    return {"behaviors": behaviors, "environment_parameters": lessons}
 
 
-def _solve(scene: str, seed: int, *, auto: bool) -> tuple[float, float]:
+def _solve(scene: str, seed: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as results:
-        config = Path(results, "auto.yaml") if auto else Path(f"config/fast/{scene}.yaml")
-        if auto:
-            config.write_text(yaml.safe_dump(_told(scene)))
+        (config := Path(results, "auto.yaml")).write_text(yaml.safe_dump(_told(scene)))
         flags = ["--seed", str(seed), "--env", f"scene:{scene}"]
         curve = Trainer("", SCRIPTS / "learn").run(
             config, flags, lambda p: p.seconds > _MOST_SECONDS, Path(results)
@@ -58,18 +57,11 @@ def main() -> None:
     parser.add_argument("scenes", nargs="*", default=list(SCENES), help=", ".join(SCENES))
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    print(
-        "| Scene | `--auto`: steps | Seconds | `config/fast`: steps | Seconds |\n"
-        + "|---" * 5
-        + "|"
-    )
+    print("| Scene | Steps | Seconds |\n|---|---|---|")
     for scene in arguments.scenes:
-        cells = []
-        for auto in (True, False):
-            runs = [_solve(scene, seed, auto=auto) for seed in range(1, arguments.seeds + 1)]
-            steps, seconds = map(median, zip(*runs, strict=True))
-            cells.append(f"{steps:,.0f} | {seconds:.1f}")
-        print(f"| `{scene}` | {' | '.join(cells)} |", flush=True)
+        runs = [_solve(scene, seed) for seed in range(1, arguments.seeds + 1)]
+        steps, seconds = map(median, zip(*runs, strict=True))
+        print(f"| `{scene}` | {steps:,.0f} | {seconds:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

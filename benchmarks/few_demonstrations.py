@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from benchmarks.harness import RECORDS, SCRIPTS, Trainer, evaluate, player
-from envs_api.demos import read_demo
+from tiltyard.demos import read_demo
 
 _OURS, _AGENTS, _TAUGHT_STEPS = Trainer("", SCRIPTS / "learn"), 16, 100_000
 _OFFLINE: dict[str, Any] = {"trainer_type": "bc"}

@@ -20,11 +20,11 @@ from benchmarks.harness import (
     recorded,
     trainers,
 )
-from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
-from envs_api.demos import DemoWriter
 from envs_api.demos.reader import open_demos
 from envs_api.pool import LocalPool
 from envs_api.scenes import SCENES
+from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from tiltyard.demos import DemoWriter
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import evaluation
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy

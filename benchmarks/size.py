@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import SCRIPTS, Trainer
-from envs_api import ActionSpec, BehaviorSpec, ObservationSpec
-from envs_api.demos import DemoWriter
 from envs_api.unity import codec
+from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec
+from tiltyard.demos import DemoWriter
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker
 from trainers.settings.loading import load_settings
 

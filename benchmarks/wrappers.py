@@ -6,7 +6,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from benchmarks.harness import SCRIPTS
 from envs_api.scenes import SCENES
-from envs_api.wrappers import UnityEnv
+from tiltyard.wrappers import UnityEnv
 
 if __name__ == "__main__":
     env = Monitor(UnityEnv(SCRIPTS / "tiltyard", env_args=["scene", "balance", "--agents", "1"]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from envs_api.adapters.options import PythonOptions, Reading, parse_keywords
+from envs_api.adapters.options import ObservationOptions, PythonOptions, parse_keywords
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool, Pool
 from envs_api.scenes import add_scene_options, scene_class
@@ -48,12 +48,12 @@ def open_pool(
         return LocalPool([scene_class(name)(s, options.agents, options.fresh_ids) for s in seeds])
 
     # Gymnasium takes a moment to import, which Unity's users need not wait for.
+    from envs_api.adapters.factory import EnvironmentFactory
     from envs_api.adapters.opening import open_python_game
-    from envs_api.adapters.recipe import Recipe
 
-    recipe = Recipe(launch.path or "", parse_keywords(launch.arguments), python)
-    reading = Reading(game.image_layout, python.observation_keys, python.flat_sizes)
-    return open_python_game(recipe, launch, game.seed, reading)
+    factory = EnvironmentFactory(launch.path or "", parse_keywords(launch.arguments), python)
+    observing = ObservationOptions(game.image_layout, python.observation_keys, python.flat_sizes)
+    return open_python_game(factory, launch, game.seed, observing)
 
 
 class _SceneParser(argparse.ArgumentParser):

@@ -11,14 +11,14 @@ import numpy as np
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
-from envs_api.demos import DemoWriter
 from envs_api.environment import Environment
 from envs_api.opening import open_pool
 from envs_api.pool import LocalPool
 from envs_api.specs import full_name
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
+from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from tiltyard.demos import DemoWriter
 from trainers.experiments import evaluation
 from trainers.experiments.policies import FunctionPolicy
 from trainers.rollout import playing
@@ -232,7 +232,7 @@ def free_port():
 
 def start(*arguments, **options):
     """`tiltyard ...` as a process of its own, with both output streams on one pipe."""
-    command = [sys.executable, "-m", "trainers", *map(str, arguments)]
+    command = [sys.executable, "-m", "tiltyard", *map(str, arguments)]
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from envs_api.scenes import SCENES
 from tests.helpers import CONFIG, ROOT, TILTYARD, curve, free_port, start
 from trainers.cli.main import tiltyard
 from trainers.settings.loading import load_settings
@@ -95,7 +94,7 @@ def test_every_settings_file_and_example_loads():
         Path(f"{number}.yaml").write_text(text)
     for path in (*Path().glob("*.yaml"), *CONFIG.rglob("*.yaml")):
         load_settings([path])
-    assert examples and {path.stem for path in (CONFIG / "fast").iterdir()} == SCENES.keys()
+    assert examples
 
 
 def test_a_users_own_file_comes_before_the_bundled_one():

@@ -16,11 +16,11 @@ import onnxruntime
 import pytest
 import torch
 
-from envs_api.demos import read_demo
 from envs_api.scenes import SCENES
 from envs_api.specs import BehaviorSpec
 from tests.helpers import ROOT, only_learner, random_steps
 from tiltyard import evaluate, load_policy, train
+from tiltyard.demos import read_demo
 from trainers.cli.main import tiltyard
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.experiments.sweeps.sweep_state import State, SweepState

@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2
 
-from envs_api import ObservationSpec
-from envs_api.demos import read_demo
 from envs_api.scenes import SCENES
 from envs_api.steps import as_values
 from envs_api.unity import protocol
@@ -32,6 +30,8 @@ from tests.helpers import (
     write_noise_demo,
 )
 from tests.storage.test_mlagents_checkpoints import assert_models_agree
+from tiltyard import ObservationSpec
+from tiltyard.demos import read_demo
 from trainers.cli.main import tiltyard
 from trainers.experiments.reports.reading import read_run
 

@@ -1,40 +1,37 @@
 """Train game and simulation agents from a YAML file."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-import trainers
-from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
-
 if TYPE_CHECKING:
-    from trainers import (
-        Policy,
-        Summary,
-        TrainingResult,
-        evaluate,
-        export_self_contained,
-        load_policy,
-        train,
-    )
+    from envs_api.errors import TiltyardError as TiltyardError
+    from envs_api.specs import ActionSpec as ActionSpec
+    from envs_api.specs import BehaviorSpec as BehaviorSpec
+    from envs_api.specs import ObservationSpec as ObservationSpec
+    from envs_api.steps import Actions as Actions
+    from envs_api.steps import Steps as Steps
+    from tiltyard.api.acting import Policy as Policy
+    from tiltyard.api.acting import load_policy as load_policy
+    from tiltyard.api.training import TrainingResult as TrainingResult
+    from tiltyard.api.training import evaluate as evaluate
+    from tiltyard.api.training import export_self_contained as export_self_contained
+    from tiltyard.api.training import train as train
+    from trainers.monitoring.statistics import Summary as Summary
 
-__all__ = [
-    "ActionSpec",
-    "Actions",
-    "BehaviorSpec",
-    "ObservationSpec",
-    "Policy",
-    "Steps",
-    "Summary",
-    "TiltyardError",
-    "TrainingResult",
-    "evaluate",
-    "export_self_contained",
-    "load_policy",
-    "train",
-]
+_NAMES = {
+    "envs_api.errors": ["TiltyardError"],
+    "envs_api.specs": ["ActionSpec", "BehaviorSpec", "ObservationSpec"],
+    "envs_api.steps": ["Actions", "Steps"],
+    "tiltyard.api.acting": ["Policy", "load_policy"],
+    "tiltyard.api.training": ["TrainingResult", "evaluate", "export_self_contained", "train"],
+    "trainers.monitoring.statistics": ["Summary"],
+}
+__all__ = [name for names in _NAMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    """The names that load torch, which environments and demonstrations do without."""
-    if name not in __all__:
-        raise AttributeError(f"module 'tiltyard' has no attribute '{name}'")
-    return getattr(trainers, name)
+    """Names load on first use, so that environments and demonstrations do without torch."""
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'tiltyard' has no attribute '{name}'")

@@ -1,4 +1,7 @@
 """Reading and writing `.demo` files."""
 
-from envs_api.demos import *  # noqa: F403
-from envs_api.demos import __all__ as __all__
+from envs_api.demos.reader import read_demo
+from envs_api.demos.recording import Recording
+from envs_api.demos.writer import DemoWriter, write_demo
+
+__all__ = ["DemoWriter", "Recording", "read_demo", "write_demo"]

@@ -5,9 +5,9 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Protocol
 
+from envs_api.adapters.legacy_api import Env, numbers_in
 from envs_api.adapters.options import apply_parameters
 from envs_api.adapters.spaces import MASK, Entry
-from envs_api.adapters.tidying import Env, numbers_in
 
 #: For each copy that is to reset: its seed, if it needs one, and its parameters' values.
 Restarts = Mapping[int, tuple[int | None, dict[str, float]]]

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from envs_api.adapters.tidying import Tidy
+from envs_api.adapters.legacy_api import LegacyApiAdapter
 from envs_api.errors import TiltyardError, did_you_mean, import_extra
 from envs_api.importing import import_module, import_named
 
@@ -81,16 +81,16 @@ def _registered(env_id: str) -> registration.EnvSpec | None:
 
 
 def _make_registered(spec: registration.EnvSpec, **keywords: Any) -> Any:
-    def create(**arguments: Any) -> Tidy:
-        return Tidy(call(creator, spec.id, **arguments))
+    def create(**arguments: Any) -> LegacyApiAdapter:
+        return LegacyApiAdapter(call(creator, spec.id, **arguments))
 
     try:
         creator: Any = spec.entry_point or gymnasium.spec(spec.id).vector_entry_point
         creator = registration.load_env_creator(creator) if isinstance(creator, str) else creator
         if isinstance(metadata := getattr(creator, "metadata", None), Mapping):
             create.metadata = dict(metadata)  # type: ignore[attr-defined]
-        tidied = replace(spec, entry_point=create)
-        return gymnasium.make(tidied, **{"disable_env_checker": True, **keywords})
+        adapted = replace(spec, entry_point=create)
+        return gymnasium.make(adapted, **{"disable_env_checker": True, **keywords})
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise TiltyardError(f"Gymnasium could not make '{spec.id}': {error}") from error
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from envs_api.adapters.copies import Copies, Restarts
-from envs_api.adapters.options import ParameterSource, Reading
+from envs_api.adapters.options import ObservationOptions, ParameterSource
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.environment import Environment, RestartedError
 from envs_api.specs import full_name
@@ -22,12 +22,16 @@ class GymnasiumEnvironment(Environment):
     """Copy `i` is agent `i`, and is seeded with `seed + i`."""
 
     def __init__(
-        self, behavior: str, copies: Copies, seed: int = 0, reading: Reading | None = None
+        self,
+        behavior: str,
+        copies: Copies,
+        seed: int = 0,
+        options: ObservationOptions | None = None,
     ) -> None:
         super().__init__()
         self._name, self._copies, first = full_name(behavior), copies, copies.first
         self.adapter = SpaceAdapter(
-            first.observation_space, first.action_space, *reading or Reading()
+            first.observation_space, first.action_space, *options or ObservationOptions()
         )
         self._source = ParameterSource(self.parameters, first)
         self._seed = seed

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
-from envs_api.adapters.options import ParameterSource, Reading, apply_parameters
-from envs_api.adapters.roster import Common, Roster, Teams
+from envs_api.adapters.agent_registry import AgentRegistry, Common, Teams
+from envs_api.adapters.legacy_api import numbers_in, one_number, reset_with, step_results
+from envs_api.adapters.options import ObservationOptions, ParameterSource, apply_parameters
 from envs_api.adapters.spaces import Entry
-from envs_api.adapters.tidying import numbers_in, one_number, reset_with, step_results
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Steps
@@ -21,26 +21,28 @@ class PettingZooEnvironment(Environment):
         self,
         game: Any,
         seed: int = 0,
-        reading: Reading | None = None,
+        options: ObservationOptions | None = None,
         teams: Teams = (),
         common: Common | None = None,
     ) -> None:
         super().__init__()
         self._game = game
-        self._roster = Roster(game, reading or Reading(), teams, common or Common())
+        self._registry = AgentRegistry(
+            game, options or ObservationOptions(), teams, common or Common()
+        )
         self._unused_seed: int | None = seed
         self._source = ParameterSource(self.parameters, game)
-        self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._roster)
+        self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._registry)
 
     def reset(self) -> dict[str, Steps]:
-        return self._roster.report(self._begin())
+        return self._registry.report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        entries = self._rules.step(self._roster.answers(actions))
+        entries = self._rules.step(self._registry.answers(actions))
         self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
         if all(entry.ends for _, entry in entries):
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
-        return self._roster.report(entries)
+        return self._registry.report(entries)
 
     def close(self) -> None:
         getattr(self._game, "close", bool)()
@@ -58,8 +60,8 @@ class _Together:
     ends at the first sign: a flag, or its absence from `agents`. Other keys are passed over.
     """
 
-    def __init__(self, game: Any, roster: Roster) -> None:
-        self._game, self._roster = game, roster
+    def __init__(self, game: Any, registry: AgentRegistry) -> None:
+        self._game, self._registry = game, registry
         self._seen: dict[Any, Any] = {}  # the last observation of each that is playing
         self._actions: dict[Any, Any] = {}
         self._owed: dict[Any, float] = defaultdict(float)
@@ -95,28 +97,30 @@ class _Together:
                 bool(part.get(agent) or part.get("__all__")) for part in (terminated, truncated)
             ]
             if not any(flags) and agent not in listed:
-                self._roster.warn(agent, "left `agents` with no flag set, and counts as terminated")
+                self._registry.warn(
+                    agent, "left `agents` with no flag set, and counts as terminated"
+                )
                 flags[0] = True
             observation, info = observations.get(agent), (infos or {}).get(agent)
             if any(flags) and agent in self._seen:
                 last = self._seen.pop(agent)
                 if observation is None and not flags[0]:
-                    self._roster.warn(agent, "has no final observation, so its last one is used")
+                    self._registry.warn(agent, "has no final observation, so its last one is used")
                 observation, info = last if observation is None else observation, numbers_in(info)
             elif any(flags) or observation is None:
                 continue
             else:
                 self._seen[agent] = observation
             reward = self._owed.pop(agent, 0.0)
-            entries.append(self._roster.entry(agent, observation, info, reward, *flags))
+            entries.append(self._registry.entry(agent, observation, info, reward, *flags))
         return entries
 
 
 class _Turns:
     """The AEC API. An agent is paid, at its next turn or its end, all it has earned meanwhile."""
 
-    def __init__(self, game: Any, roster: Roster) -> None:
-        self._game, self._roster = game, roster
+    def __init__(self, game: Any, registry: AgentRegistry) -> None:
+        self._game, self._registry = game, registry
         self._owed: dict[Any, float] = {}  # to each that has had a turn
 
     def begin(self, returned: Any) -> Entries:
@@ -132,7 +136,7 @@ class _Turns:
             if agent in finished:
                 seen, reward = deepcopy(game.observe(agent)), self._owed.pop(agent)
                 info = numbers_in(game.infos.get(agent))
-                entries.append(self._roster.entry(agent, seen, info, reward, *finished[agent]))
+                entries.append(self._registry.entry(agent, seen, info, reward, *finished[agent]))
         return entries + self._next_turn(finished)
 
     def _finished(self) -> dict[Any, tuple[bool, bool]]:
@@ -155,7 +159,7 @@ class _Turns:
             if (agent := game.agent_selection) in playing:
                 reward, self._owed[agent] = self._owed.get(agent, 0.0), 0.0
                 return [
-                    self._roster.entry(agent, game.observe(agent), game.infos.get(agent), reward)
+                    self._registry.entry(agent, game.observe(agent), game.infos.get(agent), reward)
                 ]
             game.step(None)
         raise TiltyardError(f"'{agent}' has finished, and step(None) does not pass its turn on.")

@@ -1,4 +1,4 @@
-"""From a recipe to the environments that play it."""
+"""From a factory to the environments that play it."""
 
 import logging
 import time
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from envs_api.adapters.agent_registry import Common, Teams, behavior_of
 from envs_api.adapters.copies import Copies, InProcess
+from envs_api.adapters.factory import EnvironmentFactory, is_pettingzoo
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
-from envs_api.adapters.options import Reading, Workers
-from envs_api.adapters.recipe import Recipe, is_pettingzoo
-from envs_api.adapters.roster import Common, Teams, behavior_of
+from envs_api.adapters.options import ObservationOptions, Workers
 from envs_api.adapters.vectors import InVector
 from envs_api.adapters.workers import InWorkers
 from envs_api.environment import Environment
@@ -33,10 +33,10 @@ _TIMED_STEPS, _WATCHED_STEPS, _WATCHED_OUTCOMES = 9, 2000, 20
 
 
 def open_python_game(
-    recipe: Recipe, launch: LaunchOptions, seed: int, reading: Reading
+    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: ObservationOptions
 ) -> LocalPool:
-    first, teams = recipe.make(), recipe.options.teams
-    can_be_copied = not (recipe.is_instance or isinstance(first, VectorEnv))
+    first, teams = factory.make(), factory.options.teams
+    can_be_copied = not (factory.is_instance or isinstance(first, VectorEnv))
     if launch.count > 1 and not can_be_copied:
         raise TiltyardError(
             f"num_envs is {launch.count}, but an instance or a vector environment cannot be "
@@ -44,26 +44,26 @@ def open_python_game(
         )
     environments: list[Environment]
     if is_pettingzoo(first):
-        if recipe.options.workers is Workers.EACH:
+        if factory.options.workers is Workers.EACH:
             raise TiltyardError("PettingZoo games run in this process. Leave out `workers`.")
-        teams = teams or _plain_teams(first, reading)
-        games, common = enumerate(_with_copies(recipe, first, launch.count)), Common()
+        teams = teams or _plain_teams(first, options)
+        games, common = enumerate(_with_copies(factory, first, launch.count)), Common()
         environments = [
-            PettingZooEnvironment(g, seed + n, reading, teams, common) for n, g in games
+            PettingZooEnvironment(g, seed + n, options, teams, common) for n, g in games
         ]
     elif teams:
         raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
     else:
-        copies = _copies(recipe, first, launch, reading)
+        copies = _copies(factory, first, launch, options)
         try:
-            environments = [GymnasiumEnvironment(name_of(recipe, first), copies, seed, reading)]
+            environments = [GymnasiumEnvironment(name_of(factory, first), copies, seed, options)]
         except BaseException:
             if isinstance(copies, InWorkers):  # or Python would wait for them as it exits
                 copies.close()
             raise
-    pool = LocalPool(environments, owns=not recipe.is_instance)
+    pool = LocalPool(environments, owns=not factory.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
-    pool.is_only_copy = partial(_is_only_copy, recipe, first)
+    pool.is_only_copy = partial(_is_only_copy, factory, first)
     pool.can_have_workers = can_be_copied and not is_pettingzoo(first)
     if pool.can_have_workers and hasattr(first.unwrapped, "ale"):
         screen = first.unwrapped.observation_space
@@ -71,10 +71,10 @@ def open_python_game(
     return pool
 
 
-def name_of(recipe: Recipe, game: Any) -> str:
+def name_of(factory: EnvironmentFactory, game: Any) -> str:
     """The id that it was asked for or made by, or else its class's name."""
     inner = game.envs[0] if getattr(game := game.unwrapped, "envs", None) else game
-    asked = behavior_name(recipe.path)
+    asked = behavior_name(factory.path)
     if spec := getattr(inner, "spec", None):
         return asked if asked == spec.name else behavior_name(spec.id)
     return type(getattr(inner, "unwrapped", inner)).__name__
@@ -84,45 +84,47 @@ def _are_distinct(*games: Any) -> bool:
     return len({id(getattr(game, "unwrapped", game)) for game in games}) == len(games)
 
 
-def _is_only_copy(recipe: Recipe, first: Any) -> bool:
-    if recipe.is_instance or not _are_distinct(first, second := recipe.make()):
+def _is_only_copy(factory: EnvironmentFactory, first: Any) -> bool:
+    if factory.is_instance or not _are_distinct(first, second := factory.make()):
         return True
     getattr(second, "close", bool)()
     return False
 
 
-def _with_copies(recipe: Recipe, first: Any, count: int) -> list[Any]:
-    games = [first, *(recipe.make() for _ in range(1, count))]
+def _with_copies(factory: EnvironmentFactory, first: Any, count: int) -> list[Any]:
+    games = [first, *(factory.make() for _ in range(1, count))]
     if not _are_distinct(*games):
         raise TiltyardError(
-            f"{recipe.path} gives the same object every time, so it cannot be copied. Name a class "
-            "or a function that makes a new one, or set --num-envs 1."
+            f"{factory.path} gives the same object every time, so it cannot be copied. Name a "
+            "class or a function that makes a new one, or set --num-envs 1."
         )
     return games
 
 
-def _copies(recipe: Recipe, first: Any, launch: LaunchOptions, reading: Reading) -> Copies:
+def _copies(
+    factory: EnvironmentFactory, first: Any, launch: LaunchOptions, options: ObservationOptions
+) -> Copies:
     """In worker processes if a step is slow enough to repay them. The episodes are the same."""
-    workers = recipe.options.workers
+    workers = factory.options.workers
     if isinstance(first, VectorEnv):
         return InVector(first)
     if workers is Workers.NONE or (workers is Workers.AUTO and launch.count == 1):
-        return InProcess(_with_copies(recipe, first, launch.count))
+        return InProcess(_with_copies(factory, first, launch.count))
     with closing(first):
         if workers is Workers.AUTO:
-            if (seconds := _step_seconds(first, reading)) <= _SLOW_STEP_SECONDS:
-                unhurried = replace(recipe, options=replace(recipe.options, workers=Workers.NONE))
-                return _copies(unhurried, recipe.make(), launch, reading)
+            if (seconds := _step_seconds(first, options)) <= _SLOW_STEP_SECONDS:
+                unhurried = replace(factory, options=replace(factory.options, workers=Workers.NONE))
+                return _copies(unhurried, factory.make(), launch, options)
             log.info(
                 "A step takes %.1f ms, so each copy gets a process; --workers overrides.",
                 1000 * seconds,
             )
-    return InWorkers(recipe.portable(), first, launch)
+    return InWorkers(factory.portable(), first, launch)
 
 
-def _step_seconds(game: Any, reading: Reading) -> float:
+def _step_seconds(game: Any, options: ObservationOptions) -> float:
     with quietly():
-        probe = GymnasiumEnvironment("", InProcess([game]), 0, reading)
+        probe = GymnasiumEnvironment("", InProcess([game]), 0, options)
         report, times, random = probe.reset(), [], np.random.default_rng(0)
         for _ in range(_TIMED_STEPS):
             actions = {
@@ -133,7 +135,7 @@ def _step_seconds(game: Any, reading: Reading) -> float:
     return median(times)
 
 
-def _plain_teams(game: Any, reading: Reading) -> Teams:
+def _plain_teams(game: Any, options: ObservationOptions) -> Teams:
     """Two agents, or two behaviors, are teams if in random play each wins what the other loses."""
     agents = [str(agent) for agent in getattr(game, "possible_agents", ())]
     sides = agents if len(agents) == 2 else list(dict.fromkeys(map(behavior_of, agents)))
@@ -143,7 +145,7 @@ def _plain_teams(game: Any, reading: Reading) -> Teams:
     sizes = [sum(side in (agent, behavior_of(agent)) for agent in agents) for side in sides]
     earned, outcomes = np.zeros(2), []
     with quietly():
-        report = (probe := PettingZooEnvironment(game, 0, reading, teams)).reset()
+        report = (probe := PettingZooEnvironment(game, 0, options, teams)).reset()
         for _ in range(_WATCHED_STEPS):
             report = probe.step({n: Actions.random(s.deciding, random) for n, s in report.items()})
             for name, steps in report.items():

@@ -26,7 +26,7 @@ class Workers(StrEnum):
     NONE = "none"
 
 
-class Reading(NamedTuple):
+class ObservationOptions(NamedTuple):
     """How observations become sensors."""
 
     layout: ImageLayout = ImageLayout.AUTO

@@ -127,7 +127,7 @@ class SpaceAdapter:
         keys: Sequence[str] = (),
         flat_sizes: Collection[int] = (),
     ) -> None:
-        """The last three are a `Reading`."""
+        """The last three are a `ObservationOptions`."""
         self.observation_space, self.action_space = observations, actions
         sensed = _sensed(observations, keys)
         self.is_masked = False  # whether the game has given a mask yet

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from envs_api.adapters.copies import Restarts
+from envs_api.adapters.legacy_api import Env, numbers_in, step_results
 from envs_api.adapters.spaces import MASK, Entry
-from envs_api.adapters.tidying import Env, numbers_in, step_results
 from envs_api.errors import TiltyardError
 
 

@@ -18,9 +18,9 @@ import cloudpickle
 import psutil
 
 from envs_api.adapters.copies import Copy, Restarts
-from envs_api.adapters.recipe import Recipe
+from envs_api.adapters.factory import EnvironmentFactory
+from envs_api.adapters.legacy_api import Env
 from envs_api.adapters.spaces import Entry
-from envs_api.adapters.tidying import Env
 from envs_api.environment import NotReadyError, RestartedError
 from envs_api.errors import TiltyardError, blame_user_code
 from envs_api.unity.pool import LaunchOptions
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 _MOMENT, _CLOSING_SECONDS = 0.25, 3.0
 
 
-def _serve(pipe: Any, recipe: bytes, agent: int, start_method: str | None) -> None:
+def _serve(pipe: Any, factory: bytes, agent: int, start_method: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the trainer, which then closes us
     multiprocessing.set_start_method(start_method, force=True)  # for the game's own children
     with suppress(EOFError, ConnectionError):  # the trainer has gone
         try:
-            with closing(game := pickle.loads(recipe).make()):
+            with closing(game := pickle.loads(factory).make()):
                 copy = Copy(game, agent)
                 while request := pipe.recv():
                     pipe.send(getattr(copy, request[0])(request[1]))
@@ -54,9 +54,9 @@ class _Worker:
 
 
 class InWorkers:
-    def __init__(self, recipe: Recipe, first: Env, launch: LaunchOptions) -> None:
+    def __init__(self, factory: EnvironmentFactory, first: Env, launch: LaunchOptions) -> None:
         """`first` is only looked at, and may be closed."""
-        self.first, self._launch, self._recipe = first, launch, cloudpickle.dumps(recipe)
+        self.first, self._launch, self._factory = first, launch, cloudpickle.dumps(factory)
         self._workers = [_Worker(*self._start(agent)) for agent in range(launch.count)]
         self._asked: tuple[str, list[int]] | None = None
         self._answers: dict[int, Entry] = {}
@@ -82,7 +82,7 @@ class InWorkers:
     def _start(self, agent: int) -> tuple[Any, Any]:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        arguments = theirs, self._recipe, agent, multiprocessing.get_start_method(allow_none=True)
+        arguments = theirs, self._factory, agent, multiprocessing.get_start_method(allow_none=True)
         process = context.Process(target=_serve, args=arguments)
         # Or the child would run the user's script again, which may have no guard against that.
         with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):

@@ -1,7 +1,1 @@
 """Unity's .demo files: one agent's recorded play in each."""
-
-from envs_api.demos.reader import read_demo
-from envs_api.demos.recording import Recording
-from envs_api.demos.writer import DemoWriter, write_demo
-
-__all__ = ["DemoWriter", "Recording", "read_demo", "write_demo"]

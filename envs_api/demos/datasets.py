@@ -15,10 +15,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from envs_api.adapters.factory import EnvironmentFactory
 from envs_api.adapters.from_gymnasium import behavior_name
 from envs_api.adapters.opening import name_of
 from envs_api.adapters.options import parse_keywords
-from envs_api.adapters.recipe import Recipe
 from envs_api.adapters.spaces import MASK, Entry, SpaceAdapter
 from envs_api.demos.recording import Recording, join_episodes
 from envs_api.demos.tables import check_values
@@ -45,10 +45,10 @@ class Game(NamedTuple):
 def open_game(env: str, arguments: Sequence[str], layout: ImageLayout) -> Game:
     if not env.startswith("gym:"):
         raise TiltyardError(f"Only a Gymnasium game has units of its own. Write gym:ID, not {env}.")
-    recipe = Recipe(env, parse_keywords(arguments))
-    with closing(game := recipe.make()):
+    factory = EnvironmentFactory(env, parse_keywords(arguments))
+    with closing(game := factory.make()):
         adapter = SpaceAdapter(game.observation_space, game.action_space, layout)
-    return Game(name_of(recipe, game), adapter)
+    return Game(name_of(factory, game), adapter)
 
 
 def _episode(

@@ -14,8 +14,6 @@ from envs_api.scenes.maze import Maze
 from envs_api.scenes.scene import Scene
 from envs_api.scenes.sorter import Sorter
 
-__all__: list[str] = []
-
 SCENES: dict[str, type[Scene]] = {
     "balance": Balance,
     "limbs": Limbs,

@@ -1,3 +1,1 @@
 """Both sides of Unity ML-Agents' protocol."""
-
-__all__: list[str] = []

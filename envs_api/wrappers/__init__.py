@@ -1,8 +1,1 @@
 """A Unity game behind Gymnasium's and PettingZoo's interfaces."""
-
-from envs_api.unity.side_channels import FloatProperties, SideChannel
-from envs_api.wrappers.parallel import UnityParallelEnv
-from envs_api.wrappers.single import UnityEnv
-from envs_api.wrappers.vector import UnityVectorEnv
-
-__all__ = ["FloatProperties", "SideChannel", "UnityEnv", "UnityParallelEnv", "UnityVectorEnv"]

@@ -10,8 +10,6 @@ import pytest
 from PIL import Image
 from rich.live import Live
 
-from envs_api import Actions, ActionSpec, ObservationSpec
-from envs_api.demos import read_demo
 from envs_api.demos.reader import open_demos
 from envs_api.scenes import SCENES
 from tests.demos.test_files import transitions, write_counting
@@ -28,6 +26,8 @@ from tests.helpers import (
     train,
     write_noise_demo,
 )
+from tiltyard import Actions, ActionSpec, ObservationSpec
+from tiltyard.demos import read_demo
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import keyboard
 from trainers.experiments.policies import FunctionPolicy

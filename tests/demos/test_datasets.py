@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envs_api.adapters.spaces import Entry, SpaceAdapter
-from envs_api.demos import read_demo
 from envs_api.specs import ImageLayout
 from tests.helpers import CAMERA, VECTOR, score, small, spec_of, train, write_noise_demo
 from tests.training.tasks import exported
+from tiltyard.demos import read_demo
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 

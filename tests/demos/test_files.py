@@ -9,8 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import Actions, ActionSpec, ObservationSpec, TiltyardError
-from envs_api.demos import DemoWriter, Recording, read_demo, write_demo
 from envs_api.demos.editing import describe
 from envs_api.demos.layout import delimited
 from envs_api.demos.reader import DemoFile, open_demos
@@ -29,6 +27,8 @@ from tests.helpers import (
     train,
     write_noise_demo,
 )
+from tiltyard import Actions, ActionSpec, ObservationSpec, TiltyardError
+from tiltyard.demos import DemoWriter, Recording, read_demo, write_demo
 from trainers.experience import keys
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experience.update_buffer import UpdateBuffer

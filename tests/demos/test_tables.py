@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import Actions, ObservationSpec, Steps, TiltyardError
-from envs_api.demos import DemoWriter, read_demo
 from envs_api.demos.tables import read_text
 from tests.demos.test_files import TINY, transitions
 from tests.helpers import spec_of, write_noise_demo
+from tiltyard import Actions, ObservationSpec, Steps, TiltyardError
+from tiltyard.demos import DemoWriter, read_demo
 
 
 def read(text, encoding="utf-8"):

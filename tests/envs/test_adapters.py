@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from envs_api import Actions, ActionSpec, TiltyardError
 from envs_api.adapters.copies import InProcess
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
@@ -15,6 +14,7 @@ from envs_api.parameters import Distribution, Sampler
 from envs_api.specs import ImageLayout
 from tests.helpers import ROOT, only_learner, open_game, random_actions, score, small, train
 from tests.python_games.test_opening import opened, rows
+from tiltyard import Actions, ActionSpec, TiltyardError
 
 UNIT = spaces.Box(-1, 1, (1,))
 NESTED = spaces.Dict(

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import Actions, ActionSpec, TiltyardError
 from envs_api.specs import ImageLayout, split_name
 from envs_api.unity import codec, protocol
 from envs_api.unity.conversation import GOODBYE, Conversation, GameOptions
@@ -25,6 +24,7 @@ from tests.envs.unity_messages import (
     vector,
 )
 from tests.helpers import CAMERA, ENTITIES, GOAL, ROOT, VECTOR, random_steps, spec_of
+from tiltyard import Actions, ActionSpec, TiltyardError
 
 
 def continuous(*values):

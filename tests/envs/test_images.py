@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import TiltyardError
 from envs_api.specs import ImageLayout
 from envs_api.unity import png
 from tests.envs.unity_messages import (
@@ -17,6 +16,7 @@ from tests.envs.unity_messages import (
     png_file,
     request,
 )
+from tiltyard import TiltyardError
 
 IMAGE = np.arange(24).reshape(2, 3, 4)  # channels, height, width
 HWC, CHW = IMAGE.transpose(1, 2, 0).ravel().tolist(), IMAGE.ravel().tolist()

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from envs_api import ActionSpec, TiltyardError
 from envs_api.scenes import SCENES
 from tests.helpers import open_game, random_actions
+from tiltyard import ActionSpec, TiltyardError
 
 
 def mean_score(scene, *, expert):

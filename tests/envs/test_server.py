@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import TiltyardError
 from envs_api.unity import http2, protocol
 from envs_api.unity.grpcio_server import GrpcioServer
 from envs_api.unity.http2 import DATA, HEADERS, PING, SETTINGS, WINDOW_UPDATE, frame
 from envs_api.unity.quiet_grpc import grpc
 from envs_api.unity.server import PortInUseError, SocketServer
 from tests.helpers import eventually, free_port
+from tiltyard import TiltyardError
 
 
 @pytest.fixture(params=[SocketServer, GrpcioServer])

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import TiltyardError
 from envs_api.parameters import Distribution, Parameters, Sampler
 from envs_api.pool import Aggregation
 from envs_api.unity import side_channels as channels
 from envs_api.unity.protocol import plain
 from tests.envs.unity_messages import as_received, conversation, request
+from tiltyard import TiltyardError
 
 
 def test_frames_match_the_published_bytes():

@@ -8,7 +8,6 @@ import numpy as np
 import psutil
 import pytest
 
-from envs_api import Actions, TiltyardError
 from envs_api.parameters import Distribution, Sampler
 from envs_api.unity import launcher, protocol, side_channels
 from envs_api.unity.conversation import GameOptions
@@ -16,6 +15,7 @@ from envs_api.unity.pool import LaunchOptions, UnityPool
 from envs_api.unity.protocol import plain
 from tests.envs.unity_messages import NAME, Game, brain, entry, greeting, message, request
 from tests.helpers import TILTYARD, eventually, free_port, open_game, random_actions
+from tiltyard import Actions, TiltyardError
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a script as a player")
 

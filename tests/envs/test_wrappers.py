@@ -8,12 +8,13 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from pettingzoo.test import parallel_api_test
 
-from envs_api import Steps, TiltyardError
 from envs_api.scenes import SCENES
 from envs_api.unity import protocol, side_channels
-from envs_api.wrappers import SideChannel, UnityEnv, UnityParallelEnv, UnityVectorEnv, spaces
+from envs_api.wrappers import spaces
 from tests.envs.unity_messages import Game, brain, entry, request
 from tests.helpers import HYBRID, TILTYARD, free_port
+from tiltyard import Steps, TiltyardError
+from tiltyard.wrappers import SideChannel, UnityEnv, UnityParallelEnv, UnityVectorEnv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # unbounded Boxes, as Unity's are
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.collector import Collector

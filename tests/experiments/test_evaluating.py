@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 import trainers
-from envs_api import Actions, ActionSpec, Steps, TiltyardError
 from tests.helpers import (
     CONFIG,
     DISCRETE,
@@ -22,6 +21,7 @@ from tests.helpers import (
     train,
 )
 from tests.training.tasks import MEMORY
+from tiltyard import Actions, ActionSpec, Steps, TiltyardError
 from trainers.cli.main import tiltyard
 from trainers.experiments import evaluation, intervals
 from trainers.experiments.policies import FunctionPolicy
@@ -104,7 +104,7 @@ def test_two_models_play_each_other(capsys):
 
 @pytest.mark.parametrize("scene", ["grid", "maze"])
 def test_a_gif_of_a_camera_or_of_a_scenes_own_picture(scene, capsys):
-    flags = ["eval", "expert", "--env", f"scene:{scene}", "--episodes", "1", "--gif", "a.gif"]
+    flags = ["eval", "expert", "--env", f"scene:{scene}", "--episodes", "1", "--video", "a.gif"]
     assert tiltyard(flags) == 0
     with Image.open("a.gif") as gif:
         assert f"1 episodes of {gif.n_frames}.0 steps" in capsys.readouterr().out

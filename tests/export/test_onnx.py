@@ -6,7 +6,6 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from envs_api import ActionSpec, ObservationSpec, TiltyardError
 from tests.helpers import (
     CAMERA,
     CONTINUOUS,
@@ -18,6 +17,7 @@ from tests.helpers import (
     spec_of,
 )
 from tests.training.variety import collect, learn_from, make_learner
+from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy

@@ -13,9 +13,9 @@ import pytest
 import torch
 from torch.nn.functional import layer_norm, silu
 
-from envs_api import Steps
 from tests.helpers import Noise, small, spec_of
 from tests.training.variety import collect, learner_for
+from tiltyard import Steps
 from trainers.engine.step import Compute
 from trainers.settings.source import merge
 

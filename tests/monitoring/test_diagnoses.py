@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import ActionSpec, ObservationSpec
 from tests.helpers import (
     CAMERA,
     CONFIG,
@@ -24,6 +23,7 @@ from tests.helpers import (
     write_noise_demo,
 )
 from tests.monitoring.test_best_model import Turncoat
+from tiltyard import ActionSpec, ObservationSpec
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.cli.main import learn, tiltyard
 from trainers.monitoring.vitals import Level

@@ -14,9 +14,9 @@ import torch
 from gymnasium.vector import SyncVectorEnv
 
 import tiltyard as api
-from envs_api import TiltyardError
 from envs_api.pool import Aggregation, LocalPool, Statistic
 from tests.helpers import TILTYARD, Match, curve, events, only_learner, small, train, write_config
+from tiltyard import TiltyardError
 from trainers.cli.main import learn, tiltyard
 from trainers.experiments.reports.standings import standings
 from trainers.monitoring import best_model
@@ -183,9 +183,9 @@ def test_runs_are_told_apart_only_by_more_than_chance():
     assert "one seed" in verdicts["d"]
 
 
-@pytest.mark.parametrize(("flag", "name"), [("--video", "a.mp4"), ("--gif", "b.MP4")])
-def test_a_film_is_what_its_name_says(flag, name):
-    words = ["eval", "expert", "--env", "scene:grid", "--episodes", "1", flag]
+@pytest.mark.parametrize("name", ["a.mp4", "b.MP4"])
+def test_a_film_is_what_its_name_says(name):
+    words = ["eval", "expert", "--env", "scene:grid", "--episodes", "1", "--video"]
     assert tiltyard([*words, name]) == 0 and tiltyard([*words, "c.avi"]) == 1
     with av.open(name) as video:
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]

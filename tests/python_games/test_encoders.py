@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import tiltyard
-from envs_api import ActionSpec, ObservationSpec, TiltyardError
 from tests.helpers import ENTITIES, Match, Noise, only_learner, score, small, spec_of, train
 from tests.training.tasks import LEARNED, exported
+from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.cli.main import tiltyard as command
 from trainers.experience import keys
 from trainers.experience.frames import FrameColumn

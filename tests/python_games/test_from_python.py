@@ -14,14 +14,14 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import tiltyard
-from envs_api import TiltyardError
 from envs_api.adapters.spaces import Entry, SpaceAdapter
-from envs_api.demos import read_demo
 from envs_api.importing import import_named
 from envs_api.specs import ImageLayout
 from tests.envs.test_adapters import NESTED
 from tests.helpers import small
 from tests.training.tasks import LEARNED
+from tiltyard import TiltyardError
+from tiltyard.demos import read_demo
 from trainers.cli.main import learn
 from trainers.cli.main import tiltyard as command
 from trainers.engine.step import Compute

@@ -10,12 +10,12 @@ import pytest
 from gymnasium import spaces
 
 import tiltyard
-from envs_api import Actions, TiltyardError
-from envs_api.adapters.options import Reading, parse_keywords
-from envs_api.adapters.roster import Common, Roster
-from envs_api.adapters.tidying import Tidy
+from envs_api.adapters.agent_registry import AgentRegistry, Common
+from envs_api.adapters.legacy_api import LegacyApiAdapter
+from envs_api.adapters.options import ObservationOptions, parse_keywords
 from envs_api.importing import import_named
 from tests.helpers import small
+from tiltyard import Actions, TiltyardError
 from trainers.settings.loading import load_settings
 from trainers.settings.python_games import read_arguments
 
@@ -56,9 +56,9 @@ def test_each_agent_acts_within_its_own_bounds():
         def action_space(self, agent):
             return spaces.Box(*{"arm_0": (-1, 1), "arm_1": (10, 20)}[agent])
 
-    roster = Roster(Arms(), Reading(), (), Common())
-    report = roster.report([roster.entry(agent, 0, {}) for agent in ("arm_0", "arm_1")])
-    assert roster.answers({n: Actions.idle(s) for n, s in report.items()}) == {
+    registry = AgentRegistry(Arms(), ObservationOptions(), (), Common())
+    report = registry.report([registry.entry(agent, 0, {}) for agent in ("arm_0", "arm_1")])
+    assert registry.answers({n: Actions.idle(s) for n, s in report.items()}) == {
         "arm_0": 0,
         "arm_1": 15,
     }
@@ -75,7 +75,7 @@ def test_an_old_wrapper_is_not_given_what_its_game_cannot_take():
         def reset(self, **keywords):
             return self.env.reset(**keywords)
 
-    assert Tidy(Passing()).reset(seed=3) == (1, {})
+    assert LegacyApiAdapter(Passing()).reset(seed=3) == (1, {})
 
 
 def test_a_runs_wrappers_are_applied_exactly_once():

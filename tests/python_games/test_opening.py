@@ -14,12 +14,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import Actions, TiltyardError
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.adapters.workers import InWorkers
 from envs_api.importing import import_named
 from envs_api.specs import ImageLayout
 from tests.helpers import eventually, only_learner, read_until, small, start, train, write_config
+from tiltyard import Actions, TiltyardError
 from trainers.cli.main import learn
 from trainers.rollout.games import open_games
 from trainers.settings.loading import load_settings, to_yaml

@@ -4,11 +4,11 @@ import attrs
 import pytest
 
 import tiltyard
-from envs_api import TiltyardError
 from envs_api.importing import import_named
 from tests.helpers import only_learner, small, train
 from tests.python_games.test_opening import exchanges, opened, rows
 from tests.runtime.test_auto import chosen
+from tiltyard import TiltyardError
 from trainers.rollout.survey import try_game
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 import yaml
 
-from envs_api import ActionSpec, ObservationSpec, TiltyardError
 from tests.helpers import (
     TILTYARD,
     Match,
@@ -21,6 +20,7 @@ from tests.helpers import (
     write_config,
 )
 from tests.training.tasks import LEARNED, exported
+from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.cli.main import learn, tiltyard
 from trainers.monitoring.scores import Scorer
 from trainers.networks.actor import Actor

@@ -10,7 +10,6 @@ import onnx
 import pytest
 import torch
 
-from envs_api import TiltyardError
 from tests.helpers import (
     CAMERA,
     TILTYARD,
@@ -24,6 +23,7 @@ from tests.helpers import (
     write_noise_demo,
 )
 from tests.runs import RUN, contents, noisy, same
+from tiltyard import TiltyardError
 from trainers.algorithms.ppo import PPO
 from trainers.cli.main import tiltyard
 from trainers.export.contract import contract_problems

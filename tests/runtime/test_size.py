@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from envs_api import ActionSpec, ObservationSpec, Steps, TiltyardError
-from envs_api.demos import DemoWriter, read_demo
 from envs_api.files import write_atomically
 from envs_api.unity import codec
 from tests.helpers import Match, Noise, small, spec_of, train
+from tiltyard import ActionSpec, ObservationSpec, Steps, TiltyardError
+from tiltyard.demos import DemoWriter, read_demo
 from trainers.algorithms.ppo import PPO
 from trainers.experience import keys
 from trainers.experience.collector import Collector

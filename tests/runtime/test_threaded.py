@@ -3,8 +3,8 @@ import threading
 import pytest
 import torch
 
-from envs_api import TiltyardError
 from tests.helpers import Match, Noise, curve, eventually, only_learner, small, spec_of, train
+from tiltyard import TiltyardError
 from trainers.algorithms.ppo import PPO
 from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
 

@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs_api import TiltyardError
 from tests.helpers import CONFIG, ROOT
+from tiltyard import TiltyardError
 from trainers.cli.main import learn
 from trainers.settings import reference
 from trainers.settings.loading import load_settings, to_yaml

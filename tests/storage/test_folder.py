@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from envs_api import TiltyardError
 from tests.helpers import (
     Noise,
     only_learner,
@@ -15,6 +14,7 @@ from tests.helpers import (
     train,
 )
 from tests.runs import RUN, contents, noisy, stored
+from tiltyard import TiltyardError
 from trainers.storage import checkpoints
 
 pytestmark = pytest.mark.usefixtures("show_progress")

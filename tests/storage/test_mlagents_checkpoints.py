@@ -12,8 +12,8 @@ import onnx
 import pytest
 import torch
 
-from envs_api import ActionSpec, TiltyardError
 from tests.helpers import Noise, only_learner, random_steps, small, spec_of, train
+from tiltyard import ActionSpec, TiltyardError
 from trainers.cli.main import tiltyard
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy

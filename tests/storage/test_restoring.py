@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import ActionSpec, TiltyardError
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
@@ -26,7 +25,7 @@ from tests.helpers import (
 )
 from tests.runs import RUN, contents, noisy, same, stored
 from tests.training.variety import CASES, collect, learn_from, make_learner
-from trainers import load_policy
+from tiltyard import ActionSpec, TiltyardError, load_policy
 from trainers.runtime.run import Run
 from trainers.settings.loading import load_settings
 from trainers.settings.run import CheckpointSettings

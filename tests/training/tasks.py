@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from envs_api import ObservationSpec
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
@@ -14,6 +13,7 @@ from tests.helpers import (
     only_learner,
     train,
 )
+from tiltyard import ObservationSpec
 from trainers.experiments.policies import OnnxPolicy
 
 ACTIONS = {"continuous": CONTINUOUS, "discrete": DISCRETE, "hybrid": HYBRID}

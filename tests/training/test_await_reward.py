@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from envs_api import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from envs_api.environment import Environment
 from tests.helpers import DISCRETE, Match, curve, small, train
 from tests.training.tasks import LEARNED, final_reward
+from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 
 
 class Unpaid(Environment):

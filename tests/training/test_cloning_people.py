@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import Actions, ActionSpec, Steps, TiltyardError
 from tests.helpers import (
     Match,
     Noise,
@@ -19,6 +18,7 @@ from tests.helpers import (
     train,
 )
 from tests.training.tasks import LEARNED, exported
+from tiltyard import Actions, ActionSpec, Steps, TiltyardError
 from trainers.experiments.policies import OnnxPolicy, trained_policy
 
 SHOWN = {"behavioral_cloning": {"demo_path": "shown"}}

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
-from envs_api.demos import read_demo, write_demo
 from envs_api.environment import Environment
 from tests.helpers import only_learner, record_expert, score, small, spec_of, train
 from tests.training.tasks import LEARNED, final_reward
 from tests.training.variety import DEMO, collect, learner_for
+from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
+from tiltyard.demos import read_demo, write_demo
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.device import CPU

@@ -7,7 +7,6 @@ import pytest
 import torch
 from PIL import Image
 
-from envs_api import Actions, ActionSpec, TiltyardError
 from envs_api.scenes import SCENES
 from envs_api.scenes.canvas import FIGURE, pixel_error
 from tests.helpers import (
@@ -35,6 +34,7 @@ from tests.training.tasks import (
     ready,
     usually,
 )
+from tiltyard import Actions, ActionSpec, TiltyardError
 from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
 from trainers.rollout.playing import play, whole_episodes
 

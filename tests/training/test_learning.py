@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 import pytest
 
-from envs_api import Actions, ActionSpec, ObservationSpec
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONFIG,
@@ -30,6 +29,7 @@ from tests.training.tasks import (
     ready,
     usually,
 )
+from tiltyard import Actions, ActionSpec, ObservationSpec
 from trainers.networks.attention import SelfAttention
 from trainers.settings.network import VisualEncoder
 

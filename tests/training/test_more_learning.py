@@ -9,7 +9,6 @@ import pytest
 import torch
 from PIL import Image
 
-from envs_api import ActionSpec, ObservationSpec, Steps, TiltyardError
 from envs_api.scenes import SCENES
 from tests.helpers import (
     CONTINUOUS,
@@ -25,6 +24,7 @@ from tests.helpers import (
     train,
 )
 from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half, ready, usually
+from tiltyard import ActionSpec, ObservationSpec, Steps, TiltyardError
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
 from trainers.settings.loading import load_settings

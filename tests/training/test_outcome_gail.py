@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 from envs_api.environment import Environment
 from tests.helpers import only_learner, random_actions, record_expert, score, small, spec_of, train
 from tests.training.variety import DEMO, collect, learner_for
+from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.device import CPU

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import ActionSpec, TiltyardError
 from tests.helpers import (
     CAMERA,
     CONTINUOUS,
@@ -22,22 +21,19 @@ from tests.helpers import (
 )
 from tests.training.tasks import EYE, LEARNED, exported, lit_half
 from tests.training.variety import collect, learn_from, learner_for
-from trainers import load_policy
-from trainers.extend import RewardSignal, SignalSettings, keys
+from tiltyard import ActionSpec, TiltyardError, load_policy
+from tiltyard.extend import RewardSignal, SignalSettings, keys
 from trainers.rewards.signals import SIGNALS
 from trainers.settings.loading import load_settings
 from trainers.settings.rewards import SIGNAL_SETTINGS
 
-EXAMPLES = [ROOT / "examples" / "plugin", *sorted(ROOT.glob("tests/stored/*/plugin"))]
+EXAMPLE = ROOT / "examples" / "plugin"
 
 
-@pytest.fixture(autouse=True, params=EXAMPLES, ids=lambda path: path.parent.name)
-def _installed(request, tmp_path, monkeypatch):
-    """Today's example, and each release's as it was."""
+@pytest.fixture(autouse=True)
+def _installed(tmp_path, monkeypatch):
     sys.modules.pop("tiltyard_example", None)
-    groups = tomllib.loads((request.param / "pyproject.toml").read_text())["project"][
-        "entry-points"
-    ]
+    groups = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
     groups["tiltyard.algorithms"] |= {"broken": "no_such_module:Thing", "ppo": "os:getcwd"}
     (folder := tmp_path / "site" / "tiltyard_example-1.0.dist-info").mkdir(parents=True)
     (folder / "METADATA").write_text("Name: tiltyard-example\nVersion: 1.0\n")
@@ -48,7 +44,7 @@ def _installed(request, tmp_path, monkeypatch):
         )
     )
     monkeypatch.syspath_prepend(folder.parent)
-    monkeypatch.syspath_prepend(request.param)
+    monkeypatch.syspath_prepend(EXAMPLE)
 
 
 def test_an_algorithm_and_an_encoder_learn_export_and_resume():

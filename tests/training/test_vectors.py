@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from envs_api import ActionSpec, ObservationSpec
 from tests.experience.test_buffers import OBS, counting
 from tests.helpers import CONTINUOUS, VECTOR, small, spec_of
 from tests.training.variety import collect, learner_for
+from tiltyard import ActionSpec, ObservationSpec
 from trainers.algorithms.dqn import dueling
 from trainers.algorithms.dreamer import divergence_loss
 from trainers.engine.step import Tensors

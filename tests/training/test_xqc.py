@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from envs_api import ActionSpec, ObservationSpec
 from tests.helpers import (
     CONTINUOUS,
     DISCRETE,
@@ -23,6 +22,7 @@ from tests.helpers import (
 from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half
 from tests.training.test_more_learning import Repaid
 from tests.training.variety import learner_for
+from tiltyard import ActionSpec, ObservationSpec
 from trainers.algorithms.parts import daring
 from trainers.engine.step import Compute
 from trainers.experiments.policies import OnnxPolicy

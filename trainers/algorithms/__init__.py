@@ -13,8 +13,6 @@ from trainers.algorithms.sac import SAC
 from trainers.algorithms.xqc import XQC
 from trainers.settings.plugins import ALGORITHM_GROUP, Registry
 
-__all__: list[str] = []
-
 ALGORITHMS = Registry[type[Algorithm]](
     ALGORITHM_GROUP,
     {

@@ -1,3 +1,1 @@
 """Argument parsing and printing. Heavy imports wait until a command runs, so help is instant."""
-
-__all__: list[str] = []

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="set an environment parameter, in place of the run's own",
     )
-    add("--video", "--gif", type=Path, metavar="FILE", help="film the first episode: .mp4 or .gif")
+    add("--video", type=Path, metavar="FILE", help="film the first episode: .mp4 or .gif")
     add("--json", action="store_true")
     add_results_argument(parser)
     add_reading_arguments(parser)

@@ -35,15 +35,18 @@ def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
         return lambda seed: scene(seed, arguments.agents, arguments.fresh_ids)
 
     from envs_api.adapters.copies import InProcess
+    from envs_api.adapters.factory import EnvironmentFactory
     from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
     from envs_api.adapters.opening import name_of
-    from envs_api.adapters.recipe import Recipe
 
-    agents, recipe = 1 if arguments.agents is None else arguments.agents, Recipe(arguments.name)
+    agents, factory = (
+        1 if arguments.agents is None else arguments.agents,
+        EnvironmentFactory(arguments.name),
+    )
     if agents < 1 or arguments.fresh_ids:
         raise TiltyardError("A Gymnasium task takes --agents of 1 or more, and no --fresh-ids.")
-    copies = InProcess([recipe.make() for _ in range(agents)])
-    return lambda seed: GymnasiumEnvironment(name_of(recipe, copies.first), copies, seed)
+    copies = InProcess([factory.make() for _ in range(agents)])
+    return lambda seed: GymnasiumEnvironment(name_of(factory, copies.first), copies, seed)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -46,11 +46,6 @@ class Context:
         return upload(flags, self.device).float()
 
     @property
-    def tally(self) -> Metrics:
-        """The name that plug-ins for 0.1 use."""
-        return self.metrics
-
-    @property
     def sequence_length(self) -> int:
         return self.settings.network_settings.sequence_length
 

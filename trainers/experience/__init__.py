@@ -1,3 +1,1 @@
 """From steps to trajectories to minibatches, always as columns."""
-
-__all__: list[str] = []

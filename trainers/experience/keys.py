@@ -2,20 +2,6 @@
 
 from typing import NewType
 
-#: Those that plug-ins may rely on.
-__all__ = [
-    "CONTINUOUS",
-    "DISCRETE",
-    "LOG_PROBS",
-    "LOSS_MASK",
-    "RAW_CONTINUOUS",
-    "REWARD",
-    "TERMINATED",
-    "TRUNCATED",
-    "following",
-    "observation",
-]
-
 Key = NewType("Key", str)
 
 

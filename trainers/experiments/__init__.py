@@ -1,3 +1,1 @@
 """Using policies and recordings outside training."""
-
-__all__: list[str] = []

@@ -81,7 +81,7 @@ def open_as_recorded(
                 f"Add --import {module}."
             )
         if env_object is not None and not callable(env_object):
-            from envs_api.adapters.relay import missing_wrappers  # slow to import
+            from envs_api.adapters.wrapper_replay import missing_wrappers  # slow to import
 
             python = replace(python, wrappers=missing_wrappers(env_object, python.wrappers))
         elif _plain(launch.path) == _plain(recorded.env_path):

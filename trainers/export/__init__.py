@@ -1,3 +1,1 @@
 """Policies as ONNX models for Unity."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Pure functions: arrays in, arrays out."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Encoders, attention, memory and heads."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """One file for each reward signal."""
-
-__all__: list[str] = []

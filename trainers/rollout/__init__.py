@@ -1,3 +1,1 @@
 """Playing: games, teams and the acting policy."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The training loop and everything around it that touches a game, a disk or a clock."""
-
-__all__: list[str] = []

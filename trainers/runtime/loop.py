@@ -9,7 +9,7 @@ from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import timing
-from trainers.monitoring.progress import Bar, ProgressDisplay
+from trainers.monitoring.display import Bar, ProgressDisplay
 from trainers.rollout.source import RolloutSource
 from trainers.rollout.team import Team
 from trainers.runtime.auditions import Auditions

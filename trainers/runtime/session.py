@@ -10,7 +10,7 @@ from pathlib import Path
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
 from envs_api.pool import Pool
-from trainers.monitoring.progress import ProgressDisplay
+from trainers.monitoring.display import ProgressDisplay
 from trainers.rollout.games import open_games
 from trainers.rollout.source import LocalRollouts, RolloutSource
 from trainers.runtime import hardware

@@ -1,3 +1,1 @@
 """ML-Agents' configuration schema and ours, as attrs classes. Loads without torch."""
-
-__all__: list[str] = []

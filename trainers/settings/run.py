@@ -74,7 +74,7 @@ class EnvSettings:
         Workers.AUTO, "Whether each copy of a Gymnasium environment gets a process.", ours=True
     )
     env_object: Any = attrs.field(default=None, eq=False)  # what Python gave, in place of the path
-    flat_sizes: tuple[int, ...] = attrs.field(default=(), eq=False)  # see `Reading`
+    flat_sizes: tuple[int, ...] = attrs.field(default=(), eq=False)  # see `ObservationOptions`
     base_port_was_chosen: bool = False
     num_envs_was_chosen: bool = attrs.field(default=False, eq=False)
 

@@ -1,3 +1,1 @@
 """The run's folder, checkpoints, and restoring from ours or ML-Agents'."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """What several algorithms call."""
-
-__all__: list[str] = []

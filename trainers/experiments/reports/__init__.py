@@ -1,3 +1,1 @@
 """Runs and sweeps as one web page."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Searching for settings."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Games on a Ray cluster."""
-
-__all__: list[str] = []

@@ -8,8 +8,8 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from envs_api.adapters import finding
+from envs_api.adapters.legacy_api import LegacyApiAdapter
 from envs_api.adapters.options import PythonOptions, Wrapper
-from envs_api.adapters.tidying import Tidy
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.importing import import_named
 
@@ -21,7 +21,7 @@ def is_pettingzoo(game: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvironmentFactory:
     path: str
     keywords: dict[str, Any] = field(default_factory=dict)
     options: PythonOptions = field(default_factory=PythonOptions)
@@ -32,7 +32,7 @@ class Recipe:
         source = self.options.source
         return source is not None and not callable(source)
 
-    def portable(self) -> "Recipe":
+    def portable(self) -> "EnvironmentFactory":
         """For a worker, which would not know an id that the user's script has registered."""
         if self.options.source is not None or self.path.count(":") > 1:
             return self
@@ -51,7 +51,7 @@ class Recipe:
                 "function that makes one environment, and num_envs."
             )
         if not (isinstance(game, VectorEnv) or is_pettingzoo(game)):
-            game = Tidy(game)
+            game = LegacyApiAdapter(game)
         for wrapper in self.options.wrappers:
             game = wrap(game, wrapper)
         return game

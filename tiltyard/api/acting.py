@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from envs_api.adapters.copies import masks_of
+from envs_api.adapters.factory import wrap
 from envs_api.adapters.options import Wrapper
-from envs_api.adapters.recipe import wrap
-from envs_api.adapters.relay import Relay, missing_wrappers
 from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.wrapper_replay import WrapperReplay, missing_wrappers
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
 from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
@@ -78,10 +78,10 @@ class Policy:
 
     def for_env(self, env: Any, *, image_layout: str = "auto") -> Callable[..., Any]:
         """`action = function(observation, info)` in the spaces of a Gymnasium environment."""
-        recorded, relay = self._recorded, Relay(env, self._missing_wrappers(env))
+        recorded, replay = self._recorded, WrapperReplay(env, self._missing_wrappers(env))
         layout = recorded.image_layout if image_layout == "auto" else ImageLayout(image_layout)
         sizes = [sensor.shape[0] for sensor in self.spec.observations if sensor.is_vector]
-        spaces = relay.outer.observation_space, relay.outer.action_space
+        spaces = replay.outer.observation_space, replay.outer.action_space
         adapter = SpaceAdapter(*spaces, layout, recorded.observation_keys, sizes)
         masks, resets = masks_of(env), self._resets
         if difference := adapter.spec.difference_from(self.spec):
@@ -90,9 +90,9 @@ class Policy:
         def act(observation: Any, info: dict[str, Any] | None = None, reward: float = 0.0) -> Any:
             nonlocal resets
             first, resets = resets != self._resets, self._resets
-            seen = relay.observe(observation, reward, masks(info or {}), first=first)
+            seen = replay.observe(observation, reward, masks(info or {}), first=first)
             steps = adapter.steps([Entry(0, *seen, reward)])
-            return relay.answer(adapter.actions(self._decide(steps))[0])
+            return replay.answer(adapter.actions(self._decide(steps))[0])
 
         return act
 

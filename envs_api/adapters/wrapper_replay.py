@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium
 
+from envs_api.adapters.factory import wrap
+from envs_api.adapters.legacy_api import Env
 from envs_api.adapters.options import Wrapper
-from envs_api.adapters.recipe import wrap
-from envs_api.adapters.tidying import Env
 from envs_api.errors import TiltyardError
 
 
@@ -40,7 +40,7 @@ class _Echo(Env):
         return observation, reward, False, False, info
 
 
-class Relay:
+class WrapperReplay:
     """Passes each observation out through the wrappers, and each action back in."""
 
     def __init__(self, game: Any, wrappers: Sequence[Wrapper]) -> None:

@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from envs_api.adapters.options import Reading
+from envs_api.adapters.legacy_api import modern_space
+from envs_api.adapters.options import ObservationOptions
 from envs_api.adapters.spaces import Entry, SpaceAdapter
-from envs_api.adapters.tidying import modern_space
 from envs_api.errors import TiltyardError, did_you_mean, quietly
 from envs_api.specs import full_name
 from envs_api.steps import Actions, Steps
@@ -33,11 +33,13 @@ class Common:
     warned: set[str] = field(default_factory=set)
 
 
-class Roster:
+class AgentRegistry:
     """A behavior's agents on one team form a group, with no group reward."""
 
-    def __init__(self, game: Any, reading: Reading, teams: Teams, common: Common) -> None:
-        self._game, self._reading = game, reading
+    def __init__(
+        self, game: Any, options: ObservationOptions, teams: Teams, common: Common
+    ) -> None:
+        self._game, self._options = game, options
         self._adapters, self._warned = common.adapters, common.warned
         self._teams = {name: number for number, team in enumerate(teams) for name in team}
         self._known: dict[Any, tuple[str, int]] = {}  # each agent's full behavior name, and its id
@@ -98,7 +100,7 @@ class Roster:
                 modern_space(listed[agent] if listed else getattr(self._game, role)(agent), role)
             )
         with quietly() if behavior in self._adapters else nullcontext():
-            adapter = SpaceAdapter(spaces[0], spaces[1], *self._reading)
+            adapter = SpaceAdapter(spaces[0], spaces[1], *self._options)
         if difference := adapter.spec.difference_from(
             self._adapters.setdefault(behavior, adapter).spec
         ):

@@ -90,7 +90,7 @@ def step_results(returned: Any) -> tuple[Any, ...]:
     return tuple(returned)
 
 
-class Tidy(gymnasium.Wrapper[Any, Any, Any, Any]):
+class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     """It goes innermost, since other wrappers rely on the API. `game` need not be an `Env`."""
 
     def __init__(self, game: Any) -> None:
