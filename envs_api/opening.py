@@ -29,8 +29,13 @@ def open_pool(
     game: GameOptions,
     channels: Sequence[SideChannel] = (),
     python: PythonOptions | None = None,
+    *,
+    isolated: bool = False,
 ) -> Pool:
-    """Open the Editor, a player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`."""
+    """Open the Editor, a player, `scene:NAME`, `gym:ID` or `pettingzoo:MODULE`.
+
+    An `isolated` Python environment runs in a process of its own, as a player always does.
+    """
     python = python or PythonOptions()
     if not is_python(launch.path) and replace(python, flat_sizes=()) != PythonOptions():
         raise TiltyardError(
@@ -49,11 +54,11 @@ def open_pool(
 
     # Gymnasium takes a moment to import, which Unity's users need not wait for.
     from envs_api.adapters.factory import EnvironmentFactory
-    from envs_api.adapters.opening import open_python_game
+    from envs_api.adapters.opening import open_isolated, open_python_game
 
     factory = EnvironmentFactory(launch.path or "", parse_keywords(launch.arguments), python)
     observing = ObservationOptions(game.image_layout, python.observation_keys, python.flat_sizes)
-    return open_python_game(factory, launch, game.seed, observing)
+    return (open_isolated if isolated else open_python_game)(factory, launch, game.seed, observing)
 
 
 class _SceneParser(argparse.ArgumentParser):

@@ -1,7 +1,7 @@
 """Several copies of a game, each stepping at its own pace."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
@@ -46,7 +46,6 @@ class Pool(ABC):
     can_be_copied = True
     can_have_workers = False
     is_atari = False  # and shows the emulator's own screen
-    is_only_copy: Callable[[], bool] | None = None  # finds out by making another
 
     def take_transport_seconds(self) -> float:
         """The time spent decoding and encoding since this was last called."""

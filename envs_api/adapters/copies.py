@@ -61,6 +61,9 @@ class Copy:
         observation, info = self.game.reset(seed=seed, options=apply_parameters(self.game, values))
         return Entry(self._agent, observation, self._mask_in(info))
 
+    def close(self) -> None:
+        self.game.close()
+
 
 class InProcess:
     def __init__(self, games: Sequence[Env]) -> None:
@@ -78,4 +81,4 @@ class InProcess:
 
     def close(self) -> None:
         for copy in self._copies:
-            copy.game.close()
+            copy.close()

@@ -15,7 +15,7 @@ from gymnasium.envs import registration
 
 from envs_api.adapters.legacy_api import LegacyApiAdapter
 from envs_api.errors import TiltyardError, did_you_mean, import_extra
-from envs_api.importing import import_module, import_named
+from envs_api.importing import allow, import_module, import_named
 
 Maker = Callable[..., Any]
 
@@ -86,7 +86,9 @@ def _make_registered(spec: registration.EnvSpec, **keywords: Any) -> Any:
 
     try:
         creator: Any = spec.entry_point or gymnasium.spec(spec.id).vector_entry_point
-        creator = registration.load_env_creator(creator) if isinstance(creator, str) else creator
+        if isinstance(creator, str):
+            allow([creator.partition(":")[0]])  # the code that registered it has named it
+            creator = registration.load_env_creator(creator)
         if isinstance(metadata := getattr(creator, "metadata", None), Mapping):
             create.metadata = dict(metadata)  # type: ignore[attr-defined]
         adapted = replace(spec, entry_point=create)

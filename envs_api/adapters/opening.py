@@ -18,7 +18,7 @@ from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.options import ObservationOptions, Workers
 from envs_api.adapters.vectors import InVector
-from envs_api.adapters.workers import InWorkers
+from envs_api.adapters.workers import InWorkers, IsolatedPool
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError, quietly
 from envs_api.pool import LocalPool
@@ -63,12 +63,19 @@ def open_python_game(
             raise
     pool = LocalPool(environments, owns=not factory.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
-    pool.is_only_copy = partial(_is_only_copy, factory, first)
     pool.can_have_workers = can_be_copied and not is_pettingzoo(first)
     if pool.can_have_workers and hasattr(first.unwrapped, "ale"):
         screen = first.unwrapped.observation_space
         pool.is_atari = first.observation_space == screen and len(screen.shape) > 1
     return pool
+
+
+def open_isolated(
+    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: ObservationOptions
+) -> IsolatedPool:
+    """One copy, in a process of its own."""
+    alone = replace(factory, options=replace(factory.options, workers=Workers.NONE)).portable()
+    return IsolatedPool(partial(open_python_game, alone, launch, seed, options), launch)
 
 
 def name_of(factory: EnvironmentFactory, game: Any) -> str:
@@ -80,20 +87,9 @@ def name_of(factory: EnvironmentFactory, game: Any) -> str:
     return type(getattr(inner, "unwrapped", inner)).__name__
 
 
-def _are_distinct(*games: Any) -> bool:
-    return len({id(getattr(game, "unwrapped", game)) for game in games}) == len(games)
-
-
-def _is_only_copy(factory: EnvironmentFactory, first: Any) -> bool:
-    if factory.is_instance or not _are_distinct(first, second := factory.make()):
-        return True
-    getattr(second, "close", bool)()
-    return False
-
-
 def _with_copies(factory: EnvironmentFactory, first: Any, count: int) -> list[Any]:
     games = [first, *(factory.make() for _ in range(1, count))]
-    if not _are_distinct(*games):
+    if len({id(getattr(game, "unwrapped", game)) for game in games}) < count:
         raise TiltyardError(
             f"{factory.path} gives the same object every time, so it cannot be copied. Name a "
             "class or a function that makes a new one, or set --num-envs 1."

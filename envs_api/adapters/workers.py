@@ -1,21 +1,17 @@
-"""A process for each copy of an environment, watched and restarted as a Unity player is."""
+"""Python environments in processes of their own, watched as Unity players are."""
 
 import logging
 import multiprocessing
 import pickle
 import signal
-import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing import connection
-from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import cloudpickle
-import psutil
 
 from envs_api.adapters.copies import Copy, Restarts
 from envs_api.adapters.factory import EnvironmentFactory
@@ -23,6 +19,10 @@ from envs_api.adapters.legacy_api import Env
 from envs_api.adapters.spaces import Entry
 from envs_api.environment import NotReadyError, RestartedError
 from envs_api.errors import TiltyardError, blame_user_code
+from envs_api.parameters import Sampler
+from envs_api.pool import Exchange, Pool
+from envs_api.processes import kill_family, spawn
+from envs_api.steps import Actions
 from envs_api.unity.pool import LaunchOptions
 
 log = logging.getLogger(__name__)
@@ -30,15 +30,13 @@ log = logging.getLogger(__name__)
 _MOMENT, _CLOSING_SECONDS = 0.25, 3.0
 
 
-def _serve(pipe: Any, factory: bytes, agent: int, start_method: str | None) -> None:
+def _serve(pipe: Any, make: bytes, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the trainer, which then closes us
-    multiprocessing.set_start_method(start_method, force=True)  # for the game's own children
     with suppress(EOFError, ConnectionError):  # the trainer has gone
         try:
-            with closing(game := pickle.loads(factory).make()):
-                copy = Copy(game, agent)
+            with closing(served := pickle.loads(make)(number)):
                 while request := pipe.recv():
-                    pipe.send(getattr(copy, request[0])(request[1]))
+                    pipe.send(getattr(served, request[0])(request[1]))
         except Exception as error:
             pipe.send(blame_user_code(error) or str(error))
 
@@ -53,22 +51,19 @@ class _Worker:
     deadline: float | None = None  # while an answer is owed
 
 
-class InWorkers:
-    def __init__(self, factory: EnvironmentFactory, first: Env, launch: LaunchOptions) -> None:
-        """`first` is only looked at, and may be closed."""
-        self.first, self._launch, self._factory = first, launch, cloudpickle.dumps(factory)
+class WorkerProcesses:
+    """Calls methods of the objects that `make(number)` gives, each in a process of its own."""
+
+    def __init__(
+        self, make: Callable[[int], Any], launch: LaunchOptions, *, restarts: bool
+    ) -> None:
+        self._launch, self._make, self._restarts = launch, cloudpickle.dumps(make), restarts
         self._workers = [_Worker(*self._start(agent)) for agent in range(launch.count)]
         self._asked: tuple[str, list[int]] | None = None
-        self._answers: dict[int, Entry] = {}
+        self._answers: dict[int, Any] = {}
 
     def __len__(self) -> int:
         return len(self._workers)
-
-    def step(self, actions: Mapping[int, Any]) -> list[Entry]:
-        return self._ask("step", actions)
-
-    def reset(self, restarts: Restarts) -> list[Entry]:
-        return self._ask("reset", restarts)
 
     def close(self) -> None:
         for worker in self._workers:
@@ -80,17 +75,13 @@ class InWorkers:
             _kill(worker)
 
     def _start(self, agent: int) -> tuple[Any, Any]:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        arguments = theirs, self._factory, agent, multiprocessing.get_start_method(allow_none=True)
-        process = context.Process(target=_serve, args=arguments)
-        # Or the child would run the user's script again, which may have no guard against that.
-        with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):
-            process.start()
+        ours, theirs = multiprocessing.Pipe()
+        process = spawn(_serve, theirs, self._make, agent)
         theirs.close()
         return process, ours
 
-    def _ask(self, method: str, arguments: Mapping[int, Any]) -> list[Entry]:
+    def ask(self, method: str, arguments: Mapping[int, Any]) -> list[Any]:
+        """After a `NotReadyError`, the same call is to be made again."""
         if self._asked != (request := (method, list(arguments))):
             self._await_answers()  # those to a request that was abandoned
             self._asked, self._answers = request, {}
@@ -140,6 +131,8 @@ class InWorkers:
         event = event or f"crashed, with exit code {worker.process.exitcode}"
         _kill(worker)
         worker.deadline = self._asked = None
+        if not self._restarts:
+            raise TiltyardError(f"{self._launch.path} {event}.")
         if not (worker.has_played or worker.restart_times):
             raise TiltyardError(f"{name} {event} as it started. Try it with --workers none.")
         if limit := self._launch.restart_limit_reached(worker.restart_times):
@@ -150,11 +143,58 @@ class InWorkers:
         raise RestartedError
 
 
+class InWorkers(WorkerProcesses):
+    def __init__(self, factory: EnvironmentFactory, first: Env, launch: LaunchOptions) -> None:
+        """`first` is only looked at, and may be closed."""
+        super().__init__(lambda agent: Copy(factory.make(), agent), launch, restarts=True)
+        self.first = first
+
+    def step(self, actions: Mapping[int, Any]) -> list[Entry]:
+        return self.ask("step", actions)
+
+    def reset(self, restarts: Restarts) -> list[Entry]:
+        return self.ask("reset", restarts)
+
+
+class IsolatedPool(Pool):
+    """A pool in a process of its own, whose crash or hang is only an error in this one."""
+
+    def __init__(self, open_pool: Callable[[], Pool], launch: LaunchOptions) -> None:
+        one = replace(launch, count=1)
+        self._worker = WorkerProcesses(lambda _: _ServedPool(open_pool()), one, restarts=False)
+        self._calls: list[tuple[Any, ...]] = []
+
+    def receive(self) -> list[Exchange]:
+        with suppress(NotReadyError):
+            (exchanges,), self._calls = self._worker.ask("receive", {0: self._calls}), []
+            return list(exchanges)
+        return []
+
+    def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
+        self._calls.append(("send", worker, actions))
+
+    def reset(self) -> None:
+        self._calls.append(("reset",))
+
+    def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        self._calls.append(("set_parameters", samplers))
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+class _ServedPool:
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self.close = pool, pool.close
+
+    def receive(self, calls: list[tuple[Any, ...]]) -> list[Exchange]:
+        for method, *arguments in calls:
+            getattr(self._pool, method)(*arguments)
+        return self._pool.receive()
+
+
 def _kill(worker: _Worker) -> None:
     if worker.process.is_alive():
-        with suppress(psutil.Error):
-            for child in psutil.Process(worker.process.pid).children(recursive=True):
-                child.kill()
-        worker.process.kill()
+        kill_family(worker.process.pid)
     worker.process.join()
     worker.pipe.close()

@@ -5,13 +5,11 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
-import psutil
-
 from envs_api.errors import TiltyardError
+from envs_api.processes import OWN_GROUP, end_with_this_process, kill_family
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 4096, 10
@@ -61,8 +59,6 @@ class PlayerProcess:
     def __init__(
         self, command: Sequence[str], on_exit: Callable[["PlayerProcess"], None], *, show: bool
     ) -> None:
-        # The player gets a process group of its own, so that Ctrl+C reaches only the trainer.
-        flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
         output = None if show else subprocess.DEVNULL
         try:
             self._process = subprocess.Popen(
@@ -70,14 +66,14 @@ class PlayerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
-                creationflags=flags,
                 env=os.environ | _exempt_localhost_from_proxies(),
+                **OWN_GROUP,
             )
         except OSError as error:
             raise TiltyardError(
                 f"Could not start {command[0]}: {error.strerror}. Is it built for this system?"
             ) from error
+        end_with_this_process(self._process.pid)
         self._watcher = Thread(target=self._watch, args=(on_exit,), daemon=True)
         self._watcher.start()
 
@@ -93,11 +89,7 @@ class PlayerProcess:
         """Allow `patience` seconds for a clean exit, then kill the player and its children."""
         self._watcher.join(patience)
         if self._watcher.is_alive():
-            with suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
-            self._process.kill()
+            kill_family(self._process.pid)
             self._watcher.join()
 
 

@@ -16,11 +16,12 @@ from envs_api.adapters.options import Wrapper
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.adapters.wrapper_replay import WrapperReplay, missing_wrappers
 from envs_api.errors import TiltyardError
+from envs_api.importing import only_named
 from envs_api.opening import is_python
 from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
 from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.experiments.policies import OnnxPolicy, trained_policy
-from trainers.experiments.recorded_games import recorded_settings, unnamed_module
+from trainers.experiments.recorded_games import harmless_wrappers, recorded_settings
 from trainers.export.contract import implied_spec
 from trainers.rollout import policy as runtime_policy
 from trainers.rollout.games import python_options
@@ -103,12 +104,8 @@ class Policy:
 
     def _missing_wrappers(self, env: Any) -> list[Wrapper]:
         missing = missing_wrappers(env, python_options(self._recorded).wrappers)
-        if module := unnamed_module(missing, self._imports):
-            raise TiltyardError(
-                f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
-                f"Give load_policy imports=['{module}']."
-            )
-        return missing
+        with only_named(self._imports):  # which imports their modules
+            return harmless_wrappers(missing, self._imports)
 
     def _decide(self, steps: Steps) -> Actions:
         if not len(steps):

@@ -11,6 +11,7 @@ import onnx
 
 from envs_api.adapters.options import PythonOptions, Wrapper
 from envs_api.errors import TiltyardError
+from envs_api.importing import allowed_packages, import_named, module_name, only_named
 from envs_api.opening import is_python, is_unity, open_pool
 from envs_api.pool import LocalPool, Pool
 from envs_api.specs import ImageLayout
@@ -38,15 +39,38 @@ def recorded_settings(source: Path | None) -> EnvSettings:
     return stored_section(run, "env_settings").env_settings if run else EnvSettings()
 
 
-def unnamed_module(wrappers: Sequence[Wrapper], named: Collection[str]) -> str | None:
-    for module, _, name in (wrapper.name.rpartition(":") for wrapper in wrappers):
-        if (
-            module
-            and module not in named
-            and not (module in _WRAPPER_MODULES and name.isidentifier())
-        ):
-            return module
-    return None
+def harmless_wrappers(wrappers: Sequence[Wrapper], named: Collection[Any]) -> list[Wrapper]:
+    """Those of a run that may be applied: from modules that are allowed, and writing no files."""
+    from gymnasium.wrappers import RecordVideo  # slow to import
+
+    kept = []
+    for wrapper in wrappers:
+        module, _, name = wrapper.name.rpartition(":")
+        is_known = module in _WRAPPER_MODULES and name.isidentifier()
+        if module and module not in named and not is_known:
+            raise TiltyardError(
+                f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
+                f"Add --import {module}, or from Python imports=['{module}']."
+            )
+        found = import_named(wrapper.name) if module else None
+        if name == "RecordVideo" or (isinstance(found, type) and issubclass(found, RecordVideo)):
+            log.info("The run's wrapper %s writes files, and is left out.", name)
+        elif module and (home := _foreign_home(found, [module, *named])):
+            raise TiltyardError(
+                f"The run's wrapper {wrapper.name} is code from {home}, which is run only if you "
+                f"name it. Add --import {home}, if you trust the run with it."
+            )
+        else:
+            kept.append(wrapper)
+    return kept
+
+
+def _foreign_home(found: Any, named: Sequence[Any]) -> str | None:
+    """Or else a run could call whatever an allowed module has imported from a library."""
+    home = getattr(getattr(found, "func", found), "__module__", None) or "builtins"
+    packages = {module_name(name).partition(".")[0] for name in named if isinstance(name, str)}
+    is_allowed = home.partition(".")[0] in packages | allowed_packages
+    return None if is_allowed or home.startswith("gymnasium.wrappers.") else home
 
 
 def named_modules(launch: LaunchOptions, imports: Collection[Any]) -> list[Any]:
@@ -62,7 +86,14 @@ def open_as_recorded(
     env_object: Any = None,
 ) -> Pool:
     """`launch` is what the user has said, and `imports` are the modules that they allow."""
-    recorded, named = recorded_settings(source), named_modules(launch, imports)
+    with only_named(named := named_modules(launch, imports)):
+        return _open(source, launch, game, named, env_object)
+
+
+def _open(
+    source: Path | None, launch: LaunchOptions, game: GameOptions, named: list[Any], env_object: Any
+) -> Pool:
+    recorded = recorded_settings(source)
     if not launch.path and not is_unity(recorded.env_path):
         if not _WELL_KNOWN.fullmatch(recorded.env_path or ""):
             raise TiltyardError(
@@ -75,11 +106,7 @@ def open_as_recorded(
     python = PythonOptions()
     if is_python(recorded.env_path):
         python = python_options(recorded)
-        if module := unnamed_module(python.wrappers, named):
-            raise TiltyardError(
-                f"The run has a wrapper from {module}, whose code is loaded only if you name it. "
-                f"Add --import {module}."
-            )
+        python = replace(python, wrappers=harmless_wrappers(python.wrappers, named))
         if env_object is not None and not callable(env_object):
             from envs_api.adapters.wrapper_replay import missing_wrappers  # slow to import
 

@@ -13,7 +13,9 @@ from envs_api.unity.side_channels import EngineConfiguration
 from trainers.settings.run import EnvSettings, RunSettings
 
 
-def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Pool:
+def open_games(
+    settings: RunSettings, seed: int, log_folder: Path | None, *, isolated: bool = False
+) -> Pool:
     env, engine = settings.env_settings, attrs.asdict(settings.engine_settings)
     launch = LaunchOptions(
         path=env.env_path,
@@ -32,7 +34,7 @@ def open_games(settings: RunSettings, seed: int, log_folder: Path | None) -> Poo
         use_grpcio=env.use_grpcio,
     )
     game = GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
-    return open_pool(launch, game, python=python_options(env))
+    return open_pool(launch, game, python=python_options(env), isolated=isolated)
 
 
 def python_options(env: EnvSettings) -> PythonOptions:

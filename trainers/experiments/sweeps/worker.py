@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from envs_api.errors import TiltyardError
+from envs_api.processes import spawn
 from trainers.settings.run import RunSettings
 from trainers.storage.layout import LOGS
 
@@ -70,48 +71,48 @@ class LocalWorker:
     def close(self) -> None:
         self._closed = True
         if self._process:
-            self._leash.close()
+            self._keep_alive.close()
             self._process.join(_CLOSING_PATIENCE)
             self._process.kill()
 
     def _launch(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        (self._line, line), (self._leash, leash) = context.Pipe(), context.Pipe()
-        process = context.Process(target=_serve, args=(line, leash))
-        process.start()
-        self._process = process
+        (self._line, line), (self._keep_alive, keep_alive) = (
+            multiprocessing.Pipe(),
+            multiprocessing.Pipe(),
+        )
+        self._process = spawn(_serve, line, keep_alive, patience=_CLOSING_PATIENCE)
         line.close()
-        leash.close()
+        keep_alive.close()
 
 
-def _serve(line: Any, leash: Any) -> None:
+def _serve(line: Any, keep_alive: Any) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    dropped, training = threading.Event(), threading.Event()
+    cancelled, training = threading.Event(), threading.Event()
 
     def watch() -> None:
-        """The leash closes when the sweep ends, however it ends, so no trial is left running."""
+        """The pipe closes when the sweep ends, however it ends, so no trial is left running."""
         with suppress(EOFError, OSError):
-            leash.recv()
-        dropped.set()
+            keep_alive.recv()
+        cancelled.set()
         if training.is_set():
             _thread.interrupt_main()
 
     threading.Thread(target=watch, daemon=True).start()
     with suppress(EOFError, OSError, KeyboardInterrupt):
-        while not dropped.is_set():
+        while not cancelled.is_set():
             if line.poll(0.25):
                 training.set()
                 news = (
                     Finished(interrupted=True)
-                    if dropped.is_set()
-                    else _train(line.recv(), line, dropped)
+                    if cancelled.is_set()
+                    else _train(line.recv(), line, cancelled)
                 )
                 training.clear()
                 line.send(news)
                 gc.collect()  # or the next run would freeze this one's buffers with all else
 
 
-def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
+def _train(job: Job, line: Any, cancelled: threading.Event) -> Finished:
     # The sweep itself has no use for torch, so only its workers load it.
     from trainers.monitoring.scores import Score
     from trainers.runtime.hardware import keep_freed_memory
@@ -122,9 +123,9 @@ def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
         def report(score: Score) -> None:
             max_steps = run.settings.for_behavior(score.behavior).max_steps
             with suppress(EOFError, OSError):
-                if not dropped.is_set():
+                if not cancelled.is_set():
                     line.send(Progress(*score, max_steps))
-                    if _answer(line, dropped):
+                    if _answer(line, cancelled):
                         return
                     for learner in run.learners.values():
                         learner.stop_early("the sweep has pruned it")
@@ -151,8 +152,8 @@ def _train(job: Job, line: Any, dropped: threading.Event) -> Finished:
     return Finished(interrupted=run.interrupted)
 
 
-def _answer(line: Any, dropped: threading.Event) -> bool:
+def _answer(line: Any, cancelled: threading.Event) -> bool:
     while not line.poll(0.25):
-        if dropped.is_set():
+        if cancelled.is_set():
             return True
     return bool(line.recv())
