@@ -26,7 +26,7 @@ def _trained(*, fast_path: bool) -> XQC:
             "torch_settings": {"device": "cpu", "fast_path": fast_path},
             "checkpoint_settings": {"results_dir": results},
         }
-        algorithm = run_session(load_settings([layer])).learners["Balance"].algorithm
+        algorithm = run_session(load_settings([layer])).behaviors["Balance"].learner.algorithm
     assert isinstance(algorithm, XQC)
     return algorithm
 

@@ -17,20 +17,20 @@ from benchmarks.harness import RECORDS, SCRIPTS, SETTINGS
 from trainers.algorithms import ppo
 from trainers.algorithms.parts.update_figures import policy_change
 from trainers.engine.tape import Tape
-from trainers.monitoring.best_model import BestModel
-from trainers.monitoring.physician import Physician
-from trainers.monitoring.vitals import Vitals
-from trainers.runtime.learner import Learner
+from trainers.monitoring.diagnostics import Diagnostics
+from trainers.monitoring.reporter import Reporter
+from trainers.monitoring.run_statistics import RunStatistics
+from trainers.runtime.evaluator import Evaluator
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 
 _STEPS = 125_000
 _WATCHERS = [
-    (Vitals, "observe"),
-    (Vitals, "add_episode"),
-    (Physician, "examine"),
-    (BestModel, "watch"),
-    (Learner, "_summarise"),
+    (RunStatistics, "observe"),
+    (RunStatistics, "add_episode"),
+    (Diagnostics, "examine"),
+    (Evaluator, "close_window"),
+    (Reporter, "summarise"),
     (ppo, "explained_variance"),
 ]
 
@@ -64,7 +64,7 @@ def cost() -> None:
             load_settings([SETTINGS / "balance_ppo.yaml", layer]),
             time.thread_time(),
         )
-        algorithm = run_session(settings).learners["Balance"].algorithm
+        algorithm = run_session(settings).behaviors["Balance"].learner.algorithm
         whole, outside = time.thread_time() - started, spent
     assert isinstance(algorithm, ppo.PPO)
     ratios, epsilon = torch.randn(algorithm.tuning.batch_size, 2), torch.tensor(0.2)

@@ -101,7 +101,8 @@ def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        remedy = "run from its folder" if only is None or name in only else f"add --import {name}"
+        is_named = only is None or name in only
+        remedy = "run from its folder" if is_named else f"to trust one here add --import {name}"
         raise TiltyardError(
             f"Could not import {name}: {error}. Install it, or {remedy}."
         ) from error

@@ -170,9 +170,13 @@ def train(*sources, game=None, seed=1, sets=(), **sections):
     return run_session(load_settings(sources, sets, flags), pool)
 
 
+def only_behavior(run):
+    (behavior,) = run.behaviors.values()
+    return behavior
+
+
 def only_learner(run):
-    (learner,) = run.learners.values()
-    return learner
+    return only_behavior(run).learner
 
 
 def open_game(game, *arguments, seed=123):

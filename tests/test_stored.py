@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors
 import torch
 
 from envs_api.scenes import SCENES
@@ -27,6 +28,7 @@ from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
+from trainers.storage.migrations import RENAMED_COUNTERS, tensor_name
 from trainers.storage.starting import load_checkpoint
 
 STORED = ROOT / "tests" / "stored"
@@ -65,7 +67,7 @@ def test_a_run_still_means_the_same_and_resumes_whole(run, caplog):
         and "Starting fresh: nothing" in caplog.text
     )
     assert "no use for" not in caplog.text and "does not fit" not in caplog.text
-    assert ("steps of replay" in caplog.text) == any(run.glob("*/replay.npz"))
+    assert ("steps of replay" in caplog.text) == any(run.glob("*/replay*"))
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name)
@@ -73,9 +75,10 @@ def test_every_optimiser_moment_returns_to_its_own_parameter(run):
     start = {"resume": True, "results_dir": run.parent}
     settings = load_settings([run / "configuration.yaml"], flags={"checkpoint_settings": start})
     (scene,) = (scene for scene in SCENES.values() if scene.behavior in settings.behaviors)
-    learner = Run(settings, None).build_learner(scene.behavior, scene.spec, training=True)
+    learner, _ = Run(settings, None).build_learner(scene.behavior, scene.spec, training=True)
     algorithm, stored = learner.algorithm, load_checkpoint(run / scene.behavior).part("algorithm")
     layouts = json.loads((run.parent / "optimizers.json").read_text())[run.name]
+    layouts = {tensor_name(o): list(map(tensor_name, names)) for o, names in layouts.items()}
     assert {f"{o}.steps" for o in layouts} == {key for key in stored if key.endswith("r.steps")}
     for optimizer, names in layouts.items():
         # With no gradient, a step moves each weight by its own moments alone.
@@ -137,14 +140,28 @@ def resume(run, steps):
     return train(copy / "configuration.yaml", longer, resume=True)
 
 
-def test_a_resumed_run_keeps_its_logged_rows_and_an_unbeaten_best_model(monkeypatch):
-    monkeypatch.setattr("trainers.runtime.evaluator.mean_return", lambda *_: -1.0)
+def test_a_resumed_run_keeps_its_logged_rows_and_the_best_model_that_has_no_checkpoint():
     folder, stored = resume("0.2/xqc", 400).folder, STORED / "0.2/xqc"
     before, after = ((run / "Balance/statistics.csv").read_text() for run in (stored, folder))
     assert after.startswith(before) and "\n400," in after
-    assert (folder / "Balance-best.onnx").read_bytes() == (
+    assert (folder / "Balance-earlier-best.onnx").read_bytes() == (
         stored / "Balance-best.onnx"
     ).read_bytes()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("0.[12]/*/*/*.safetensors")), ids=name)
+def test_every_counter_of_format_1_comes_back(path):
+    with safetensors.safe_open(path, "pt") as file:
+        counters = json.loads(file.metadata()["state"])["counters"]
+    start = {"resume": True, "results_dir": path.parents[2]}
+    settings = load_settings(
+        [path.parents[1] / "configuration.yaml"], flags={"checkpoint_settings": start}
+    )
+    (scene,) = (scene for scene in SCENES.values() if scene.behavior in settings.behaviors)
+    learner, _ = Run(settings, None).build_learner(scene.behavior, scene.spec, training=True)
+    for counter in counters.keys() - {"cooled"}:
+        part, field = RENAMED_COUNTERS[counter].split(".")
+        assert getattr(learner.context.states[part], field) == counters[counter]
 
 
 def test_a_report_gives_a_stored_diagnosis():

@@ -10,7 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.experience.test_buffers import NEXT, OBS, counting, everything
-from tests.helpers import CAMERA, DISCRETE, Match, only_learner, small, spec_of, train
+from tests.helpers import (
+    CAMERA,
+    DISCRETE,
+    Match,
+    only_behavior,
+    small,
+    spec_of,
+    train,
+)
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import cuda_graph
 from trainers.engine.step import Compute, Step, Tensors
@@ -130,10 +138,10 @@ def test_a_card_that_torch_cannot_use_is_named(monkeypatch):
 def test_learning_needs_no_doubles_which_mps_lacks(monkeypatch):
     monkeypatch.setattr("trainers.runtime.learner.move", lambda network, device: network.float())
     scaled = {"network_settings": {"normalize": True}, "hyperparameters": {"normalize_returns": 1}}
-    learner = only_learner(
+    trained = only_behavior(
         train({"default_settings": small(max_steps=2500, **scaled)}, game=Match(DISCRETE))
     )
-    assert learner.recent_reward > 0.8
+    assert trained.reporter.recent_reward > 0.8
 
 
 def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
@@ -170,12 +178,13 @@ def test_the_device_suits_the_network(asked, spec, width, learning, acting, monk
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
 def test_learning_in_mixed_precision(trainer, device):
     sections = {"torch_settings": {"device": device, "mixed_precision": True}}
-    learner = only_learner(
+    trained = only_behavior(
         train(
             {"default_settings": small(trainer, max_steps=2500)}, game=Match(DISCRETE), **sections
         )
     )
-    assert learner.actor.body.mixed_precision and learner.recent_reward > 0.8
+    learner = trained.learner
+    assert learner.actor.body.mixed_precision and trained.reporter.recent_reward > 0.8
 
 
 @pytest.mark.cuda

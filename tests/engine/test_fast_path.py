@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, small, write_config
-from tests.training.variety import CASES, collect, make_learner
+from tests.training.variety import CASES, collect, give, make_learner
 from trainers.engine import kernels, tape
 from trainers.engine.adam import Adam, pack, runs
 from trainers.engine.recording import phase
@@ -57,8 +57,8 @@ def update_side_by_side(fast, plain):
 def test_a_taped_update_equals_plain_autograd(case, caplog):
     fast, plain = make_learner(case), make_learner(case, Compute(fast_path=False))
     for trajectories in collect(plain):
-        fast.absorb(trajectories)
-        plain.absorb(trajectories)
+        give(fast, trajectories)
+        give(plain, trajectories)
     assert update_side_by_side(fast, plain) > 3
     assert fast.algorithm.gradient_step.is_taped and not plain.algorithm.gradient_step.is_taped
     assert "without the fast path" not in caplog.text

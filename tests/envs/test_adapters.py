@@ -154,8 +154,8 @@ class Parrots:
 def test_each_pettingzoo_behavior_learns():
     behaviors = {"red": small(max_steps=4000), "blue": small("poca", max_steps=3000)}
     run = train({"behaviors": behaviors}, game=PettingZooEnvironment(Parrots()))
-    assert run.learners["red"].recent_reward > 1.3  # of 1.5; random play earns 0.5
-    assert run.learners["blue"].recent_reward > 1.7  # of 2; random play earns 0.5
+    assert run.behaviors["red"].reporter.recent_reward > 1.3  # of 1.5; random play earns 0.5
+    assert run.behaviors["blue"].reporter.recent_reward > 1.7  # of 2; random play earns 0.5
 
 
 def test_a_real_pettingzoo_game_opens_by_name():

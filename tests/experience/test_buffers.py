@@ -1,4 +1,6 @@
+import tempfile
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from trainers.experience.groups import Groups
 from trainers.experience.slots import AgentSlots
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
+from trainers.storage.replay import ReplayStore
 
 OBS, NEXT = keys.observation(0), keys.following(keys.observation(0))
 SPEC = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
@@ -109,7 +112,11 @@ def test_a_buffer_holds_the_newest_sequences_and_their_successors_and_survives_s
             number += steps + 1
     expected = np.array([s for s in expected if capacity is None or s[0] >= number - capacity])
     restored = UpdateBuffer(length, capacity)
-    restored.append_arrays(buffer.arrays())
+    with tempfile.TemporaryDirectory() as folder:
+        store = ReplayStore(Path(folder), buffer, resuming=False)
+        store.begin_saving()
+        store.close()
+        ReplayStore(Path(folder), restored, resuming=True)
     for each in (buffer, restored):
         assert each.steps == np.count_nonzero(expected)
         assert everything(each)[OBS].tolist() == expected.ravel().tolist()

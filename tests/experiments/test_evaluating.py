@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import trainers
+import tiltyard as api
 from tests.helpers import (
     CONFIG,
     DISCRETE,
@@ -32,7 +32,7 @@ from trainers.rollout import playing
 def trained(tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
     changes = {"behaviors": {"Balance": {"checkpoint_interval": 1000, "keep_checkpoints": 0}}}
-    return trainers.train(
+    return api.train(
         CONFIG / "fast/balance.yaml", changes, env="scene:balance", seed=1, results_dir=results
     )
 
@@ -176,7 +176,7 @@ def test_a_target_counts_only_in_the_last_lesson():
 def test_train_reports_what_it_did_and_refuses_to_overwrite(trained):
     assert trained.steps["Balance"] < 40_000 and trained.rewards["Balance"] > 1
     with pytest.raises(TiltyardError, match="exists already"):
-        trainers.train(
+        api.train(
             CONFIG / "fast/balance.yaml", env="scene:balance", results_dir=trained.folder.parent
         )
 
@@ -185,7 +185,7 @@ def test_train_reports_what_it_did_and_refuses_to_overwrite(trained):
 def test_a_loaded_policy_remembers_each_row_until_it_is_reset(source):
     behavior = small(max_steps=6000, network_settings=MEMORY)
     train({"default_settings": behavior}, game=Match(ActionSpec(0, (2,)), delay=1))
-    policy = trainers.load_policy(source)
+    policy = api.load_policy(source)
     policy.act([[[1], [-1], [1], [-1]]])
     policy.reset([2, 3])
     first, second, third, fourth = policy.act([np.zeros((4, 1))]).discrete[:, 0]
@@ -196,8 +196,8 @@ def test_a_loaded_policy_remembers_each_row_until_it_is_reset(source):
 
 
 def test_a_loaded_policy_plays_in_gymnasiums_own_spaces():
-    result = trainers.train({"default_settings": small("sac")}, env="gym:Pendulum-v1", seed=1)
-    env, policy = gymnasium.make("Pendulum-v1"), trainers.load_policy(result.folder)
+    result = api.train({"default_settings": small("sac")}, env="gym:Pendulum-v1", seed=1)
+    env, policy = gymnasium.make("Pendulum-v1"), api.load_policy(result.folder)
     observation, info = env.reset(seed=0)
     action = policy.for_env(env)(observation, info)
     assert action in env.action_space

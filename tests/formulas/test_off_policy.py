@@ -42,7 +42,7 @@ pytestmark = pytest.mark.parametrize("fast_path", [False, True], ids=["plain", "
 def take_two_steps(algorithm, played):
     for trajectories in played:
         algorithm.observe(trajectories, STEP)
-    algorithm.context.counters.update(owed=2, owed_to_signals=0)
+    algorithm.pacer.state.owed, algorithm.pacer.state.owed_to_signals = 2, 0
     list(algorithm.update(STEP))
 
 
@@ -184,7 +184,7 @@ def test_dqn(monkeypatch, fast_path):
             literal.follow(f"target.{part}", live, TAU)
         literal.report({"Losses/Value Loss": mean(losses), "Policy/Gradient Norm": norm})
     literal.assert_equal(but=["q.actor."])
-    stored = literal.algorithm.replay.arrays()["0/priority"]
+    stored = literal.algorithm.replay.priorities()
     assert sorted(stored[stored % 1 != 0]) == pytest.approx(sorted(set(priorities)), rel=1e-3)
 
 

@@ -40,7 +40,7 @@ def updated(trainer, monkeypatch, fast_path, tuning, network=MEMORY):
         network_settings=network,
         reward_signals=TWO_SIGNALS,
     )
-    algorithm.context.counters["updates"] = 5
+    algorithm.context.progress.state.updates = 5
     for trajectories in played:  # one step in four is five updates old
         trajectories.rows["policy_version"] = 5 * (np.arange(len(trajectories.rows)) % 4 != 1)
     trajectories = trajectories_of(*played)

@@ -26,7 +26,7 @@ ERRORS = {
     ("algorithms.xqc:XQC.policy_loss", XQC): [
         ("features.detach()", "features"),
         ("(gain, mask)", "(gain, None)"),
-        ("* self.novelty ", ""),
+        ("* self.centering_decay ", ""),
         ("(-age).exp()", "age.exp()"),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [

@@ -198,7 +198,7 @@ def test_cloning(monkeypatch, fast_path):
     algorithm, _, literal = prepare(
         "ppo", monkeypatch, fast_path=fast_path, behavioral_cloning=cloning, network_settings=MEMORY
     )
-    algorithm.context.counters["cloned_at"] = 50
+    algorithm.cloning.state.last_step = 50
     list(algorithm.cloning.update(STEP))
     for _ in range(2):
         loss = imitation_loss(literal, sequences_of(trajectories_of(shown(algorithm))), "actor", 1)
@@ -217,7 +217,7 @@ def test_offline_cloning(monkeypatch, fast_path):
         hyperparameters=tuning,
         network_settings=MEMORY,
     )
-    algorithm.context.counters["seen"] = 1
+    algorithm.state.samples = 1
     trajectories = trajectories_of(shown(algorithm))
     for steps in trajectories:  # each sequence starts from the memory that its episode had built
         for step, state in zip(steps[1:], literal.unroll("student.body", steps)[1], strict=False):

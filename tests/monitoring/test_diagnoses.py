@@ -15,6 +15,7 @@ from tests.helpers import (
     VECTOR,
     Match,
     Noise,
+    only_behavior,
     only_learner,
     small,
     spec_of,
@@ -22,11 +23,10 @@ from tests.helpers import (
     write_config,
     write_noise_demo,
 )
-from tests.monitoring.test_best_model import Turncoat
 from tiltyard import ActionSpec, ObservationSpec
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.cli.main import learn, tiltyard
-from trainers.monitoring.vitals import Level
+from trainers.experience.scores import Score
 from trainers.settings.advice import cannot_learn
 from trainers.settings.loading import load_settings
 
@@ -61,7 +61,7 @@ def observing(change):
 def diagnosed(game, trainer="ppo", sections=None, **changes):
     behavior = small(trainer, **{"max_steps": 4000, "summary_freq": 1000} | changes)
     run = train({"default_settings": behavior}, game=game, **sections or {})
-    return only_learner(run).physician.diagnoses
+    return only_behavior(run).diagnostics.diagnoses
 
 
 NORMALIZED = {"network_settings": {"normalize": True}}
@@ -136,32 +136,24 @@ def test_a_reward_that_comes_late_is_waited_for_and_voids_what_was_said(
     ("has_risen", "moved", "is_said"), [(True, 1, False), (True, 60, True), (False, 1, True)]
 )
 def test_a_skilled_policys_rare_actions_do_not_make_an_update_large(has_risen, moved, is_said):
-    learner = only_learner(train({"default_settings": small(max_steps=100)}, game=Match()))
-    physician, log_ratios = learner.physician, torch.zeros(100, 1)
-    physician.vitals.levels = [Level(step, step * has_risen, 0.1) for step in (0, 10, 20)]
+    behavior = only_behavior(train({"default_settings": small(max_steps=100)}, game=Match()))
+    learner, log_ratios = behavior.learner, torch.zeros(100, 1)
+    learner.context.scores.has_risen = has_risen
     log_ratios[:moved] = 5
     figures = policy_change(log_ratios, torch.tensor(0.2), None)
     assert figures["Policy/Approximate KL"] > 1
     learner.algorithm.context.metrics.add(figures)
-    physician.examine(100)
-    assert ("large updates" in physician.diagnoses) == is_said
+    behavior.diagnostics.examine(None)
+    assert ("large updates" in behavior.diagnostics.diagnoses) == is_said
 
 
-def test_a_collapse_is_seen_across_a_resume():
-    game, slow = Turncoat(DISCRETE), {"hyperparameters": {"learning_rate": 3e-3}}
-    assert not diagnosed(game, max_steps=2900, **slow)
-    resume = {"checkpoint_settings": {"resume": True}}
-    assert "-best.onnx" in diagnosed(game, sections=resume, max_steps=7000)["collapse"].text
-
-
-def test_an_early_fall_is_given_time_to_mend():
-    run = train({"default_settings": small(max_steps=100)}, game=Match())
-    physician, scores = only_learner(run).physician, [0, 9, 0, 0, 0, 0]
-    physician.vitals.levels = [Level(4000 * n, score, 0.1) for n, score in enumerate(scores)]
-    for steps, is_said in ((19_000, False), (20_000, True)):
-        physician.vitals.steps = steps
-        physician.examine(20_000)
-        assert ("collapse" in physician.diagnoses) == is_said
+def test_an_early_fall_is_given_time_to_mend_and_is_void_once_it_has():
+    behavior = only_behavior(train({"default_settings": small(max_steps=100)}, game=Match()))
+    diagnostics, fall = behavior.diagnostics, (Score(4000, 9, 0.1, 10), Score(19_000, 0, 0.1, 10))
+    for steps, collapse, is_said in ((19_000, fall, 0), (20_000, fall, 1), (21_000, None, 0)):
+        diagnostics.statistics.steps = behavior.learner.progress.state.step = steps
+        diagnostics.examine(collapse)
+        assert ("collapse" in diagnostics.diagnoses) == is_said
 
 
 def test_a_discriminator_that_has_won():
@@ -244,13 +236,3 @@ def test_the_usual_figures_are_those_of_their_formulas():
     assert divergence == pytest.approx((-0.5 - np.log(0.5) + 0.1 - np.log(1.1)) / 2)
     (explained,) = explained_variance(ratios / 2 + 3, ratios, mask).values()
     assert (clipped, explained) == pytest.approx((0.5, 0.75))
-
-
-def test_a_harder_lesson_is_not_a_collapse():
-    physician = only_learner(train({"default_settings": small()}, game=Match())).physician
-    for step in range(1000, 20_000, 1000):
-        for _ in range(30):
-            physician.vitals.add_episode(1.0 if step <= 3000 else 0.1)
-        physician.vitals.steps += 1000
-        physician.begin_lesson() if step == 3000 else physician.examine(step)
-    assert "collapse" not in physician.diagnoses

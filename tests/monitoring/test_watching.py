@@ -1,66 +1,26 @@
-"""Evaluation while training, loggers, seeds, and films."""
+"""Loggers, seeds, and films."""
 
 import csv
 import json
-import threading
 from pathlib import Path
 
 import av
 import gymnasium
 import numpy as np
-import onnx
 import pytest
-import torch
 from gymnasium.vector import SyncVectorEnv
 
 import tiltyard as api
 from envs_api.pool import Aggregation, LocalPool, Statistic
-from tests.helpers import TILTYARD, Match, curve, events, only_learner, small, train, write_config
+from tests.helpers import TILTYARD, Match, curve, events, free_port, small, write_config
+from tests.runs import contents
 from tiltyard import TiltyardError
 from trainers.cli.main import learn, tiltyard
 from trainers.experiments.reports.standings import standings
-from trainers.monitoring import best_model
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 
 REWARD = "Environment/Cumulative Reward"
-EVALUATED = small(max_steps=3000, evaluation={"interval": 1000, "episodes": 4})
-
-
-def test_evaluation_chooses_the_best_model_and_leaves_training_as_it_was():
-    plain = train({"default_settings": small(max_steps=3000)}, game="gym:CartPole-v1")
-    sections = {"checkpoint_settings": {"run_id": "watched"}}
-    watched = train({"default_settings": EVALUATED}, game="gym:CartPole-v1", **sections)
-    weights = [only_learner(run).actor.parameters() for run in (plain, watched)]
-    assert all(map(torch.equal, *weights))
-    scores = curve("results/watched/CartPole-v1", "Evaluation/Mean Reward")
-    facts = onnx.load("results/watched/CartPole-v1-best.onnx").metadata_props
-    assert len(scores) == 3 and max(scores) > 40
-    assert (facts[0].key, float(facts[0].value)) == ("tiltyard.evaluation", max(scores))
-
-
-def test_evaluation_needs_a_second_copy():
-    with pytest.raises(TiltyardError, match="second copy"):
-        api.train({"default_settings": EVALUATED})
-    only = gymnasium.make("CartPole-v1")
-    for env in only, lambda: only:
-        with pytest.raises(TiltyardError, match="second copy"):
-            api.train({"default_settings": EVALUATED}, env=env, force=True)
-
-
-def test_the_game_goes_on_while_the_best_model_is_written(monkeypatch):
-    game, moved_on, export = Match(), threading.Event(), best_model.export_policy
-    waits, step = [], game.step
-
-    def slow_export(actor):
-        moved_on.clear()
-        waits.append(bool(waits) or moved_on.wait(20))
-        return export(actor)
-
-    game.step = lambda actions: moved_on.set() or step(actions)
-    monkeypatch.setattr(best_model, "export_policy", slow_export)
-    train({"default_settings": small(max_steps=4000)}, game=game)
-    assert waits[0] and Path("results/ppo/Match-best.onnx").exists()
 
 
 class Told(gymnasium.Wrapper):
@@ -91,10 +51,15 @@ class Chatty(LocalPool):
         return exchanges
 
 
-def logged(*names, steps=400, **start):
+class Broken(Match):
+    def step(self, actions):
+        raise TiltyardError("the game broke")
+
+
+def logged(*names, steps=400, game=Match, **start):
     sections = {"checkpoint_settings": {"loggers": list(names), **start}}
     settings = load_settings([{"default_settings": small(max_steps=steps)}, sections])
-    run_session(settings, Chatty([Match()]))
+    run_session(settings, Chatty([game()]))
 
 
 def test_the_csv_file_has_what_tensorboard_has_and_text_stays_text():
@@ -112,24 +77,35 @@ def test_the_csv_file_has_what_tensorboard_has_and_text_stays_text():
 
 
 @pytest.mark.slow
-def test_weights_and_biases_offline(monkeypatch, tmp_path):
-    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "SILENT": "true"}.items():
+def test_weights_and_biases_logs_offline_with_no_login_and_shows_a_failure(monkeypatch, tmp_path):
+    for name, value in {
+        "BASE_URL": f"http://127.0.0.1:{free_port()}",
+        "ERROR_REPORTING": "false",
+        "SILENT": "true",
+    }.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     for name in ("CONFIG", "CACHE", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
+    for name in ("WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     import wandb
 
     logged("wandb")
+    endings, finish = [], wandb.Run.finish
+    monkeypatch.setattr(wandb.Run, "finish", lambda run, **k: endings.append(k) or finish(run, **k))
+    with pytest.raises(TiltyardError, match="broke"):
+        logged("wandb", game=Broken, run_id="failed")
     wandb.teardown()
+    assert endings == [{"exit_code": 1}]
     (record,) = Path("results/ppo/Match").rglob("*.wandb")
     assert record.read_bytes().count(REWARD.encode()) >= 4
 
 
 @pytest.mark.slow
-def test_mlflow_in_a_local_folder(monkeypatch, tmp_path):
+def test_mlflow_in_its_default_store_shows_a_failure(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "store").as_uri())
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     import mlflow
 
     logged("mlflow")
@@ -138,6 +114,10 @@ def test_mlflow_in_a_local_folder(monkeypatch, tmp_path):
     rewards = [metric.value for metric in client.get_metric_history(run.info.run_id, REWARD)]
     assert rewards == pytest.approx(curve("results/ppo/Match"))
     assert run.data.params["trainer_type"] == "ppo" and run.info.status == "FINISHED"
+    with pytest.raises(TiltyardError, match="broke"):
+        logged("mlflow", game=Broken, force=True)
+    states = {each.info.status for each in client.search_runs([run.info.experiment_id])}
+    assert states == {"FINISHED", "FAILED"}
 
 
 def test_a_plug_in_logs_until_it_fails_and_one_of_ml_agents_is_named(tmp_path, monkeypatch, caplog):
@@ -168,9 +148,31 @@ def test_seeds_train_resume_and_are_reported_together(capsys):
     words = ["config.yaml", "--env", "scene:balance", "--run-id", "x", "--seeds"]
     assert learn([*words, "2"]) == 0 and learn([*words, "2"]) == 1
     assert learn([*words, "3", "--resume"]) == 0 and tiltyard(["report", "x"]) == 0
-    assert capsys.readouterr().out.count("resumes at step") == 2
+    assert capsys.readouterr().out.count("has finished") == 2
     assert len({tuple(curve(f"results/x-seed{seed}/Balance")) for seed in (1, 2, 3)}) == 3
     assert "<td>x (3 seeds)</td><td>3</td>" in Path("report.html").read_text("utf-8")
+
+
+def test_seeds_that_have_used_their_minutes_stay_as_they_are_until_the_budget_changes():
+    write_config({"Balance": small(max_steps=10**6)})
+    words = ["config.yaml", "--env", "scene:balance", "--run-id", "x", "--minutes"]
+    assert learn([*words, "0.002", "--seeds", "1"]) == 0
+    before = contents("results/x-seed1")
+    assert learn([*words, "0.002", "--seeds", "2", "--resume"]) == 0
+    assert contents("results/x-seed1") == before and Path("results/x-seed2/Balance.onnx").exists()
+    assert learn([*words, "0.003", "--seeds", "2", "--resume"]) == 0
+    assert contents("results/x-seed1") != before
+
+
+def test_forced_seeds_leave_none_of_an_earlier_experiments_and_auto_chooses_once(capsys):
+    words = ["--auto", "--set=default_settings.max_steps=50", "--env", "gym:CartPole-v1"]
+    assert learn([*words, "--seeds", "3"]) == 0 == learn([*words, "--run-id", "ppo-seed1-tuned"])
+    assert capsys.readouterr().out.count("auto chose") == 2
+    assert learn([*words, "--seeds", "1", "--seed", "2", "--force"]) == 0
+    assert sorted(path.name for path in Path("results").iterdir()) == [
+        "ppo-seed1-tuned",
+        "ppo-seed2",
+    ]
 
 
 def test_runs_are_told_apart_only_by_more_than_chance():

@@ -18,8 +18,8 @@ def test_teams_share_a_learner_and_a_finished_behavior_keeps_playing(caplog):
     run = train(
         {"behaviors": {"A": small(max_steps=200), "B": small("sac"), "Absent": small()}}, game=game
     )
-    assert run.learners["A"].step == 2 * run.learners["B"].step >= 800
-    assert run.learners["A"].policy_version == 1 and "Not Training" in caplog.text
+    assert run.behaviors["A"].learner.step == 2 * run.behaviors["B"].learner.step >= 800
+    assert run.behaviors["A"].learner.policy_version == 1 and "Not Training" in caplog.text
     assert sorted(path.name for path in RUN.glob("?.onnx")) == ["A.onnx", "B.onnx"]
 
 

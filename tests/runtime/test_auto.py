@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import attrs
-import numpy as np
 import pytest
 import torch
 import yaml
@@ -22,10 +21,8 @@ from tests.helpers import (
 from tests.training.tasks import LEARNED, exported
 from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.cli.main import learn, tiltyard
-from trainers.monitoring.scores import Scorer
 from trainers.networks.actor import Actor
 from trainers.settings.auto import Machine, Survey, choose, choose_copies
-from trainers.settings.behavior import StoppingSettings
 from trainers.settings.loading import load_settings, to_yaml
 
 pytestmark = pytest.mark.usefixtures("show_progress")
@@ -82,7 +79,7 @@ def test_the_demonstrations_of_gail_are_replayed_and_cloned_too():
 
 def test_offline_cloning_lasts_longer_when_more_is_shown():
     offline = {"trainer_type": "bc", "behavioral_cloning": {"demo_path": "shown"}}
-    few, many = (chosen(offline, Survey(spec_of(), shown_steps=n)) for n in (500, 50_000))
+    few, many = (chosen(offline, Survey(spec_of(), demonstrated_steps=n)) for n in (500, 50_000))
     assert few.max_steps < many.max_steps and few.hyperparameters.validation_fraction == 0
     assert chosen(offline | {"max_steps": 99}).max_steps == 99
 
@@ -197,7 +194,10 @@ def test_resuming_never_chooses_again(words, caplog, monkeypatch):
         assert learn([*words, "--resume", f"--set={where}.max_steps={steps}", *game]) == 0
     after = load_settings([SAVED])
     (was,), (now,) = before.behaviors.values(), after.behaviors.values()
-    assert now == attrs.evolve(was, max_steps=700) and after.env_settings.num_envs == 16
+    assert (
+        now == attrs.evolve(was, max_steps=700, summary_freq=35)
+        and after.env_settings.num_envs == 16
+    )
     assert caplog.text.count("auto chose") == 1 and "--auto chooses" not in caplog.text
 
 
@@ -242,26 +242,34 @@ def test_a_sweep_needs_settled_settings(capsys):
     assert "sweep from that run's configuration.yaml" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("reward", "earliest", "latest"),
-    [
-        (lambda step: min(step, 20_000) / 1000, 55_000, 75_000),
-        (lambda step: min(step, 200_000) * 1000, 330_000, 380_000),
-        (lambda step: 10 * (step > 150_000), 250_000, 350_000),
-        (lambda step: 0.2 if step < 3000 else min(step, 100_000) / 10_000 - 6, 150_000, 200_000),
-        (lambda step: 0, 360_000, 900_000),
-    ],
-    ids=["quick", "slow and huge", "late", "after a dip", "never"],
-)
-def test_a_plateau_is_judged_by_the_scores_own_history(reward, earliest, latest):
-    scorer, random = (
-        Scorer("A", StoppingSettings(plateau=True, cooldown=0.2), 0),
-        np.random.default_rng(0),
-    )
-    step, cooled = 0, []
-    while not scorer.reason_to_stop():
-        step += 2000
-        scorer.returns += (reward(step) + random.normal(0, 0.3, 20)).tolist()
-        scorer.take(step, None)
-        cooled.append(scorer.cooled(step))
-    assert earliest <= step <= latest and cooled == sorted(cooled) and 0 < cooled[-2] < 1
+def resumed_with(first, *words, **stated):
+    game = ["--env", "gym:CartPole-v1", "--seed", "1"]
+    assert learn(["--auto", *first, *game]) == 0
+    sets = [f"--set=default_settings.{key}={value}" for key, value in stated.items()]
+    assert learn([*words, "--resume", *sets, *game]) == 0
+    return load_settings([SAVED]).behaviors["CartPole-v1"]
+
+
+TRIAL = ["--set=default_settings.max_steps=300"]
+
+
+@pytest.mark.parametrize("words", [["--auto"], [str(SAVED)]], ids=["auto", "file"])
+def test_what_the_old_budget_sized_follows_the_new_one(words):
+    longer = "behaviors.CartPole-v1" if words == [str(SAVED)] else "default_settings"
+    now = resumed_with(TRIAL, *words, f"--set={longer}.max_steps=400000", "--minutes=0.01")
+    tuning = now.hyperparameters
+    assert (tuning.buffer_size, tuning.steps_per_update, now.summary_freq) == (400_000, 10, 20_000)
+    assert tuning.buffer_init_steps == 30
+
+
+def test_what_the_user_sized_does_not():
+    first = [*TRIAL, "--set=default_settings.hyperparameters.buffer_size=777"]
+    now = resumed_with(first, "--minutes=0.01", max_steps=400_000, summary_freq=15)
+    assert (now.hyperparameters.buffer_size, now.summary_freq) == (777, 15)
+
+
+def test_a_budget_that_is_used_up_gives_way_to_one_of_the_other_kind():
+    assert resumed_with(TRIAL, "--minutes=0.01").max_steps is None
+    now = resumed_with(["--minutes=0.001", "--force"], max_steps=900)
+    assert now.early_stopping.max_minutes is None
+    assert now.hyperparameters.learning_rate_schedule == "linear"

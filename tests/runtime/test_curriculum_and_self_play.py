@@ -57,6 +57,13 @@ def test_a_progress_lesson_moves_one_at_a_time_and_empties_the_store():
     assert plan.observe("A", [0], 0.9) and plan.lesson_numbers == {"x": 2}
 
 
+@pytest.fixture
+def _no_evaluations(monkeypatch):
+    """For tests that count the game's resets and exchanges."""
+    monkeypatch.setattr("trainers.runtime.loop.EvaluationGames.evaluate", lambda *_, **__: False)
+
+
+@pytest.mark.usefixtures("_no_evaluations")
 def test_a_new_lesson_reaches_the_game_with_the_reset_it_asks_for():
     game, criteria = (
         Noise(spec_of(), names=("A?team=0",)),
@@ -68,11 +75,12 @@ def test_a_new_lesson_reaches_the_game_with_the_reset_it_asks_for():
     assert (game.parameters.draw("x"), game.resets) == (1, 2)
 
 
+@pytest.mark.usefixtures("_no_evaluations")
 def test_asymmetric_teams_take_turns_and_only_the_learning_one_counts_steps():
     game = Noise(spec_of(), names=("A?team=0", "B?team=1"))
     self_play = {"save_steps": 50, "team_change": 200, "swap_steps": 20, "window": 2}
     run = train({"default_settings": small(self_play=self_play)}, game=game)
-    a, b = run.learners.values()
+    a, b = (behavior.learner for behavior in run.behaviors.values())
     assert (a.step, b.step, game.resets) == (448, 420, 4)  # turns of 224 steps: A, B, A, B
     assert a.policy_version >= 2 and b.policy_version >= 2
     for learner in (a, b):
@@ -83,10 +91,11 @@ def test_asymmetric_teams_take_turns_and_only_the_learning_one_counts_steps():
 
 
 @pytest.mark.parametrize(("together_steps", "exchanges"), [(0, 1), (800, 0.6)])
+@pytest.mark.usefixtures("_no_evaluations")
 def test_teams_that_learn_together_need_less_of_the_game(together_steps, exchanges, monkeypatch):
     game, steps = Noise(spec_of(), names=("A?team=0", "A?team=1")), []
     monkeypatch.setattr(game, "step", lambda a, step=game.step: steps.append(a) or step(a))
     self_play = {"team_change": 100, "together_steps": together_steps}
     run = train({"default_settings": small(max_steps=3000, self_play=self_play)}, game=game)
     assert len(steps) * len(steps[0]["A?team=0"]) / 3000 == pytest.approx(exchanges, rel=0.2)
-    assert run.learners["A"].snapshots.elo != 1200
+    assert run.behaviors["A"].learner.snapshots.elo != 1200

@@ -85,6 +85,18 @@ def test_a_second_ctrl_c_gets_out_of_a_hung_game_and_still_saves(launch):
     assert trainer.returncode == 0 and saved_step("Faulty-v0") == 199
 
 
+@pytest.mark.parametrize("game", ["worker", "player"])
+def test_a_hung_game_does_not_outlive_a_killed_trainer(game, launch):
+    words = ["--workers", "each", *FAULTY, "fault=hang"] if game == "worker" else PLAYER
+    trainer = launch("learn", write_config({"Balance": FOREVER, "Faulty-v0": FOREVER}), *words)
+    read_until(trainer, "hanging" if game == "worker" else "Step: 500.")
+    family = psutil.Process(trainer.pid).children(recursive=True)
+    if game == "player":
+        family[0].suspend()
+    trainer.kill()
+    assert family and gone(family)
+
+
 def test_a_run_is_locked_while_it_lives_and_after_a_hard_kill_resumes_on_the_same_port(
     launch, capsys
 ):
@@ -211,7 +223,7 @@ def test_a_stored_runs_life(capsys):
     assert "Falling back" in run("--resume")[1]
 
     checkpoint = read_checkpoint(stored()[-1])
-    checkpoint.state["step"] = 2**31 - 1
+    checkpoint.state["step"] = checkpoint.state["parts"]["progress"]["step"] = 2**31 - 1
     stored()[-1].write_bytes(checkpoint.to_bytes())
     assert run("--resume", steps=2**31 + 300) == (0, "") and saved_step() > 2**31
 

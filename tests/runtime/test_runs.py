@@ -130,7 +130,7 @@ def test_the_official_configurations_all_train_and_export(corpus, caplog):
             path, {"behaviors": changes}, game=game, checkpoint_settings={"run_id": str(number)}
         )
         for name in behaviors:
-            assert run.learners[name].policy_version >= 2, path
+            assert run.behaviors[name].learner.policy_version >= 2, path
             assert contract_problems(onnx.load(f"results/{number}/{name}.onnx"), spec) == []
     assert len(paths) == 39 and "not finite" not in caplog.text and "fast path" not in caplog.text
 

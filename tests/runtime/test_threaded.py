@@ -3,7 +3,16 @@ import threading
 import pytest
 import torch
 
-from tests.helpers import Match, Noise, curve, eventually, only_learner, small, spec_of, train
+from tests.helpers import (
+    Match,
+    Noise,
+    curve,
+    eventually,
+    only_behavior,
+    small,
+    spec_of,
+    train,
+)
 from tiltyard import TiltyardError
 from trainers.algorithms.ppo import PPO
 from trainers.storage.checkpoints import list_checkpoints, read_checkpoint
@@ -18,8 +27,9 @@ def test_learning_beside_the_game_with_checkpoints_on_the_way(trainer, tmp_path)
         checkpoint_interval=2000,
         network_settings={"normalize": True},
     )
-    learner = only_learner(train({"default_settings": behavior}, game=Match()))
-    assert learner.recent_reward > 0.8 and learner.policy.actor is not learner.actor
+    trained = only_behavior(train({"default_settings": behavior}, game=Match()))
+    learner = trained.learner
+    assert trained.reporter.recent_reward > 0.8 and learner.policy.actor is not learner.actor
     torch.testing.assert_close(learner.policy.actor.state_dict(), learner.actor.state_dict())
     saved = [read_checkpoint(path) for _, path in list_checkpoints(tmp_path / "results/ppo/Match")]
     assert len(saved) == 4 and max(curve("results/ppo/Match", "Policy/Largest Lag")) <= 3

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.helpers import (
     Noise,
+    curve,
     only_learner,
     small,
     spec_of,
@@ -46,9 +49,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, caplog):
 
 def test_a_checkpoint_from_the_future_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
         noisy()
-    with pytest.raises(TiltyardError, match="format 2.*Upgrade"):
+    with pytest.raises(TiltyardError, match="format 99.*Upgrade"):
         noisy(resume=True)
 
 
@@ -70,14 +73,38 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(monkeypatch, caplog):
     assert {path: path.read_bytes() for path in (*stored(), RUN / "Noise.onnx")} == good
 
 
-def test_a_full_disk_is_answered_by_removing_old_checkpoints(monkeypatch):
+@pytest.mark.parametrize("keep", [0, 5])
+def test_a_full_disk_deletes_no_checkpoint_that_was_asked_for(keep, monkeypatch):
     def fsync(descriptor):
         if len(stored()) > 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    step = only_learner(noisy(small(checkpoint_interval=50))).step
-    assert stored()[-1].name == f"Noise-{step}.safetensors"
+    with pytest.raises(TiltyardError, match="No space left"):
+        noisy(small(checkpoint_interval=50, keep_checkpoints=keep))
+    assert len(stored()) == 4 and int(stored()[0].stem.split("-")[1]) < 100
+
+
+def test_a_folder_that_is_removed_is_written_whole_again():
+    class Tidies(Noise):
+        def step(self, actions):
+            if self.clock == 70 and self.resets == 1:
+                shutil.rmtree("results")
+            return super().step(actions)
+
+    def names(run):
+        found = (path.relative_to(run).as_posix() for path in run.rglob("*.*"))
+        return sorted({re.sub(r"tfevents.*|\d+-\d+", "", name) for name in found})
+
+    behavior = small("sac", checkpoint_interval=200, keep_checkpoints=0)
+    noisy(behavior, Tidies(spec_of()), loggers=["csv"])
+    noisy(behavior, run_id="kept", loggers=["csv"])
+    lost = {name for name in names(Path("results/kept")) if name not in names(RUN)}
+    assert lost == {"Noise/Noise-224.onnx", "Noise/Noise-224.safetensors"}
+    assert curve(RUN / "Noise") == curve("results/kept/Noise")
+    assert (RUN / "Noise/statistics.csv").read_text().count("Cumulative Reward") == 8
+    resumed = only_learner(noisy(behavior | {"max_steps": 500}, resume=True))
+    assert resumed.algorithm.replay.steps == resumed.step
 
 
 def test_an_existing_run_needs_resume_or_force_and_force_keeps_what_is_not_ours():

@@ -186,11 +186,9 @@ def test_a_behavior_that_the_source_lacks_starts_fresh(caplog):
     train({"default_settings": small()}, game=Noise(spec_of()))
     start = {"run_id": "next", "initialize_from": "ppo"}
     game = Noise(spec_of(), names=("Noise?team=0", "New?team=0"))
-    learners = train({"default_settings": small()}, game=game, checkpoint_settings=start).learners
-    assert [x.origin for x in learners.values()] == [
-        "initialised",
-        "new",
-    ] and "'New'" in caplog.text
+    caplog.set_level("INFO")
+    learners = train({"default_settings": small()}, game=game, checkpoint_settings=start).behaviors
+    assert caplog.text.count("Restored from") == 1 and "no checkpoint for 'New'" in caplog.text
     assert list(load_settings([Path("results/next/configuration.yaml")]).behaviors) == list(
         learners
     )

@@ -28,9 +28,8 @@ from tests.training.variety import CASES, collect, learn_from, make_learner
 from tiltyard import ActionSpec, TiltyardError, load_policy
 from trainers.runtime.run import Run
 from trainers.settings.loading import load_settings
-from trainers.settings.run import CheckpointSettings
 from trainers.storage.checkpoints import read_checkpoint
-from trainers.storage.folder import RunFolder
+from trainers.storage.replay import ReplayStore
 from trainers.storage.starting import Start
 
 pytestmark = pytest.mark.usefixtures("show_progress")
@@ -41,18 +40,18 @@ def test_everything_saved_is_restored_and_the_next_update_is_identical(case):
     original = make_learner(case)
     learn_from(original, collect(original))
     original.algorithm.context.metrics.take_means()
-    saved, folder = original.checkpoint(), RunFolder(CheckpointSettings())
+    saved = original.checkpoint()
     Path("saved").write_bytes(saved.to_bytes())
     resumed = make_learner(
         case, start=Start(read_checkpoint(Path("saved")), resuming=True), seed=99
     )
     if original.algorithm.replay is not None:
-        folder.claim()
-        folder.open_behavior("Noise")
-        folder.save_replay("Noise", original.algorithm.replay)
-        folder.load_replay("Noise", resumed.algorithm.replay)
+        store = ReplayStore(Path(), original.algorithm.replay, resuming=False)
+        store.begin_saving()
+        store.close()
+        ReplayStore(Path(), resumed.algorithm.replay, resuming=True)
     same(resumed.checkpoint().tensors, saved.tensors)
-    assert resumed.checkpoint().state | {"rewards": 0} == saved.state | {"rewards": 0}
+    assert resumed.checkpoint().state == saved.state
     collected = collect(original)
     assert learn_from(original, collected) == learn_from(resumed, collected) > 3
     same(resumed.algorithm.state_dict(), original.algorithm.state_dict())
@@ -91,7 +90,7 @@ def test_resuming_restores_opponents_ratings_the_learning_team_lessons_and_rando
     )
     before, after = (
         only_learner(first),
-        second.build_learner("Duel", SCENES["duel"].spec, training=True),
+        second.build_learner("Duel", SCENES["duel"].spec, training=True)[0],
     )
     same(after.checkpoint().tensors, before.checkpoint().tensors)
     assert after.checkpoint().state["snapshots"] == before.checkpoint().state["snapshots"]
@@ -138,7 +137,7 @@ def test_sac_resumes_solved_without_catching_up(saves_replay):
 def test_steps_count_past_2_to_the_31():
     noisy()
     checkpoint = read_checkpoint(stored()[-1])
-    checkpoint.state["step"] = 2**31 - 50
+    checkpoint.state["step"] = checkpoint.state["parts"]["progress"]["step"] = 2**31 - 50
     stored()[-1].write_bytes(checkpoint.to_bytes())
     assert only_learner(noisy(small(max_steps=2**31 + 300), resume=True)).step >= 2**31 + 300
     assert events(RUN / "Noise").Scalars("Policy/Entropy")[-1].step > 2**31
@@ -162,7 +161,7 @@ def test_initialising_starts_at_step_0_says_what_is_fresh_and_yields_to_resuming
         caplog.text,
     )
     pointed = {**curious, "init_path": "results/ppo/Noise/checkpoint.pt"}
-    assert only_learner(noisy(pointed, run_id="c")).origin == "initialised"
+    assert only_learner(noisy(pointed, run_id="c")).context.scores.began_untrained is False
     assert only_learner(noisy(pointed, run_id="c", resume=True)).first_step >= 100
 
 
@@ -214,7 +213,7 @@ def test_a_start_that_does_not_fit_is_refused_and_costs_nothing(behavior, spec, 
 
 @pytest.mark.parametrize("stored_by", ["today", "0.1"])
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "dqn", "xqc"])
-def test_the_order_of_signals_means_nothing_on_resuming(trainer, stored_by):
+def test_the_order_of_signals_means_nothing_on_resuming(trainer, stored_by, monkeypatch):
     def run(run_id, *order, **start):
         signals = {name: {"network_settings": {"hidden_units": 4}} for name in order}
         tuning = {"buffer_size": 128}
@@ -228,7 +227,10 @@ def test_the_order_of_signals_means_nothing_on_resuming(trainer, stored_by):
     run("ppo", "rnd", "extrinsic")
     if stored_by == "0.1":
         del (checkpoint := read_checkpoint(stored()[-1])).state["reward_signals"]
-        stored()[-1].write_bytes(checkpoint.to_bytes())
+        checkpoint.state["counters"] = {}
+        with monkeypatch.context() as patch:
+            patch.setattr("trainers.storage.checkpoints.FORMAT_VERSION", 1)
+            stored()[-1].write_bytes(checkpoint.to_bytes())
     shutil.copytree(RUN, "results/swapped")
     kept, swapped = (
         run("ppo", "rnd", "extrinsic", resume=True),

@@ -10,7 +10,7 @@ from tests.helpers import (
     CONTINUOUS,
     DISCRETE,
     HYBRID,
-    only_learner,
+    only_behavior,
     train,
 )
 from tiltyard import ObservationSpec
@@ -22,13 +22,13 @@ LEARNED = 0.8  # on `Match`, where random play earns 0 or less
 
 
 def final_reward(behavior, game, **sections):
-    return only_learner(
+    return only_behavior(
         train(
             {"default_settings": behavior},
             game=game,
             **{"checkpoint_settings": {"force": True}, **sections},
         )
-    ).recent_reward
+    ).reporter.recent_reward
 
 
 def ready(name, scene, *more, seed=1, **changes):

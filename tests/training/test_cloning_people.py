@@ -129,47 +129,31 @@ def test_weight_decay_is_adamws():
     cloning = clone(
         small("bc", max_steps=1, hyperparameters={"weight_decay": 2}, **SHOWN)
     ).algorithm
-    before = [parameter.clone() for parameter in cloning.student.parameters()]
+    before = [parameter.clone() for parameter in cloning.live.parameters()]
     cloning.optimizer.learning_rate.fill_(0.1)
     cloning.optimizer.shrink(2)
-    torch.testing.assert_close(list(cloning.student.parameters()), [0.8 * p for p in before])
+    torch.testing.assert_close(list(cloning.live.parameters()), [0.8 * p for p in before])
 
 
-class Fickle(Match):
-    """Pays most in its third audition, whoever plays."""
-
-    def __init__(self):
-        super().__init__(agents=4)
-        self.auditions, self.answers = 0, {}
-
-    def reset(self):
-        self.auditions += 1
-        return {self.name: self._cues()}
-
-    def _cues(self, **columns):
-        return Steps.of(self.spec, self.ids, [np.ones((4, 1))], **columns)
+class Halfway(Match):
+    """Pays for half of the demonstrated action, which a clone passes on its way."""
 
     def step(self, actions):
-        self.answers[self.auditions] = actions[self.name].continuous[0]
-        over = self._cues(reward=np.full(4, -abs(self.auditions - 3)), terminated=np.ones(4, bool))
-        return {self.name: Steps.concatenate([over, self._cues()])}
+        gap = abs(actions[self.name].continuous * self.cues[:, None] - 0.3).mean(axis=1)
+        (report := super().step(actions))[self.name].reward[: len(self.ids)] = -gap
+        return report
 
 
 def test_given_a_game_the_weights_that_played_best_are_kept():
     record_expert(Match(), "shown", episodes=40)
     slow = AUTO | {"max_steps": 8000, "hyperparameters": {"learning_rate": 1e-4}}
-    clone(slow, game=(game := Fickle()))
-    kept = likeliest()(game._cues(), np.zeros((4, 0)))["continuous"][0]
-    matching = [n for n, answer in game.answers.items() if np.allclose(answer, kept, atol=1e-5)]
-    assert matching == [3] and len(game.answers) == 8
-
-    game = Fickle()
-    game.auditions = 2  # so that the kept weights earn the most again
-    clone(slow | {"max_steps": 12_000}, game=game, checkpoint_settings={"resume": True})
-    assert (likeliest()(game._cues(), np.zeros((4, 0)))["continuous"][0] == kept).all()
+    for start in ({}, {"resume": True}):
+        newest = clone(slow, game=Halfway(), checkpoint_settings=start).policy
+        assert score(likeliest(), Halfway()) > -0.25 > score(newest, Halfway()) + 0.1
+        slow["max_steps"] += 4000
 
 
-def test_an_audition_ends_though_no_episode_does_and_another_game_is_refused():
+def test_an_evaluation_ends_though_no_episode_does_and_another_game_is_refused():
     record_expert(Match(), "shown", episodes=40)
     endless = Noise(Match().spec, names=[Match.name], length=10**9)
     assert clone(AUTO | {"max_steps": 8000}, game=endless).step >= 8000

@@ -9,7 +9,7 @@ import torch
 from envs_api.environment import Environment
 from tests.helpers import only_learner, record_expert, score, small, spec_of, train
 from tests.training.tasks import LEARNED, final_reward
-from tests.training.variety import DEMO, collect, learner_for
+from tests.training.variety import DEMO, collect, give, learner_for
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 from tiltyard.demos import read_demo, write_demo
 from trainers.engine.step import Tensors
@@ -98,7 +98,9 @@ def test_rewards_that_are_not_the_games_are_named_and_play_is_still_as_good_as_t
 def test_cloning_fades_only_once_play_is_about_as_good_as_the_demonstrations(recorded, fades):
     cloning = shown(lambda reward: np.where(reward > 0, recorded, reward))
     behavior = small("xqc", max_steps=8000, behavioral_cloning=cloning)
-    weight = only_learner(train({"default_settings": behavior}, game=Lock())).algorithm.guide.weight
+    weight = only_learner(
+        train({"default_settings": behavior}, game=Lock())
+    ).algorithm.cloning_regularizer.weight
     assert weight < 0.1 if fades else weight >= 0.3
     assert best_play() > LEARNED
 
@@ -106,8 +108,8 @@ def test_cloning_fades_only_once_play_is_about_as_good_as_the_demonstrations(rec
 def test_the_cloning_term_is_the_error_on_demonstrated_rows_alone():
     learner = learner_for(spec_of(), small("xqc", behavioral_cloning=DEMO | {"strength": 2}))
     for trajectories in collect(learner, 40):
-        learner.absorb(trajectories)
-    guide, actor = learner.algorithm.guide, learner.actor
+        give(learner, trajectories)
+    guide, actor = learner.algorithm.cloning_regularizer, learner.actor
     live = learner.algorithm.replay.sample(6, np.random.default_rng(0))
     policy = actor.policy(batch := Tensors(guide.beside(live), CPU))
     errors = [

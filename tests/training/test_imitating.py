@@ -134,7 +134,7 @@ def test_cloning_keeps_the_weights_that_did_best_on_held_out_episodes():
         and min(losses) < 0.8 * losses[-1]
     )
     assert not torch.equal(
-        learner.algorithm.actor.logits.weight, learner.algorithm.student.logits.weight
+        learner.algorithm.actor.logits.weight, learner.algorithm.live.logits.weight
     )
     assert 20_000 <= learner.step < 20_032
 

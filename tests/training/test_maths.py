@@ -96,11 +96,11 @@ def test_gumbel_sampling():
 
 
 def test_schedules_and_ratings():
-    assert [scheduled(Schedule.LINEAR, 0.3, 0.1, s, 100) for s in (0, 50, 900)] == pytest.approx(
+    assert [scheduled(Schedule.LINEAR, 0.3, 0.1, s / 100) for s in (0, 50, 900)] == pytest.approx(
         [0.3, 0.2, 0.1]
     )
-    assert scheduled(Schedule.LINEAR, 0.05, 0.1, 100, 100) == 0.1
-    assert scheduled(Schedule.CONSTANT, 0.3, 0.1, 100, 100) == 0.3
+    assert scheduled(Schedule.LINEAR, 0.05, 0.1, 1) == 0.1
+    assert scheduled(Schedule.CONSTANT, 0.3, 0.1, 1) == 0.3
     assert (elo_change(1200, 1200, 1), elo_change(1600, 1200, 0.5)) == pytest.approx(
         (0.5, 0.5 - 10 / 11)
     )

@@ -18,6 +18,7 @@ from tests.helpers import (
     Match,
     curve,
     events,
+    only_behavior,
     only_learner,
     score,
     small,
@@ -286,8 +287,9 @@ def test_inputs_that_unity_cannot_feed_are_refused_for_a_unity_game():
 @pytest.mark.parametrize(("trainer", "std"), [("ppo", "state_dependent"), ("sac", "free")])
 def test_either_kind_of_deviation(trainer, std):
     behavior = small(trainer, max_steps=5000, network_settings={"action_std": std})
-    learner = only_learner(train({"default_settings": behavior}, game=Match(CONTINUOUS)))
-    assert learner.recent_reward > LEARNED
+    trained = only_behavior(train({"default_settings": behavior}, game=Match(CONTINUOUS)))
+    learner = trained.learner
+    assert trained.reporter.recent_reward > LEARNED
     assert hasattr(learner.actor.log_std, "weight") == (std == "state_dependent")
 
 

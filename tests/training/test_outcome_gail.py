@@ -8,7 +8,7 @@ import torch
 
 from envs_api.environment import Environment
 from tests.helpers import only_learner, random_actions, record_expert, score, small, spec_of, train
-from tests.training.variety import DEMO, collect, learner_for
+from tests.training.variety import DEMO, collect, give, learner_for
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 from trainers.engine.step import Tensors
 from trainers.experience import keys
@@ -94,10 +94,10 @@ def test_the_reward_and_the_loss_written_out(use_actions):
     }
     learner = learner_for(spec_of(), small("xqc", reward_signals={"gail": gail}))
     for trajectories in collect(learner, 40):
-        learner.absorb(trajectories)
+        give(learner, trajectories)
     signal, live = (
         learner.algorithm.signals.gail,
-        learner.algorithm.replay.sample(64, learner.random),
+        learner.algorithm.replay.sample(64, learner.context.random),
     )
     ours, theirs = (Tensors(batch, CPU) for batch in signal.batches(live))
 

@@ -13,6 +13,7 @@ from tests.helpers import (
     CONTINUOUS,
     ROOT,
     Match,
+    only_behavior,
     only_learner,
     score,
     small,
@@ -101,8 +102,8 @@ def test_a_signal_that_computes_outside_torch_is_learned_from(trainer, monkeypat
     monkeypatch.setitem(SIGNAL_SETTINGS.built_in, "numpy", SignalSettings)
     caplog.set_level("WARNING")
     behavior = small(trainer, max_steps=3000, reward_signals={"numpy": {}})
-    learner = only_learner(train({"default_settings": behavior}, game=Match(ActionSpec(0, (2,)))))
-    assert learner.recent_reward > LEARNED and not caplog.text
+    trained = only_behavior(train({"default_settings": behavior}, game=Match(ActionSpec(0, (2,)))))
+    assert trained.reporter.recent_reward > LEARNED and not caplog.text
 
 
 class OwnFlatten(torch.nn.Flatten):

@@ -169,7 +169,7 @@ def test_cpc_of_blank_scores_and_of_nothing_but_padding():
 
 def test_appos_lag_limit_and_clipping():
     appo = learner_of(small("appo", hyperparameters={"max_lag": 3}), spec_of()).algorithm
-    appo.context.counters["updates"], trajectories = 10, counting(4)
+    appo.context.progress.state.updates, trajectories = 10, counting(4)
     trajectories.rows[keys.POLICY_VERSION] = np.array([10, 8, 7, 6, 10])
     assert appo.lag_limit.fresh_enough(trajectories).tolist() == [1, 1, 0, 0, 0]
     ratios, advantages = tensor([2, 0.5, 1000, 0.5]), tensor([1.0, -1, -1, 1])

@@ -132,13 +132,12 @@ def test_daring_comes_in_spells_while_play_neither_earns_loses_nor_ends():
             learner_for(spec_of(), small("xqc", max_steps=16, **changes)).algorithm,
             "",
         )
-        scale, counters = algorithm.return_scales[0], algorithm.context.counters
-        counters["has_paid"], counters["has_ended"] = has_paid, True
+        scale, state = algorithm.return_scales[0], algorithm.daring.state
+        state.has_paid, state.has_ended = has_paid, True
         for step, earned in enumerate(returns):
             scale.moments.update(torch.tensor([[float(earned)]]), torch.ones(1, 1))
-            counters["critic_steps"] += daring.PERIOD
-            counters["terminations"] += terminations
-            algorithm.daring.follow(scale, step)
+            state.terminations += terminations
+            algorithm.daring.follow(scale, step, (step + 1) * daring.PERIOD)
             found += f"{algorithm.daring.floor.isfinite():d}"
         return found
 

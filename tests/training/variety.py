@@ -124,8 +124,13 @@ def collect(learner, steps=140, game=None):
     return collected
 
 
+def give(learner, trajectories):
+    learner.progress.state.step += trajectories.steps
+    learner.updater.submit(trajectories, learner.step)
+
+
 def learn_from(learner, collected):
     for trajectories in collected:
-        learner.absorb(trajectories)
+        give(learner, trajectories)
     torch.manual_seed(1)
     return sum(1 for _ in learner.algorithm.update(learner.step))

@@ -16,7 +16,7 @@ from trainers.experiments.recorded_games import self_contained_model
 from trainers.experiments.scoring import score_source
 from trainers.monitoring.statistics import Summary
 from trainers.runtime.hardware import using_threads
-from trainers.runtime.run import Run
+from trainers.runtime.run import Caller
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 from trainers.settings.python_games import read_arguments
@@ -66,29 +66,23 @@ def train(
     }
     flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
     sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
-    shown = None if demos is None else fspath(demos)
-    settings = load_settings(sources, flags=flags, auto=auto, minutes=minutes, demos=shown)
+    demo_path = None if demos is None else fspath(demos)
+    settings = load_settings(sources, flags=flags, auto=auto, minutes=minutes, demos=demo_path)
     history: list[Summary] = []
 
-    def prepare(run: Run) -> None:
-        def report(summary: Summary) -> None:
-            history.append(summary)
-            verdicts = [callback(summary) for callback in callbacks]
-            if any(verdict is not None and not verdict for verdict in verdicts):
-                for learner in run.learners.values():
-                    learner.stop_early("a callback asked it to")
+    def report(summary: Summary) -> str | None:
+        history.append(summary)
+        answers = [callback(summary) for callback in callbacks]
+        return "a callback asked it to" if any(a is not None and not a for a in answers) else None
 
-        run.on_summary = report
-
-    run = run_session(settings.with_env(env_object=env_object), prepare=prepare)
+    run = run_session(settings.with_env(env_object=env_object), caller=Caller(on_summary=report))
     if run.interrupted:  # it is saved, and a loop over runs should not go on to the next
         raise KeyboardInterrupt
-    folder, learners = run.settings.checkpoint_settings.folder, run.learners
     return TrainingResult(
-        folder,
-        {name: folder / f"{name}.onnx" for name, x in learners.items() if x.is_exportable},
-        {name: learner.step for name, learner in learners.items()},
-        {name: learner.recent_reward for name, learner in learners.items()},
+        run.settings.checkpoint_settings.folder,
+        run.saver.models if run.saver else {},
+        {name: behavior.learner.step for name, behavior in run.behaviors.items()},
+        {name: behavior.reporter.recent_reward for name, behavior in run.behaviors.items()},
         history,
     )
 

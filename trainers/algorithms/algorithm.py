@@ -1,5 +1,6 @@
 """The contract between an algorithm and the runtime."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -8,6 +9,7 @@ from torch import nn
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
+from trainers.algorithms.parts.restoring import StoredWeights, restore_weights
 from trainers.engine.context import Context
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
@@ -16,11 +18,13 @@ from trainers.networks.actor import Actor
 from trainers.settings.hyperparameters import Hyperparameters
 from trainers.settings.network import NetworkSettings
 
+log = logging.getLogger(__name__)
+
 
 class Algorithm(nn.Module, ABC):
     """Networks and their update. It knows nothing of games, and touches no file itself.
 
-    All it must remember is in its `state_dict`, its `replay` buffer and the context's counters.
+    All it must remember is in its `state_dict`, its `replay` buffer and the context's states.
     """
 
     #: The class of a plug-in's `hyperparameters`.
@@ -41,6 +45,25 @@ class Algorithm(nn.Module, ABC):
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
         return Actor(spec, settings, squashed=cls.squashed)
+
+    @classmethod
+    def has_batch_norm(cls, settings: NetworkSettings) -> bool:
+        """Whether its actor does, unless `batch_norm` is stated."""
+        return False
+
+    def restore(self, stored: StoredWeights) -> None:
+        """All that it stored itself, or from another algorithm the parts that all have."""
+        settings = self.context.settings
+        if stored.trainer_type != settings.trainer_type:
+            log.info(
+                "%s is a %s run, whose critics and optimisers stay behind.",
+                *(stored.source, stored.trainer_type),
+            )
+            stored = stored.only("actor", "signals")
+        if set(stored.reward_signals) - settings.reward_signals.keys():
+            # Their heads' moments would go to whichever signals took their places.
+            stored = stored.without("optimizer", "critic_optimizer")
+        restore_weights(self, stored)
 
     def use_spare_time(self) -> bool:
         """Make a little more work due, if any would pay. Asked while a game keeps it waiting."""

@@ -11,7 +11,7 @@ from functools import partial
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.parts.advantages import scaled_advantages
+from trainers.algorithms.parts.advantages import AdvantageScaler
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.epochs import run_epochs
 from trainers.algorithms.parts.lag import BATCHES_WAITING, LagLimit, importance_ratios
@@ -47,6 +47,7 @@ class APPO(Algorithm):
         self.cpc = cpc_for(context, self.actor)
         self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
         self.cloning = cloning_for(context, self.actor)
+        self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
         self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
         self.lag_limit = LagLimit(context, self.tuning.max_lag)
@@ -81,7 +82,7 @@ class APPO(Algorithm):
         context.metrics.add(explained_variance(values, returns, fresh))
         buffer.set_column(OLD_VALUES, self.critic.in_own_units(values))
         advantages = advantages.mean(dim=1, keepdim=True)
-        advantages = scaled_advantages(advantages, fresh, trajectories, rewards, context)
+        advantages = self.scale_advantages(advantages, fresh, trajectories, rewards)
         buffer.set_column(keys.ADVANTAGE, advantages)
         batches = max(buffer.steps // tuning.batch_size, 1)
         epoch = partial(buffer.shares, batches, context.random)

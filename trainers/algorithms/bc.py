@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from attrs import define
 from torch import Tensor, nn
 
 from envs_api.specs import BehaviorSpec
@@ -14,6 +15,7 @@ from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
 from trainers.algorithms.parts.hesitation import Hesitation
+from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
@@ -37,10 +39,15 @@ _FEWEST_BATCHES_BETWEEN_CHECKS = 20
 _MODE_WIDTH = 0.25
 
 
-class BC(Algorithm):
-    """`student` learns, and `actor` keeps the weights that did best on held-out episodes.
+@define
+class BCState:
+    samples: int = 0  # seen so far, which count as steps
 
-    Once `keep_student` has been called, its caller chooses them instead.
+
+class BC(Algorithm):
+    """`live` learns, and `actor` keeps the weights that did best on held-out episodes.
+
+    Where the evaluator scores it in the game, which is the better guide, `actor` has the newest.
     """
 
     tuning: BCHyperparameters
@@ -56,20 +63,25 @@ class BC(Algorithm):
         super().__init__(context)
         settings = context.settings
         assert settings.behavioral_cloning
+        self.state = context.saved("bc", BCState())
         demonstrations = context.demonstrations(settings.behavioral_cloning)
         self._buffer = UpdateBuffer.holding(demonstrations, context.sequence_length, context.device)
         self._training, self._validation = self._split(demonstrations)
         self.actor.senses.update(demonstrations)
-        self.student = copy.deepcopy(self.actor)
+        self.live = copy.deepcopy(self.actor)
         self.hesitation = (
             Hesitation(self._buffer, context.device) if self.tuning.hesitation else None
         )
-        self.optimizer = context.optimizer(self.student, self.hesitation)
+        self.optimizer = context.optimizer(self.live, self.hesitation)
         self.register_buffer("best_loss", torch.tensor(math.inf))
         self.schedules = Schedules(context, self.optimizer)
         self.gradient_step = Step(self._gradient_step, context.compute)
-        self.keeps_lowest_loss = True
         self.longest_episode = int(demonstrations.lengths.max())
+
+    def restore(self, stored: StoredWeights) -> None:
+        super().restore(stored if stored.resuming else stored.only("actor"))
+        if not stored.only("live").tensors or not stored.resuming:
+            self.live.load_state_dict(self.actor.state_dict())
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         """Play teaches it nothing."""
@@ -78,19 +90,17 @@ class BC(Algorithm):
         return False
 
     def update(self, step: int) -> Iterator[None]:
-        """Train for about one pass, and then validate. Samples seen are counted in `seen`."""
-        counters, size = self.context.counters, self.tuning.batch_size
-        if not counters["seen"]:  # the actor may have been initialised from another run
-            self.student.load_state_dict(self.actor.state_dict())
+        """Train for about one pass, and then validate."""
+        state, size = self.state, self.tuning.batch_size
         self._refresh_memory()
         batches = 0
         while batches < _FEWEST_BATCHES_BETWEEN_CHECKS:
             for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
-                self.schedules.follow(int(counters["seen"]))
+                self.schedules.follow(state.samples)
                 self.context.metrics.add(self.gradient_step(batch))
-                counters["seen"] += batch.steps
+                state.samples += batch.steps
                 batches += 1
-                if counters["seen"] >= self.context.settings.max_steps:
+                if self.context.progress.at(state.samples) == 1:
                     return self._validate()
                 yield
         self._validate()
@@ -100,10 +110,6 @@ class BC(Algorithm):
         loss = masked_mean(errors, batch.loss_mask())
         lag = {"Policy/Hesitation": self.hesitation.chance} if self.hesitation else {}
         return loss, {LOSS_TAG: loss} | lag
-
-    def keep_student(self) -> None:
-        self.keeps_lowest_loss = False
-        self.actor.load_state_dict(self.student.state_dict())
 
     def _gradient_step(self, batch: Tensors) -> Results:
         loss, results = self.loss(batch)
@@ -117,18 +123,18 @@ class BC(Algorithm):
 
         With several modes or with hesitation, the loss is the action's negative log-likelihood.
         """
-        student = self.student
-        features = student.features(batch, student.senses.read(batch))
-        policy = student.distribution(batch, features)
+        live = self.live
+        features = live.features(batch, live.senses.read(batch))
+        policy = live.distribution(batch, features)
         fits, gaps = policy.choice_log_probs(batch[keys.DISCRETE]) if policy.branches else [], []
         if policy.gaussian:
-            modes, log_probs = student.every_mode(features)
+            modes, log_probs = live.every_mode(features)
             each_gap = modes - batch[keys.CONTINUOUS].unsqueeze(1)
             each_fit = log_probs - each_gap.square().sum(dim=2) / (2 * _MODE_WIDTH**2)
             fits.append(each_fit.logsumexp(dim=1, keepdim=True))
             gaps.append((each_fit.softmax(dim=1).unsqueeze(2) * each_gap).sum(dim=1))
-        if not (student.modes or self.hesitation):
-            return imitation_error(student, policy, batch, sampled=False), gaps
+        if not (live.modes or self.hesitation):
+            return imitation_error(live, policy, batch, sampled=False), gaps
         surprise = -join(fits).sum(dim=1)
         return self.hesitation.surprise(surprise, batch) if self.hesitation else surprise, gaps
 
@@ -147,9 +153,9 @@ class BC(Algorithm):
         return training, np.flatnonzero(held_out) if held_out.any() else training
 
     def _refresh_memory(self) -> None:
-        """Give each sequence the memory that the student would have on reaching it."""
-        if (memory := self.student.body.memory) is not None:
-            features = self.actor.encode_rows(self.student.body, self._buffer, self.context)
+        """Give each sequence the memory that the live network would have on reaching it."""
+        if (memory := self.live.body.memory) is not None:
+            features = self.actor.encode_rows(self.live.body, self._buffer, self.context)
             RecurrentState(memory, keys.MEMORY).fill(self._buffer, features)
 
     def _validation_batches(self) -> Iterator[Batch]:
@@ -169,13 +175,9 @@ class BC(Algorithm):
         sums = evaluate(self._errors, self._validation_batches(), self.context.compute).sum(dim=0)
         loss, squared_errors = sums[1] / sums[0], sums[2:] / sums[0]
         self.context.metrics.add({VALIDATION_LOSS: loss})
-        if isinstance(self.student.log_std, nn.Parameter):  # as unsure as it has reason to be
-            self.student.log_std.copy_(squared_errors.sqrt().clamp(*_STD_LIMITS).log())
-        if not self.keeps_lowest_loss:
-            return
-        better = loss < self.best_loss
-        pairs = zip(
-            self.actor.state_dict().values(), self.student.state_dict().values(), strict=True
-        )
+        if isinstance(self.live.log_std, nn.Parameter):  # as unsure as it has reason to be
+            self.live.log_std.copy_(squared_errors.sqrt().clamp(*_STD_LIMITS).log())
+        better = (loss < self.best_loss) | bool(self.context.scores.count)
+        pairs = zip(self.actor.state_dict().values(), self.live.state_dict().values(), strict=True)
         for kept, candidate in (*pairs, (self.best_loss, loss)):
             kept.copy_(torch.where(better, candidate, kept))

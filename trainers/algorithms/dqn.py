@@ -99,8 +99,9 @@ class DQN(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
-        last_step = int(self.tuning.exploration_fraction * self.context.settings.max_steps)
-        chance = scheduled(Schedule.LINEAR, 1, self.tuning.exploration_final, step, last_step)
+        share, progress = self.tuning.exploration_fraction, self.context.progress.at(step)
+        fallen = progress / share if share else 1
+        chance = scheduled(Schedule.LINEAR, 1, self.tuning.exploration_final, fallen)
         self.actor.exploration.fill_(chance)
         self.context.metrics.add_values("Policy/Exploration", chance)
         for _ in self.pacer.take_owed():

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.sequence_grid import sequence_grid
 from trainers.engine.adam import update_target
@@ -91,6 +92,17 @@ class Dreamer(Algorithm):
         self.behaviour_step = Step(self.fit_behaviour, context.compute)
         self.pacer = ReplayPacer(context, self.signals, sequence_length=1)
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
+
+    def restore(self, stored: StoredWeights) -> None:
+        """Weights with no `effect` get a new one, which adds nothing. Its moments come last."""
+        if stored.trainer_type == "dreamer" and not stored.only("effect").tensors:
+            for name, tensor in self.state_dict().items():
+                if name.startswith("effect."):
+                    stored.tensors[name] = tensor
+                elif name.startswith("model_optimizer.") and name.endswith("_moment"):
+                    moment = stored.tensors[name]
+                    stored.tensors[name] = nn.functional.pad(moment, (0, len(tensor) - len(moment)))
+        super().restore(stored)
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)

@@ -18,7 +18,7 @@ from functools import partial
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
-from trainers.algorithms.parts.advantages import scaled_advantages
+from trainers.algorithms.parts.advantages import AdvantageScaler
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.epochs import run_epochs
 from trainers.algorithms.parts.lag import report_lag
@@ -47,6 +47,7 @@ class PPO(Algorithm):
         self.cpc = cpc_for(context, self.actor)
         self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
         self.cloning = cloning_for(context, self.actor)
+        self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
         self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
@@ -72,7 +73,7 @@ class PPO(Algorithm):
         mask = context.mask(trajectories.is_step)
         context.metrics.add(explained_variance(values, returns, mask))
         advantages = (returns - values).mean(dim=1, keepdim=True)
-        advantages = scaled_advantages(advantages, mask, trajectories, rewards, context)
+        advantages = self.scale_advantages(advantages, mask, trajectories, rewards)
         buffer.set_column(keys.ADVANTAGE, advantages)
         epoch = partial(buffer.minibatches, tuning.batch_size, context.random)
         yield from run_epochs(epoch, self.gradient_step, self.signals, context)

@@ -11,12 +11,12 @@ in proportion to their scales. With H the policy's entropies, and sg a stopped g
 Z' is the lower target critic's, for the policy's action where the n steps led. That action
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
-In a spell of `Daring`, the rewards have a floor.
+While `Daring` is on, rewards are clipped from below.
 
-b and c are not in the paper, and both fade. Newborn critics are noise, and b keeps the policy from
-committing to it for its first few hundred gradient steps. Young ones see only a few steps ahead,
-and draw the policy's mean μ to extremes. Agents then all fall into states that they cannot leave
-until their episodes end, and learn to live there. So c, `centering`, holds μ back.
+b and c are not in the paper, and both fade. Untrained critics give noise, and b keeps the policy
+from committing to it for its first few hundred gradient steps. Early on they see only a few steps
+ahead, and draw the policy's mean μ to extremes. Agents then all fall into absorbing states, and
+learn from little else. So c, `centering`, holds μ back.
 
 With demonstrations, a `FadingCloning` term stands in for both.
 
@@ -28,7 +28,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import torch
-from attrs import evolve
+from attrs import define, evolve
 from torch import Tensor, nn
 
 from envs_api.specs import BehaviorSpec
@@ -38,6 +38,7 @@ from trainers.algorithms.parts.daring import Daring
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.n_step import NStepTargets
 from trainers.algorithms.parts.replay import ReplayPacer
+from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.return_scale import ReturnScale
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
@@ -59,25 +60,40 @@ from trainers.settings.network import NetworkSettings
 
 REACH = 5.0
 _TEMPERATURE_RATE = 3e-3
-_DOUBT, _DOUBTING_UPDATES = 0.3, 150  # b at first, and the gradient steps that divide it by e
+_WARM_UP_WEIGHT, _WARM_UP_UPDATES = (
+    0.3,
+    150,
+)  # b at first, and the gradient steps that divide it by e
 _FADING_STEPS, _FADING_EPISODES = 12_000, 32  # either takes `centering` down by a factor of e
+
+
+@define
+class XQCState:
+    critic_steps: int = 0
+    scaled_to_demonstrations: bool = False
 
 
 class XQC(Algorithm):
     tuning: XQCHyperparameters
     squashed = True
     atoms: Tensor
-    novelty: Tensor  # the share of `centering` that is left
+    centering_decay: Tensor  # the share of `centering` that is left
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
-        normed = settings.memory is None if settings.batch_norm is None else settings.batch_norm
+        normed = (
+            cls.has_batch_norm(settings) if settings.batch_norm is None else settings.batch_norm
+        )
         return super().make_actor(spec, evolve(settings, batch_norm=normed))
+
+    @classmethod
+    def has_batch_norm(cls, settings: NetworkSettings) -> bool:
+        return settings.memory is None
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         actions, body, tuning = context.spec.actions, self.actor.body, self.tuning
-        self.signals = RewardSignals(context)
+        self.state, self.signals = context.saved("xqc", XQCState()), RewardSignals(context)
         inputs = body.encoder.size + (body.size if body.memory else 0)
         widths = context.settings.network_settings.widths
         self.q1, self.q2 = self.critics = [
@@ -92,9 +108,9 @@ class XQC(Algorithm):
         self._judged_signal = names.index("extrinsic") if "extrinsic" in names else 0
         self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
-        is_untaught = not context.settings.behavioral_cloning
-        self.register_buffer("novelty", torch.tensor(float(is_untaught)))
-        self._doubt = _DOUBT * is_untaught
+        from_scratch = not context.settings.behavioral_cloning
+        self.register_buffer("centering_decay", torch.tensor(float(from_scratch)))
+        self._warm_up_weight = _WARM_UP_WEIGHT * from_scratch
         self.daring = Daring(context, allowed=tuning.daring)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
@@ -111,52 +127,64 @@ class XQC(Algorithm):
         self.policy_step = Step(self.fit_policy, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
-        cloning, shown = context.settings.behavioral_cloning, self.pacer.demonstrations
-        self.guide = (
-            FadingCloning(context, cloning, self.actor, shown) if cloning and shown else None
+        cloning, demonstrations = context.settings.behavioral_cloning, self.pacer.demonstrations
+        self.cloning_regularizer = (
+            FadingCloning(context, cloning, self.actor, demonstrations)
+            if cloning and demonstrations
+            else None
         )
-        self.cloning = None if shown else cloning_for(context, self.actor)
+        self.cloning = None if demonstrations else cloning_for(context, self.actor)
         # Its policy changes quickly, so a game that runs beside it must not get far ahead.
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog // 4
+
+    def restore(self, stored: StoredWeights) -> None:
+        if stored.trainer_type != "xqc":  # a trained actor needs no centering
+            self.centering_decay.zero_()
+        super().restore(stored)
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
         self.daring.observe(trajectories)
         self._follow_scales(self.pacer.store(trajectories, step), trajectories)
-        shown, counters = self.pacer.demonstrations, self.context.counters
-        if shown and shown.is_trusted and not counters["scaled_to_demonstrations"]:
-            counters["scaled_to_demonstrations"] = 1  # they may earn what play never has
-            batches = shown.buffer.in_order(self.context.evaluation_rows)
+        demonstrations, state = self.pacer.demonstrations, self.state
+        if demonstrations and demonstrations.is_trusted and not state.scaled_to_demonstrations:
+            state.scaled_to_demonstrations = True  # they may earn what play never has
+            batches = demonstrations.buffer.in_order(self.context.evaluation_rows)
             rewards = evaluate(self.signals.rewards, batches, self.context.compute)
-            self._follow_scales(rewards, shown.episodes)
-        if self.guide:
-            self.guide.observe(trajectories, step)
+            self._follow_scales(rewards, demonstrations.episodes)
+        if self.cloning_regularizer:
+            self.cloning_regularizer.follow(step, state.critic_steps)
         age = (
             trajectories.steps / _FADING_STEPS + trajectories.ends_episode.sum() / _FADING_EPISODES
         )
         # It stops at zero, short of the tiny numbers on which processors are slow.
-        nn.functional.threshold(self.novelty.mul_(math.exp(-age)), 1e-6, 0, inplace=True)
+        nn.functional.threshold(self.centering_decay.mul_(math.exp(-age)), 1e-6, 0, inplace=True)
 
     def is_due(self) -> bool:
-        return self.pacer.is_due() or bool(self.guide and self.guide.is_due)
+        return self.pacer.is_due() or bool(
+            self.cloning_regularizer and self.cloning_regularizer.is_due
+        )
 
     def use_spare_time(self) -> bool:
         ratio = self.tuning.fewest_steps_per_update
-        return bool(ratio and self.pacer.owe_more(self.context.counters["critic_steps"], ratio))
+        return bool(ratio and self.pacer.owe_more(self.state.critic_steps, ratio))
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
-        self.daring.follow(self.return_scales[self._judged_signal], step)
-        counters = self.context.counters
-        if self.guide:
-            yield from self.guide.start()
+        self.daring.follow(self.return_scales[self._judged_signal], step, self.state.critic_steps)
+        if self.cloning_regularizer:
+            yield from self.cloning_regularizer.start()
         for _ in self.pacer.take_owed():
             batch = self.pacer.sample(step, self.tuning.recency)
             self.pacer.report(self.gradient_step(batch))
-            counters["critic_steps"] += 1
-            if not counters["critic_steps"] % self.tuning.actor_interval:
-                if self.guide:  # with every episode, even those whose rewards are of no use
-                    batch = self.guide.beside(batch if isinstance(batch, Batch) else batch.live)
+            self.state.critic_steps += 1
+            if not self.state.critic_steps % self.tuning.actor_interval:
+                if (
+                    self.cloning_regularizer
+                ):  # with every episode, even those whose rewards are of no use
+                    batch = self.cloning_regularizer.beside(
+                        batch if isinstance(batch, Batch) else batch.live
+                    )
                 self.context.metrics.add(self.policy_step(batch))
             yield
         if self.cloning:
@@ -230,15 +258,17 @@ class XQC(Algorithm):
         first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
         q = torch.minimum(self._q(first, scales), self._q(second, scales))
         alphas = self.temperatures.logs.detach().exp()
-        age = (self.policy_optimizer.steps / _DOUBTING_UPDATES).clamp(max=20)
-        gain = q + entropies @ (alphas + self._doubt * (-age).exp())
+        age = (self.policy_optimizer.steps / _WARM_UP_UPDATES).clamp(max=20)
+        gain = q + entropies @ (alphas + self._warm_up_weight * (-age).exp())
         if gaussian := policy.gaussian:
-            gain = gain - self.tuning.centering * self.novelty * gaussian.mean.square().sum(dim=1)
+            gain = gain - self.tuning.centering * self.centering_decay * gaussian.mean.square().sum(
+                dim=1
+            )
         surplus = entropies.detach() - self._entropy_sought(batch)
         temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
         loss = -masked_mean(gain, mask)
-        if self.guide:
-            loss = loss + self.guide.loss(actor, policy, batch)
+        if self.cloning_regularizer:
+            loss = loss + self.cloning_regularizer.loss(actor, policy, batch)
         return loss, temperature_loss, self.temperatures.tagged(alphas)
 
     def _follow_scales(self, rewards: Tensor, trajectories: Trajectories) -> None:

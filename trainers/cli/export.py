@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="CHECKPOINT_OR_RUN", help="of a run, the newest checkpoint")
+    add("source", metavar="CHECKPOINT_OR_RUN", help="of a run, the checkpoint that it ships")
     add("--out", type=Path, help="a new file (default: named after the checkpoint, here)")
     add("--behavior", help="if the run has several")
     own_units = "for a Gymnasium environment: with its own keys and units, and not for Unity"
@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     from trainers.experiments import policies, recorded_games, saved_actors
     from trainers.export.policy import export_policy
     from trainers.rollout import playing
+    from trainers.storage.starting import load_checkpoint
 
     if not (source := saved_actors.find_run(arguments.source, arguments.results_dir)):
         raise TiltyardError(f"There is no '{arguments.source}' here or in {arguments.results_dir}.")
@@ -53,7 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
         return
     if arguments.env:
         with open_game(arguments, source) as pool:
-            behavior = (source if source.is_dir() else source.resolve().parent).name
+            behavior = load_checkpoint(source).state.get("behavior")
+            behavior = behavior or (source if source.is_dir() else source.resolve().parent).name
             spec = next(
                 playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)
             ).steps.spec

@@ -1,8 +1,12 @@
 """What the runtime hands to an algorithm and its reward signals."""
 
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
 
+import attrs
+import cattrs
 import numpy as np
 import torch
 
@@ -10,13 +14,17 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array
 from trainers.engine.adam import Adam
 from trainers.engine.metrics import Metrics
+from trainers.engine.progress import Progress, ProgressState
 from trainers.engine.step import Compute
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.experience.demonstrations import add_previous
 from trainers.experience.device import upload
+from trainers.experience.scores import ScoreHistory
 from trainers.experience.trajectory import Trajectories
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.rewards import DemonstrationSource
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,30 @@ class Context:
     random: np.random.Generator
     demo_cache: DemonstrationCache = field(default_factory=DemonstrationCache)
     metrics: Metrics = field(default_factory=Metrics)
-    #: Named numbers that are saved with checkpoints. Each starts at zero.
-    counters: dict[str, float] = field(default_factory=lambda: defaultdict(int))
+    scores: ScoreHistory = field(default_factory=ScoreHistory)
+    #: What the parts must remember beside their tensors: attrs objects, saved with checkpoints.
+    states: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.states.update({"progress": ProgressState(), "scores": self.scores})
+
+    @cached_property
+    def progress(self) -> Progress:
+        return Progress(self.settings, self.states["progress"])
+
+    def saved(self, name: str, state: T) -> T:
+        """Have a part's state saved with checkpoints, and restored in place on resuming."""
+        self.states[name] = state
+        return state
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: attrs.asdict(state, recurse=False) for name, state in self.states.items()}
+
+    def load_state_dict(self, stored: Mapping[str, Any]) -> None:
+        for name, state in self.states.items():
+            loaded = cattrs.structure(stored.get(name, {}), type(state))
+            for key, value in attrs.asdict(loaded, recurse=False).items():
+                setattr(state, key, value)
 
     def demonstrations(self, source: DemonstrationSource) -> Trajectories:
         demonstrations = self.demo_cache.load(source, self.spec)

@@ -95,9 +95,10 @@ class PrioritizedReplay(UpdateBuffer):
             self._set(places, np.maximum(sizes, _SMALLEST_ERROR) ** self._alpha)
         self._unsettled = []
 
-    def arrays(self) -> dict[str, Array]:
+    def priorities(self) -> Array:
+        """Of the rows `held`."""
         self.settle()
-        return super().arrays()
+        return self.column(keys.PRIORITY, self.held)
 
     def _stored(self, places: Array) -> Array:
         return np.asarray(self._store[keys.PRIORITY][places])

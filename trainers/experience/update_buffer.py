@@ -1,7 +1,7 @@
 """Trajectories resequenced for learning, and the batches drawn from them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -38,6 +38,7 @@ class UpdateBuffer:
         self._store = AgentBuffer(length=capacity or 0)
         self._mirror = None if device.type == "cpu" else Mirror(self._store, device)
         self._written = 0  # rows are numbered as they come; row n lies at n % capacity
+        self._overwritten = 0  # rows before this one are gone, or about to be
         self._table = np.zeros((2, 0), np.int64)  # each sequence's first row number and length
         self._head = self._tail = 0
 
@@ -69,7 +70,7 @@ class UpdateBuffer:
         count = len(trajectories.rows)
         if not self._is_ring and self._written + count > self.capacity:
             self._store.grow(max(self._written + count, self.capacity * 3 // 2))
-        first = self._written
+        first, self._overwritten = self._written, self._written + count - self.capacity
         for number, span in self._spans(first + max(count - self.capacity, 0), first + count):
             rows = slice(number - first, number - first + span.stop - span.start)
             self._store.put(
@@ -167,29 +168,25 @@ class UpdateBuffer:
         else:
             self._store.put(slice(self._written), {key: values.numpy()})
 
-    def arrays(self) -> dict[str, Array]:
-        """What is held, oldest first, as named views small enough to write one at a time."""
+    @property
+    def held(self) -> range:
+        """The numbers of the rows that it has now."""
         oldest = int(self._table[0, self._head]) if self.sequences else self._written
-        return {
-            f"{number}/{key}": values[span]
-            for number, span in self._spans(oldest, self._written)
-            for key, values in self._store.columns.items()
-        }
+        return range(oldest, self._written)
 
-    def append_arrays(self, arrays: Mapping[str, Array]) -> None:
-        """The inverse of `arrays`."""
-        chunks = defaultdict(list)
-        for name in arrays:
-            number, _, key = name.partition("/")
-            chunks[int(number)].append(Key(key))
-        unclosed: list[AgentBuffer] = []
-        for first, names in sorted(chunks.items()):
-            chunk = AgentBuffer({key: np.asarray(arrays[f"{first}/{key}"]) for key in names})
-            rows = AgentBuffer.concatenate([*unclosed, chunk])
-            whole = int(np.flatnonzero(rows[keys.CLOSING]).max(initial=-1)) + 1
-            if whole:
-                self.append(Trajectories(rows.take(slice(whole))))
-            unclosed = [rows.take(slice(whole, None))]
+    @property
+    def row_bytes(self) -> int:
+        columns = list(self._store.columns.values())
+        return sum(math.prod(values.shape[1:]) * values.dtype.itemsize for values in columns)
+
+    def column(self, key: Key, numbers: range) -> Array:
+        places = self._locate(np.arange(numbers.start, numbers.stop))
+        return self._store[key].take(places, axis=0)
+
+    def copy_rows(self, numbers: range) -> AgentBuffer | None:
+        """Safe beside a thread that appends. None if they have been overwritten."""
+        rows = AgentBuffer({key: self.column(key, numbers) for key in list(self._store.columns)})
+        return rows if numbers.start >= self._overwritten else None
 
     def _spans(self, number: int, stop: int) -> Iterator[tuple[int, slice]]:
         """A range of row numbers as short runs in the store, each with its first number."""

@@ -187,16 +187,18 @@ def _game(settings: RunSettings, seen: dict[str, list[Steps]]) -> str:
 def _behavior(settings: RunSettings, name: str, seen: list[Steps], notes: list[Advice]) -> str:
     from trainers.export.layers import NotExportableError
     from trainers.export.policy import export_policy
-    from trainers.monitoring.diagnoses import Checkup, diagnose_inputs
+    from trainers.monitoring.diagnoses import Evidence, diagnose_inputs
+    from trainers.monitoring.run_statistics import RunStatistics
     from trainers.runtime.run import Run
 
     spec = seen[0].spec
-    learner = Run(settings, folder=None).build_learner(name, spec, training=True)
+    learner, _ = Run(settings, folder=None).build_learner(name, spec, training=True)
+    statistics = RunStatistics(spec, 0)
     for steps in seen:
-        for sense, rows in zip(learner.physician.vitals.senses, steps.observations, strict=True):
-            sense.add(rows)
+        for sensor, rows in zip(statistics.sensors, steps.observations, strict=True):
+            sensor.add(rows)
     notes += without_effect(learner.settings, spec)
-    notes += diagnose_inputs(Checkup(learner.settings, learner.actor, learner.physician.vitals))
+    notes += diagnose_inputs(Evidence(learner.context, learner.actor, statistics))
     try:
         model = (
             f"exports a model of {export_policy(learner.policy.actor).ByteSize() / 1024:,.0f} KiB"

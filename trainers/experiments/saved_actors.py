@@ -8,12 +8,12 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from torch import nn
 
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.parameters import Sampler
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms import ALGORITHMS
+from trainers.algorithms.parts.restoring import restore_actor
 from trainers.export.contract import implied_spec
 from trainers.networks.actor import Actor
 from trainers.runtime.curriculum import Curriculum
@@ -27,8 +27,14 @@ from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.storage.mlagents_shapes import implied_network, possible_specs
-from trainers.storage.restoring import require_branches, restore_weights
-from trainers.storage.starting import load_checkpoint, stored_behaviors, vector_sizes
+from trainers.storage.restoring import require_branches, stored_weights
+from trainers.storage.starting import (
+    Start,
+    checkpoint_of,
+    load_checkpoint,
+    stored_behaviors,
+    vector_sizes,
+)
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +91,9 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def checkpoint_in(source: Path, behavior: str | None) -> Path:
-    """Within a run's folder, that of the behavior or of the only one. Otherwise `source` itself."""
+    """Within a run's folder, that of the behavior or of the only one. Of a model, its own."""
+    if source.suffix.lower() == ".onnx":
+        return checkpoint_of(source)
     if not (names := stored_behaviors(source)):
         return source
     if behavior is None and len(names) > 1:
@@ -135,6 +143,5 @@ def _mlagents_actor(checkpoint: Checkpoint, spec: BehaviorSpec | None) -> Actor:
 def _restored(checkpoint: Checkpoint, spec: BehaviorSpec, network: NetworkSettings) -> Actor:
     require_branches(checkpoint, spec)
     actor = ALGORITHMS[checkpoint.state["trainer_type"]].make_actor(spec, network)
-    weights = {f"actor.{name}": t for name, t in checkpoint.part("algorithm.actor").items()}
-    restore_weights(nn.ModuleDict({"actor": actor}), weights, str(checkpoint.path), resuming=True)
+    restore_actor(actor, stored_weights(Start(checkpoint, resuming=True)))
     return actor

@@ -5,9 +5,8 @@ from trainers.settings.fields import Schedule
 FLOORS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}
 
 
-def scheduled(schedule: Schedule, start: float, floor: float, step: int, last_step: int) -> float:
+def scheduled(schedule: Schedule, start: float, floor: float, progress: float) -> float:
     """A linear schedule runs from `start` to `floor`, even if that is upwards."""
     if schedule is Schedule.CONSTANT:
         return start
-    remaining = 1 - step / last_step if step < last_step else 0.0
-    return floor + (start - floor) * remaining
+    return floor + (start - floor) * max(1 - progress, 0)

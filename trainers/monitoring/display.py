@@ -1,6 +1,7 @@
 """The live display on a terminal."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -9,11 +10,13 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+_PARTS = 10**6
+
 
 class Bar(NamedTuple):
     behavior: str
     step: int
-    last_step: int | None
+    progress: float | None  # from 0 to 1
     reward: float | None
 
 
@@ -24,10 +27,10 @@ class ProgressDisplay:
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
-            TextColumn("{task.completed:,.0f} steps  {task.fields[detail]}  ETA", markup=False),
+            TextColumn("{task.fields[detail]}  ETA", markup=False),
             TimeRemainingColumn(),
         )
-        self._tasks: dict[str, TaskID] = {}
+        self._tasks: dict[str, tuple[TaskID, int, float]] = {}  # with their first step and time
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()
@@ -44,15 +47,17 @@ class ProgressDisplay:
     def show(self, bars: Iterable[Bar], notes: Sequence[str]) -> None:
         if not self._live:
             return
-        for name, step, total, reward in bars:
+        for name, step, progress, reward in bars:
+            done = int(_PARTS * (progress or 0))
             if name not in self._tasks:
-                self._tasks[name] = self._bars.add_task(
-                    name, total=total, completed=step, detail=""
-                )
-            task = self._tasks[name]
-            detail = f"{self._bars.tasks[task].speed or 0:,.0f}/s"
+                total = None if progress is None else _PARTS
+                task = self._bars.add_task(name, total=total, completed=done, detail="")
+                self._tasks[name] = task, step, time.monotonic()
+            task, first_step, began = self._tasks[name]
+            speed = (step - first_step) / max(time.monotonic() - began, 1e-3)
+            detail = f"{step:,} steps  {speed:,.0f}/s"
             detail += "" if reward is None else f"  reward {reward:.3f}"
-            self._bars.update(task, completed=step, detail=detail)
+            self._bars.update(task, completed=done, detail=detail)
         if self._tasks:
             self._live.start()
             self._live.update(Group(self._bars, *map(Text, notes)), refresh=True)

@@ -5,15 +5,21 @@ import logging
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from envs_api.errors import TiltyardError, import_extra
+from trainers.monitoring.tensorboard import EventFile
 from trainers.settings.plugins import LOGGER_GROUP, Registry
-from trainers.storage.layout import TABLE, TABLE_VERSION
+from trainers.storage.layout import EVENT_FILES, TABLE, TABLE_VERSION
 
 log = logging.getLogger(__name__)
+
+_KEPT_SUMMARIES = 10_000
 
 
 class LoggedRun(NamedTuple):
@@ -25,7 +31,9 @@ class LoggedRun(NamedTuple):
 
 
 class Logger(Protocol):
-    """Made from a `LoggedRun`, for each behavior."""
+    """Made from a `LoggedRun`, for each behavior. If it has `fail`, a failed run calls that in
+    place of `close`.
+    """
 
     def write(self, step: int, statistics: Mapping[str, float]) -> None: ...
 
@@ -61,7 +69,12 @@ def _as_text(cell: str) -> str:
 
 class WeightsAndBiases:
     def __init__(self, run: LoggedRun) -> None:
-        self._run = import_extra("wandb", "wandb").init(
+        wandb = import_extra("wandb", "wandb")
+        is_offline = "WANDB_MODE" not in os.environ and not wandb.api.api_key
+        if is_offline:
+            log.warning("W&B is not logged in, so it logs offline. Run `wandb sync` later.")
+        self._run = wandb.init(
+            mode="offline" if is_offline else None,
             project=os.environ.get("WANDB_PROJECT", "tiltyard"),
             group=run.run_id,
             name=f"{run.run_id}/{run.behavior}",
@@ -76,6 +89,9 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         self._run.finish()
+
+    def fail(self) -> None:
+        self._run.finish(exit_code=1)
 
 
 class MLflow:
@@ -100,6 +116,9 @@ class MLflow:
     def close(self) -> None:
         self._client.set_terminated(self._id)
 
+    def fail(self) -> None:
+        self._client.set_terminated(self._id, "FAILED")
+
 
 def _plain(tag: str) -> str:
     """MLflow takes only names that are safe as paths."""
@@ -114,22 +133,40 @@ LOGGERS = Registry[Callable[[LoggedRun], Logger]](
 class Loggers:
     """One that cannot start stops the run before it begins. One that fails later is dropped."""
 
-    def __init__(self, run: LoggedRun, names: Sequence[str], tensorboard: Logger) -> None:
-        self._open = {"tensorboard": tensorboard}
+    def __init__(self, run: LoggedRun, names: Sequence[str]) -> None:
+        self._run, self.events = run, EventFile(run.folder, run.first_step)
+        self._open: dict[str, Logger] = {"tensorboard": self.events}
+        self._history: deque[tuple[int, dict[str, float]]] = deque(maxlen=_KEPT_SUMMARIES)
         for name in names:
             try:
                 self._open[name] = self._open.get(name) or LOGGERS[name](run)
             except Exception as error:
-                self.close()
+                self.close(failed=True)
                 raise TiltyardError(
                     f"The logger {name} could not start: {error}. Mend that, or leave it out."
                 ) from error
 
     def write(self, step: int, statistics: Mapping[str, float]) -> None:
+        with suppress(OSError):
+            self.rewrite_if_removed()
+        self._history.append((step, dict(statistics)))
         self._each(lambda logger: logger.write(step, dict(statistics)))
 
-    def close(self) -> None:
-        self._each(lambda logger: logger.close())
+    def rewrite_if_removed(self) -> None:
+        """The files in the run's folder, as far back as this process remembers."""
+        if any(self._run.folder.glob(EVENT_FILES)):
+            return
+        self._run.folder.mkdir(parents=True, exist_ok=True)
+        self.events.close()
+        self.events = EventFile(self._run.folder, self._run.first_step)
+        anew: dict[str, Logger] = {"tensorboard": self.events}
+        anew |= {"csv": CsvFile(self._run)} if "csv" in self._open else {}
+        self._open |= anew
+        for logger, summary in product(anew.values(), self._history):
+            logger.write(*summary)
+
+    def close(self, *, failed: bool) -> None:
+        self._each(lambda logger: getattr(logger, "fail" if failed else "close", logger.close)())
 
     def _each(self, call: Callable[[Logger], None]) -> None:
         for name, logger in list(self._open.items()):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,10 @@ from trainers.storage.folder import check_behavior_name
 log = logging.getLogger(__name__)
 
 _PATIENCE = 1000  # how often to pass over other agents, waiting for one that may never come
+
+
+class GameRestartedError(TiltyardError):
+    pass
 
 
 class AgentKey(NamedTuple):
@@ -51,18 +54,20 @@ def play(
     """
     teams: dict[str, tuple[Agents, Policy]] = {}
     passed_over = count()
-    has_begun = False
+    begun: set[int] = set()
     while not should_stop():
+        # Every exchange is answered before the caller can stop asking.
+        records, has_restarted = [], False
         for exchange in pool.receive():
-            if exchange.fresh and teams:
-                raise TiltyardError("The game stopped or restarted. Whatever was recorded is kept.")
-            if not (has_begun := has_begun or exchange.fresh):  # Unity resets only once answered
+            has_restarted |= exchange.fresh and exchange.worker in begun and bool(teams)
+            begun |= {exchange.worker} if exchange.fresh else set()
+            if has_restarted or exchange.worker not in begun:  # Unity resets only once answered
                 pool.send(
                     exchange.worker,
                     {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
                 )
                 continue
-            reply, records = {}, []
+            reply = {}
             for name, steps in exchange.steps.items():
                 if behavior not in (None, split_name(name)[0]):
                     reply[name] = Actions.idle(steps.deciding)
@@ -85,7 +90,9 @@ def play(
                     key, one = AgentKey(name, exchange.worker, agent), slice(row, row + 1)
                     records.append(Record(key, steps[one], actions[one], bool(first)))
             pool.send(exchange.worker, reply)
-            yield from records
+        if has_restarted:
+            raise GameRestartedError("The game stopped or restarted.")
+        yield from records
 
 
 def whole_episodes(
@@ -111,28 +118,38 @@ def whole_episodes(
                     return
 
 
-def mean_return(
-    records: Iterator[Record],
-    behavior: str,
-    episodes: int,
-    longest: int,
-) -> float:
-    """With the group's. Some games never end an episode, so one of `longest` steps ends it all."""
+def episode_returns(
+    records: Iterator[Record], is_counted: Callable[[AgentKey], bool], episodes: int, longest: int
+) -> tuple[list[float], int]:
+    """With the group's reward; and the steps that all agents took meanwhile.
+
+    Some games never end an episode, so one of `longest` steps ends them all.
+    """
     returns: list[list[float]] = []
     playing: dict[AgentKey, list[float]] = {}
+    taken = waited = 0
 
     def side(agent: AgentKey) -> str | None:
-        return behavior if split_name(agent.name)[0] == behavior else None
+        return "" if is_counted(agent) else None
 
-    for agent, steps, _, first in whole_episodes(records, episodes, side):
+    def counting() -> Iterator[Record]:
+        nonlocal taken, waited
+        for record in records:
+            taken, waited = taken + 1, 0 if record.agent in playing else waited + 1
+            if waited > _PATIENCE * max(longest, 100):
+                raise TiltyardError("None of its agents has asked for a decision.")
+            yield record
+
+    for agent, steps, _, first in whole_episodes(counting(), episodes, side):
         if first:
             returns.append(playing.setdefault(agent, []))
-        playing[agent].append(float(steps.reward[0] + steps.group_reward[0]))
-        if len(playing[agent]) > longest:
-            break
+        else:
+            playing[agent].append(float(steps.reward[0] + steps.group_reward[0]))
         if steps.endings:
             del playing[agent]
-    return fmean(map(sum, returns or [[]]))
+        elif len(playing[agent]) >= longest:
+            break
+    return [sum(rewards) for rewards in returns], taken
 
 
 def record_demos(records: Iterator[Record], episodes: int, destination: Path) -> list[Path]:

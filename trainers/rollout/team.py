@@ -1,4 +1,4 @@
-"""One team's part in the loop: answer the game first, and keep the books afterwards."""
+"""One team's part in the loop: answer the game first, and record the steps afterwards."""
 
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
@@ -72,6 +72,10 @@ class Team(Generic[C]):
         if columns:
             columns[keys.POLICY_VERSION] = np.full(len(actions), self.learner.policy_version)
         return self._collector.record(workers, steps, assignment, columns)
+
+    @property
+    def most_agents(self) -> int:
+        return self._agents.slots.size
 
     def abandon_episodes(self, worker: int | None = None) -> None:
         self._collector.discard(self._agents.slots.release(worker))

@@ -1,7 +1,8 @@
-"""Turning `auto` into ordinary settings: once for each behavior, and never again on resuming."""
+"""Turning `auto` into ordinary settings: once for each behavior. Resuming only resizes them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -17,18 +18,20 @@ from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware, resources
 from trainers.settings.auto import Machine, Survey, atari_preprocessing, choose, choose_copies
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.loading import load_settings
+from trainers.settings.budget import budget_of
+from trainers.settings.loading import flatten, load_settings
+from trainers.settings.resuming import amended, resized
 from trainers.settings.run import EnvSettings, RunSettings
-from trainers.settings.source import merge
-from trainers.settings.structure import Structurer, unstructure
-from trainers.storage.layout import CONFIGURATION
+from trainers.storage.layout import CONFIGURATION, was_chosen_by_auto
 from trainers.storage.starting import Start
 
 log = logging.getLogger(__name__)
 
 
 class Chooser:
-    def __init__(self, settings: RunSettings, demonstrations: DemonstrationCache) -> None:
+    def __init__(
+        self, settings: RunSettings, demonstrations: DemonstrationCache, first_seed: Path | None
+    ) -> None:
         self._demonstrations = demonstrations
         self._settings, self._trial = settings, Trial({}, 1, 0.0)
         self.is_needed = any(behavior.auto for behavior in settings.every_behavior())
@@ -36,6 +39,9 @@ class Chooser:
         self._stored = stored = start.folder / CONFIGURATION
         resuming = self.is_needed and (start.resume or start.inference) and stored.is_file()
         self._earlier = load_settings([stored]) if resuming else None
+        if self.is_needed and first_seed and not resuming:
+            self._earlier = load_settings([first_seed / CONFIGURATION])
+        self._surveys: dict[str, Survey] = {}
         has_gpu = hardware.best_device(settings.torch_settings).type == "cuda"
         self._machine = Machine(resources.usable_cores(), resources.memory().available, has_gpu)
 
@@ -81,14 +87,18 @@ class Chooser:
 
     def settle(self, name: str, spec: BehaviorSpec, start: Start | None) -> BehaviorSettings:
         behavior = self._settings.for_behavior(name)
+        resumed = start.checkpoint.state if start and start.resuming else {}
+        if resumed and was_chosen_by_auto(self._stored.parent):
+            self._surveys[name] = Survey(spec, **resumed.get("survey") or {})
         if not behavior.auto:
-            return behavior
+            return self._resized(name, behavior, {}, resumed.get("budget"))
         earlier = self._earlier and self._earlier.behaviors.get(
             name, self._earlier.default_settings
         )
         if earlier and not earlier.auto:
-            return _amended(earlier, behavior)
-        if start and start.resuming:
+            now, before = amended(earlier, behavior, resumed), resumed.get("budget")
+            return self._resized(name, now, behavior.stated, before or budget_of(earlier))
+        if resumed:
             raise TiltyardError(
                 f"{self._stored} does not hold the settings of '{name}', and a resumed run does "
                 "not choose again. Restore that file, or use --initialize-from and a new --run-id."
@@ -100,7 +110,7 @@ class Chooser:
             survey = attrs.evolve(survey, in_groups=False)  # they share a name, and perhaps no aim
         if behavior.trainer_type == "bc" and (cloning := behavior.behavioral_cloning):
             survey = attrs.evolve(
-                survey, shown_steps=self._demonstrations.load(cloning, spec).steps
+                survey, demonstrated_steps=self._demonstrations.load(cloning, spec).steps
             )
         network = start.checkpoint.state.get("network_settings", {}) if start else None
         machine = attrs.evolve(
@@ -108,6 +118,21 @@ class Chooser:
         )
         settings, reasons = choose(behavior, survey, machine, network)
         log.info("%s: auto chose %s.", name, ".\n       ".join(reasons))
+        self._surveys[name] = survey
+        return settings
+
+    def state(self, name: str) -> dict[str, Any] | None:
+        survey = self._surveys.get(name)
+        return attrs.asdict(survey, filter=attrs.filters.exclude("spec")) if survey else None
+
+    def _resized(
+        self, name: str, now: BehaviorSettings, stated: Mapping[str, Any], before: Any
+    ) -> BehaviorSettings:
+        if not (before and name in self._surveys):
+            return now
+        settings, changes = resized(now, stated, before, self._surveys[name], self._machine)
+        if said := [f"{key}: {value}" for key, value in flatten(changes)]:
+            log.info("%s: for its new budget, auto sets %s.", name, ", ".join(said))
         return settings
 
 
@@ -116,10 +141,3 @@ def _chosen_before(env: EnvSettings, earlier: EnvSettings) -> dict[str, Any]:
     kept = {} if env.num_envs_was_chosen else {"num_envs": earlier.num_envs}
     atari = atari_preprocessing(env)
     return kept | (atari if earlier.wrappers == atari["wrappers"] and not env.wrappers else {})
-
-
-def _amended(earlier: BehaviorSettings, now: BehaviorSettings) -> BehaviorSettings:
-    kept = unstructure(earlier)
-    if "reward_signals" in now.stated:  # which is the whole set
-        kept["reward_signals"] = {s: kept["reward_signals"].get(s, {}) for s in now.reward_signals}
-    return Structurer().structure(merge(kept, now.stated), BehaviorSettings)

@@ -51,6 +51,12 @@ class Curriculum:
     def lessons_left(self) -> int:
         return sum(len(self._lessons[name]) - 1 - n for name, n in self.lesson_numbers.items())
 
+    @property
+    def awaits_reward(self) -> bool:
+        """Whether a present lesson will end only if the reward rises."""
+        present = filter(None, map(self._criteria, self._lessons))
+        return any(criteria.measure is Measure.REWARD for criteria in present)
+
     def samplers(self) -> dict[str, Sampler]:
         return {name: self._samplers[name][number] for name, number in self.lesson_numbers.items()}
 

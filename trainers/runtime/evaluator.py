@@ -1,89 +1,266 @@
-"""Scoring the policy now and then as it trains: deterministically, on a copy of the game."""
+"""How well a behavior plays as it will be shipped: its scores, its best policy, and when to stop.
+
+Training's own episodes give the scores wherever they are played as the exported model plays. Fresh
+episodes with frozen weights give the rest, and settle whatever luck could have decided.
+"""
 
 import logging
 from collections.abc import Callable
+from statistics import fmean
+from typing import Any, NamedTuple
 
-import torch
-
-from envs_api.errors import TiltyardError, quietly
-from envs_api.pool import Pool
-from envs_api.specs import BehaviorSpec, split_name
-from trainers.rollout.games import open_games
-from trainers.rollout.playing import mean_return, play
-from trainers.rollout.policy import ActorPolicy
+from trainers.experience.scores import Score
+from trainers.runtime.best_policy import BestPolicy
+from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.learner import Learner
-from trainers.runtime.run import Run
-from trainers.storage.layout import make_folder
+from trainers.settings.behavior import StoppingSettings
+from trainers.settings.hyperparameters import BCHyperparameters
+from trainers.storage.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 
-_OTHER_SEEDS = 500_009  # far from any that the training games have
+_WINDOW_SHARE, _WINDOW_STEPS = 0.05, (1000, 25_000)  # of the run so far; the fewest and the most
+_EVALUATION_SHARE = 0.1  # of training's steps, for the evaluations that were not asked for
+_COMPARISON_SHARE = 0.5  # likewise, after which an undecided comparison ends
+_FEWEST_EPISODES, _MOST_AGENTS = 10, 100
+_CUT_OFF = 10  # times training's longest episode, since a frozen policy may never end one
+_OFFLINE_EVALUATIONS = 8
+
+#: Plays a checkpoint for some episodes, each cut off at some length. Gives their returns, and the
+#: steps that this took.
+Game = Callable[[Checkpoint, int, int], tuple[list[float], int]]
+
+
+class ScoreReport(NamedTuple):
+    """What a sweep is told."""
+
+    behavior: str
+    step: int
+    seconds: float  # since the run began or resumed
+    score: float
+    reached_target: bool
+    lessons_left: int
+    max_steps: int | None
 
 
 class Evaluator:
-    """The training games wait meanwhile, so a seeded run still repeats."""
+    def __init__(
+        self,
+        learner: Learner,
+        curriculum: Curriculum,
+        on_score: Callable[[ScoreReport], None],
+        stored: dict[str, Any],
+        best: Checkpoint | None,
+    ) -> None:
+        """`stored` is from `state`, in a run that has played the same game."""
+        self._learner, self._curriculum, self._on_score = learner, curriculum, on_score
+        self._stopping = learner.settings.early_stopping or StoppingSettings()
+        self.scores, self.best = learner.context.scores, BestPolicy(learner, best)
+        self.best.is_confirmed = bool(best and stored.get("ships_best"))
+        self.newest = Score(*stored["newest"]) if stored.get("newest") else None
+        self.reason_to_stop: str | None = None
+        self._window: list[float] = []  # the returns that the next score is made of
+        self._unreported: list[float] = []
+        self._window_began = self._evaluated_at = learner.step
+        self._longest = self._steps_played = 0
+        self._has_new_window = self._claims_target = False
+        self._has_reported = self._has_reached_target = False
+        self._earlier_seconds = learner.progress.state.seconds
+        self._must_confirm = self.best.is_confirmed  # the game's own code may have changed
 
-    def __init__(self, run: Run, should_stop: Callable[[], bool]) -> None:
-        self._run, self._should_stop = run, should_stop
-        self._pool: Pool | None = None
-        self._policies: dict[str, ActorPolicy] = {}
-        self._last: dict[str, int] = {}
-        self._finished: set[str] = set()
+    def add_episode(self, earned: float, steps: int) -> None:
+        self._window.append(earned)
+        self._unreported.append(earned)
+        self._longest = max(self._longest, steps)
 
-    def evaluate_if_due(self) -> bool:
-        """Each behavior is also evaluated as it finishes."""
-        due = [learner for learner in self._run.learners.values() if self._is_due(learner)]
-        for learner in due:
-            self._last[learner.name] = learner.step
-            try:
-                with torch.random.fork_rng(devices=[]):
-                    self._evaluate(learner)
-            except TiltyardError as error:
-                log.warning(
-                    "%s was not evaluated at step %d: %s", learner.name, learner.step, error
-                )
-                self.close()
-        return bool(due)
+    def close_window(self, *, is_last: bool = False) -> None:
+        """Take a score of training's episodes, if there have been enough since the last."""
+        learner, step = self._learner, self._learner.step
+        usual = min(max(_WINDOW_SHARE * step, _WINDOW_STEPS[0]), _WINDOW_STEPS[1])
+        if not is_last and step - self._window_began < min(usual, learner.settings.summary_freq):
+            return
+        if len(self._window) < (
+            1 if is_last and not self.scores.count else self._stopping.min_episodes
+        ):
+            return
+        score, self._window, self._window_began = Score.of(self._window, step), [], step
+        self._has_new_window = True
+        if learner.snapshots:
+            self._add(score._replace(mean=learner.snapshots.elo))
+        elif learner.plays_as_exported:
+            self._add(score)
+            self.newest = score
+            self.best.follow_training(score)
+            self.best.is_confirmed &= self.best.leads(score)
 
     def close(self) -> None:
-        if pool := self._pool:
-            self._pool = None
-            pool.close()
+        """Count the episodes that are left, as training ends."""
+        self.close_window(is_last=True)
+        self.summarise(self._learner.step, is_last=True)
 
-    def _is_due(self, learner: Learner) -> bool:
-        if not (learner.best and (settings := learner.settings.evaluation)):
+    def summarise(self, step: int, *, is_last: bool = False) -> None:
+        """Sweeps and the target go by all the episodes since the last summary that had enough."""
+        learner = self._learner
+        fewest = 1 if is_last and not self._has_reported else self._stopping.min_episodes
+        if len(self._unreported) < fewest:
+            return
+        mean, self._unreported = fmean(self._unreported), []
+        if learner.snapshots:
+            self._report(step, learner.snapshots.elo, may_reach=True)
+        elif learner.plays_as_exported:
+            self._claims_target = self._reaches_target(mean)
+            self._report(step, mean, may_reach=False)
+
+    def start_over(self) -> None:
+        """Scores from another game or lesson do not compare."""
+        self.scores.start_over(self._learner.step)
+        self.best, self.newest = BestPolicy(self._learner, None), None
+        self._window, self._unreported, self._claims_target = [], [], False
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to `evaluate` now, in the middle of training."""
+        learner, since = self._learner, self._evaluated_at
+        if self.is_offline:
+            marks = (
+                int(_OFFLINE_EVALUATIONS * learner.progress.at(s)) for s in (since, learner.step)
+            )
+            return len(set(marks)) > 1
+        stated = learner.settings.evaluation
+        if stated and learner.step // stated.interval > since // stated.interval:
+            return True
+        if self._steps_played > _EVALUATION_SHARE * (learner.step - learner.first_step):
             return False
-        last = self._last.setdefault(learner.name, learner.first_step)
-        if learner.is_training:
-            return learner.step // settings.interval > last // settings.interval
-        is_last = learner.step > last and learner.name not in self._finished
-        self._finished.add(learner.name)
-        return is_last
-
-    def _evaluate(self, learner: Learner) -> None:
-        settings, pool = learner.settings.evaluation, self._pool or self._open()
-        assert settings
-        pool.set_parameters(self._run.curriculum.samplers())
-        lengths = settings.episodes, settings.longest_episode
-        earned = mean_return(
-            play(pool, self._policy, None, self._should_stop), learner.name, *lengths
+        is_unscored = not stated and bool(learner.snapshots or not learner.plays_as_exported)
+        return self._claims_target or (
+            self._has_new_window and (is_unscored or self._needs_comparing)
         )
-        pool.reset()
-        if not self._should_stop():
-            learner.report_evaluation(earned)
 
-    def _open(self) -> Pool:
-        run, env = self._run, self._run.settings.env_settings
-        assert run.folder
-        beside = run.settings.with_env(num_envs=1, base_port_was_chosen=False)
-        seed = (run.game_seed + _OTHER_SEEDS + env.num_envs) % 2**31
-        with quietly():
-            self._pool = open_games(beside, seed, make_folder(run.folder.logs / "evaluation"))
-        return self._pool
+    def is_due_at_the_end(self, agents: int) -> bool:
+        """The last updates have played no episode yet. They do if that is cheap, or may matter."""
+        learner, step = self._learner, self._learner.step
+        may_be_behind = bool(self.newest and self.best.may_lead(self.newest))
+        if step == self._evaluated_at:
+            return step > learner.first_step and may_be_behind and not self.best.is_confirmed
+        if learner.settings.evaluation or self.is_offline or self._claims_target:
+            return True
+        is_cheap = self._episodes(agents) * self._longest <= _EVALUATION_SHARE * step
+        return bool(self._longest) and (is_cheap or may_be_behind or not learner.plays_as_exported)
 
-    def _policy(self, name: str, spec: BehaviorSpec) -> ActorPolicy:
-        if (behavior := split_name(name)[0]) not in self._policies:
-            learner = self._run.learner(behavior, spec)
-            actor, compute = learner.policy.actor, learner.plan.acting
-            self._policies[behavior] = ActorPolicy(actor, compute, deterministic=True)
-        return self._policies[behavior]
+    def evaluate(self, game: Game, agents: int, *, is_last: bool = False) -> Score:
+        """Score the newest policy on fresh episodes, and the best beside it if there is cause."""
+        learner, began_at = self._learner, self._steps_played
+        self._evaluated_at, self._has_new_window, self._claims_target = learner.step, False, False
+
+        def play(checkpoint: Checkpoint, episodes: int) -> list[float]:
+            returns, steps = game(checkpoint, episodes, self._cut_off)
+            self._steps_played += steps
+            return returns
+
+        def may_go_on() -> bool:
+            return self._steps_played - began_at < _COMPARISON_SHARE * learner.step
+
+        recorded, episodes = self.best.score, self._episodes(agents)
+        if is_last or self._needs_comparing or learner.snapshots:
+            score, self._must_confirm = self.best.compare(play, episodes, may_go_on), False
+        else:
+            score = Score.of(play(checkpoint := learner.checkpoint(), episodes), learner.step)
+            self.best.offer(checkpoint, score)
+            self.best.is_confirmed &= self.best.leads(score)
+        self.newest = score
+        if not learner.snapshots:
+            if self.best.has_collapsed(recorded, self.best.score):
+                log.info(
+                    "%s: its best policy no longer earns %s, as if the game had changed, so scores "
+                    "start over.",
+                    *(learner.name, recorded),
+                )
+                self.scores.start_over(learner.step)
+            self._add(score)
+            if not learner.plays_as_exported or self._reaches_target(score.mean):
+                self._report(learner.step, score.mean, may_reach=True)
+        return score
+
+    def conclude(self) -> None:
+        """Unless the best policy is clearly ahead, the newest is the best."""
+        if self.newest and not self.best.leads(self.newest):
+            self.best.replace(self._learner.checkpoint(), self.newest)
+
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self._learner.settings.hyperparameters, BCHyperparameters)
+
+    @property
+    def shipped(self) -> Score | None:
+        """The score of `<Behavior>.onnx`."""
+        return self.best.score if self.best.is_confirmed else self.newest
+
+    @property
+    def collapse(self) -> tuple[Score, Score] | None:
+        """The best policy's score and the newest's, once fresh episodes have shown one."""
+        best, newest = self.best.score, self.newest
+        has_collapsed = self.best.is_confirmed and self.best.has_collapsed(best, newest)
+        return (best, newest) if has_collapsed and best and newest else None
+
+    def state(self) -> dict[str, Any]:
+        return {"ships_best": self.best.is_confirmed, "newest": self.newest, "score": self.shipped}
+
+    def say_outcome(self) -> None:
+        name, best, newest = self._learner.name, self.best.score, self.newest
+        rival = " against the newest" * bool(self._learner.snapshots)
+        if best and newest and self.best.leads(newest):
+            fall = "has collapsed" if self.best.has_collapsed(best, newest) else "has fallen behind"
+            where = (
+                f"{name}.onnx and the run's id give the best, and --resume goes on from the newest"
+            )
+            if not self.best.is_confirmed:
+                where = f"It has not played fresh episodes, so only {name}-best.onnx has it"
+            log.info(
+                "%s: the newest policy %s. It earns %s, and the best, of step %d, earns %s%s. %s.",
+                *(name, fall, newest, best.step, best, rival, where),
+            )
+        elif newest and not rival:
+            log.info("%s: its score is %s, over %d episodes.", name, newest, newest.episodes)
+        target, score = self._stopping.target_reward, self.scores.latest if rival else self.shipped
+        is_met = self._has_reached_target or (score and self._reaches_target(score.mean))
+        if target is not None and not is_met:
+            why = f"its score is {score.mean:.4g}" if score else "it has no score yet"
+            why += ", before the last lesson" * bool(self._curriculum.lessons_left)
+            log.warning("%s has not reached its target_reward of %g: %s.", name, target, why)
+
+    @property
+    def _needs_comparing(self) -> bool:
+        has_fallen = self.best.has_collapsed(self.best.score, self.newest)
+        return self._must_confirm or (has_fallen and not self.best.is_confirmed)
+
+    def _episodes(self, agents: int) -> int:
+        """In one evaluation. Every agent plays one anyway."""
+        tuning, stated = self._learner.settings.hyperparameters, self._learner.settings.evaluation
+        if isinstance(tuning, BCHyperparameters):
+            return tuning.audition_episodes
+        usual = max(self._stopping.min_episodes, _FEWEST_EPISODES, min(agents, _MOST_AGENTS))
+        return stated.episodes if stated else usual
+
+    @property
+    def _cut_off(self) -> int:
+        stated, algorithm = self._learner.settings.evaluation, self._learner.algorithm
+        longest = getattr(algorithm, "longest_episode", self._longest)
+        return stated.longest_episode if stated else _CUT_OFF * longest
+
+    def _reaches_target(self, mean: float) -> bool:
+        target = self._stopping.target_reward
+        return target is not None and mean >= target and not self._curriculum.lessons_left
+
+    def _add(self, score: Score) -> None:
+        self.scores.add(score, self._stopping)
+        if (patience := self._stopping.patience) and score.step - self.scores.gained_at >= patience:
+            self.reason_to_stop = self.scores.describe_stall()
+
+    def _report(self, step: int, mean: float, *, may_reach: bool) -> None:
+        learner, self._has_reported = self._learner, True
+        if reached := may_reach and self._reaches_target(mean):
+            self.reason_to_stop = f"its score of {mean:.3f} has reached the target"
+            self._has_reached_target = True
+        facts = reached, self._curriculum.lessons_left, learner.settings.max_steps
+        seconds = learner.progress.state.seconds - self._earlier_seconds
+        self._on_score(ScoreReport(learner.name, step, seconds, mean, *facts))

@@ -5,19 +5,19 @@ import logging
 import time
 
 from envs_api.errors import TiltyardError
-from envs_api.pool import Pool
+from envs_api.pool import Aggregation, Pool
 from envs_api.specs import BehaviorSpec, split_name
+from trainers.algorithms.bc import BC
 from trainers.experience.trajectory import Trajectories
-from trainers.monitoring import timing
+from trainers.monitoring import statistics, timing
 from trainers.monitoring.display import Bar, ProgressDisplay
 from trainers.rollout.source import RolloutSource
 from trainers.rollout.team import Team
-from trainers.runtime.auditions import Auditions
-from trainers.runtime.evaluator import Evaluator
+from trainers.runtime.behavior import Behavior
+from trainers.runtime.evaluation_games import EvaluationGames
 from trainers.runtime.learner import Learner
 from trainers.runtime.run import Run
 from trainers.runtime.stopping import StopRequest
-from trainers.settings.auto import NO_LIMIT
 
 log = logging.getLogger(__name__)
 
@@ -32,27 +32,29 @@ class Loop:
         self._teams: dict[str, Team[Learner]] = {}
         self._housekeeping_due = 0.0
 
-    def train_offline(self, learner: Learner, pool: Pool | None) -> None:
-        """Train on demonstrations alone, counting the samples seen as steps. In a game, if there
-        is one, the weights only audition.
+    def train_offline(self, behavior: Behavior, pool: Pool | None) -> None:
+        """Train on demonstrations alone, counting the samples seen as steps. A game, if there is
+        one, serves only to evaluate.
         """
-        assert learner.algorithm
+        learner, lap = behavior.learner, self._run.stopwatch.lap
+        assert isinstance(learner.algorithm, BC)
         assert learner.updater
-        self._run.stopwatch.lap(timing.START_UP)
-        counters = learner.algorithm.context.counters
-        auditions = Auditions(learner, pool, self._should_stop) if pool else None
-        while learner.is_training and not self._stop.requested:
+        assert behavior.evaluator
+        lap(timing.START_UP)
+        evaluation = EvaluationGames(self._run, pool, self._should_stop)
+        while behavior.is_training and not self._stop.requested:
             with self._stop.shielded():
                 learner.updater.update(self._should_stop)
                 learner.updater.work(self._should_stop)
-            self._run.stopwatch.lap(timing.LEARNING)
-            learner.advance(int(counters["seen"]) - learner.step)
-            if auditions:
-                auditions.hold_if_due()
-                self._run.stopwatch.lap(timing.GAME)
+            lap(timing.LEARNING)
+            behavior.advance(learner.algorithm.state.samples - learner.step)
+            behavior.follow_progress()
+            if pool and (behavior.evaluator.is_due or not behavior.is_training):
+                evaluation.evaluate(behavior, agents=1, is_last=not behavior.is_training)
+                lap(timing.EVALUATING)
             self._housekeep(progressed=True)
 
-    def play(self, games: RolloutSource, evaluator: Evaluator) -> None:
+    def play(self, games: RolloutSource, evaluation: EvaluationGames) -> None:
         """Run until every behavior that has appeared is done, or a stop is requested."""
         run, lap = self._run, self._run.stopwatch.lap
         games.set_parameters(run.curriculum.samplers())
@@ -68,46 +70,74 @@ class Loop:
                     self._deliver(games, *a, opposing=s)
                     for a, s in zip(arrivals, sides, strict=True)
                 ]
+            for statistic in rollout.statistics:
+                for behavior in run.behaviors.values():
+                    behavior.reporter.period.add(*statistic)
+            if rollout.stopped:
+                self._save(list(run.behaviors))
+            lap(timing.COLLECTING)
+            for behavior in list(run.behaviors.values()):
+                with self._stop.shielded():
+                    if (updater := behavior.learner.updater) and updater.work(self._should_stop):
+                        lap(timing.LEARNING)
+                if (
+                    arrivals
+                    and behavior.is_training
+                    and behavior.evaluator
+                    and behavior.evaluator.is_due
+                ):
+                    resets.append(evaluation.evaluate(behavior, self._agents_of(behavior)))
+                    lap(timing.EVALUATING)
+                    if evaluation.has_failed:  # as when the Editor has left play mode
+                        self._save(list(run.behaviors))
             if any(resets):
                 games.reset()
-            for statistic in rollout.statistics:
-                for learner in run.learners.values():
-                    learner.period.add(*statistic)
-            if rollout.stopped:
-                self._save(list(run.learners.values()))
-            lap(timing.COLLECTING)
-            for learner in run.learners.values():
-                with self._stop.shielded():
-                    if learner.updater and learner.updater.work(self._should_stop):
-                        lap(timing.LEARNING)
-            if arrivals and evaluator.evaluate_if_due():
-                lap(timing.EVALUATING)
             self._housekeep(progressed=bool(arrivals))
-        evaluator.evaluate_if_due()
-        listed = run.settings.behaviors.keys() - run.learners.keys()
-        if listed and run.learners:
+        self._warn_of_what_never_played()
+
+    def evaluate_finally(self, evaluation: EvaluationGames) -> None:
+        self.finish(abandon=False)
+        due = []
+        for behavior in self._run.behaviors.values():
+            if (evaluator := behavior.evaluator) and not evaluator.is_offline:
+                evaluator.close()
+                due += [behavior] * evaluator.is_due_at_the_end(self._agents_of(behavior))
+        if due:  # first, in case the game takes this process with it
+            self._save(list(self._run.behaviors))
+        for behavior in due:
+            evaluation.evaluate(behavior, self._agents_of(behavior), is_last=True)
+            self._run.stopwatch.lap(timing.EVALUATING)
+
+    def _agents_of(self, behavior: Behavior) -> int:
+        teams = (team for team in self._teams.values() if team.learner is behavior.learner)
+        return max((team.most_agents for team in teams), default=1)
+
+    def _warn_of_what_never_played(self) -> None:
+        run = self._run
+        listed = run.settings.behaviors.keys() - run.behaviors.keys()
+        if listed and run.behaviors:
             log.warning(
                 "The settings of %s had no effect: it never played.", ", ".join(sorted(listed))
             )
         if run.self_play.teams == 1:
             log.warning("self_play had no effect: only one team played. Give the agents Team Ids.")
-        if absent := run.curriculum.behaviors - run.learners.keys():
+        if absent := run.curriculum.behaviors - run.behaviors.keys():
             log.warning(
                 "A curriculum waited for %s, which never played.", ", ".join(sorted(absent))
             )
 
     def finish(self, *, abandon: bool) -> None:
         """Wait for any update that is running beside the game."""
-        for learner in self._run.learners.values():
-            if learner.updater:
-                learner.updater.finish(abandon=abandon)
+        for behavior in self._run.behaviors.values():
+            if updater := behavior.learner.updater:
+                updater.finish(abandon=abandon)
 
     def _should_stop(self) -> bool:
         return self._stop.requested
 
     def _is_finished(self) -> bool:
-        learners = self._run.learners.values()
-        return bool(self._run.folder and self._teams) and not any(x.is_training for x in learners)
+        behaviors = self._run.behaviors.values()
+        return bool(self._run.folder and self._teams) and not any(x.is_training for x in behaviors)
 
     def team(self, name: str, spec: BehaviorSpec) -> Team[Learner]:
         """The team of a full behavior name, which is made when it first appears."""
@@ -120,7 +150,7 @@ class Loop:
                 "exported model. Remove them, and have the agent observe those values instead."
             )
         with self._stop.shielded():
-            learner = self._run.learner(split_name(name)[0], spec)
+            learner = self._run.behavior(split_name(name)[0], spec).learner
         team = self._teams[name] = Team(name, learner, len(self._teams))
         if learner.snapshots:
             self._run.self_play.register(team)
@@ -146,37 +176,36 @@ class Loop:
         run, learner = self._run, team.learner
         if opposing:
             return run.self_play.count_opponent_steps(team, trajectories.steps)
-        returns = learner.absorb(trajectories)
-        reset = bool(learner.snapshots) and run.self_play.count_learner_steps(team, trajectories)
-        progress = learner.step / max(learner.settings.max_steps, 1)
-        if advance := run.curriculum.observe(learner.name, returns, progress):
+        behavior, reset = run.behaviors[learner.name], False
+        returns = behavior.absorb(trajectories)
+        if snapshots := learner.snapshots:
+            reset = run.self_play.count_learner_steps(team, trajectories)
+            behavior.reporter.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)
+        if advance := run.curriculum.observe(
+            learner.name, returns, learner.progress.at(learner.step)
+        ):
             games.set_parameters(advance.samplers)
             reset |= advance.reset
-            for each in run.learners.values():
-                each.begin_lesson(run.curriculum.lessons_left)
+            for evaluator in filter(None, (each.evaluator for each in run.behaviors.values())):
+                evaluator.start_over()
         return reset
 
     def _housekeep(self, *, progressed: bool) -> None:
-        on_the_clock = time.monotonic() >= self._housekeeping_due
-        if (progressed or on_the_clock) and (due := self._run.due_for_saving()):
+        run, on_the_clock = self._run, time.monotonic() >= self._housekeeping_due
+        if (progressed or on_the_clock) and run.saver and (due := run.saver.due()):
             self._save(due)
         if on_the_clock:
             self._housekeeping_due = time.monotonic() + _HOUSEKEEPING_SECONDS
-            for learner in self._run.learners.values():
-                learner.stop_early(learner.scorer.reason_to_stop())
-            bars = (
-                Bar(
-                    name,
-                    x.step,
-                    x.last_step if x.algorithm and x.last_step < NO_LIMIT else None,
-                    x.recent_reward,
-                )
-                for name, x in self._run.learners.items()
-            )
-            self._display.show(bars, self._run.curriculum.status_lines())
+            bars = []
+            for name, behavior in run.behaviors.items():
+                behavior.follow_progress()
+                learner, reward = behavior.learner, behavior.reporter.recent_reward
+                progress = learner.progress.at(learner.step) if behavior.evaluator else None
+                bars.append(Bar(name, learner.step, progress, reward))
+            self._display.show(bars, run.curriculum.status_lines())
 
-    def _save(self, learners: list[Learner]) -> None:
-        if self._run.folder:
+    def _save(self, names: list[str]) -> None:
+        if self._run.saver:
             with self._stop.shielded():
-                self._run.save(learners)
+                self._run.saver.save(names)
             self._run.stopwatch.lap(timing.SAVING)

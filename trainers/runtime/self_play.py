@@ -1,14 +1,12 @@
-"""Self-play: one team learns at a time, and the others play as its, or their, past selves."""
+"""Self-play: one team learns at a time, and the others play as snapshots of earlier policies."""
 
 import copy
 import logging
 
 import numpy as np
 
-from envs_api.pool import Aggregation
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
-from trainers.monitoring import statistics
 from trainers.rollout.policy import ActorPolicy
 from trainers.rollout.team import Team
 from trainers.runtime.learner import Learner
@@ -39,6 +37,9 @@ class SelfPlay:
     def teams(self) -> int:
         return len({team.id for team in self._opponents})
 
+    def teams_of(self, learner: Learner) -> list[int | None]:
+        return [team.id for team in self._opponents if team.learner is learner]
+
     def is_opponent(self, team: Team[Learner]) -> bool:
         return team in self._opponents and team.id != self.learning_team and not self._are_together
 
@@ -55,7 +56,6 @@ class SelfPlay:
         """Returns whether the learning team changed, after which every game must be reset."""
         snapshots = _snapshots(team.learner)
         self._rate(snapshots, trajectories)
-        team.learner.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)
         if snapshots.elapsed("save", trajectories.steps, snapshots.settings.save_steps):
             snapshots.take()
         settings = snapshots.settings
@@ -92,7 +92,7 @@ class SelfPlay:
         return True
 
     def _swap(self, learner: Learner) -> None:
-        _snapshots(learner).draw_opponent(learner.random)
+        _snapshots(learner).draw_opponent(learner.context.random)
         for team in self._opponents:
             if team.learner is learner:
                 self._assign_policy(team)

@@ -3,7 +3,6 @@
 import gc
 import logging
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 
@@ -14,10 +13,10 @@ from trainers.monitoring.display import ProgressDisplay
 from trainers.rollout.games import open_games
 from trainers.rollout.source import LocalRollouts, RolloutSource
 from trainers.runtime import hardware
-from trainers.runtime.evaluator import Evaluator
+from trainers.runtime.evaluation_games import EvaluationGames
 from trainers.runtime.loop import Loop
 from trainers.runtime.memory_check import explaining_exhaustion
-from trainers.runtime.run import Run
+from trainers.runtime.run import Caller, Run
 from trainers.runtime.stopping import StopRequest
 from trainers.settings.advice import run_without_effect
 from trainers.settings.hyperparameters import BCHyperparameters
@@ -28,9 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def run_session(
-    settings: RunSettings,
-    pool: Pool | None = None,
-    prepare: Callable[[Run], None] = lambda run: None,
+    settings: RunSettings, pool: Pool | None = None, caller: Caller | None = None
 ) -> Run:
     """Train, or just play, in `pool` or else in the game that the settings name.
 
@@ -49,34 +46,39 @@ def run_session(
         warnings = *run_without_effect(settings), hardware.device_warning(settings.torch_settings)
         for text in filter(None, warnings):
             log.warning("%s", text)
-        prepare(run := Run(settings, folder))
-        stack.callback(run.close)
+        run = Run(settings, folder, caller)
+        stack.push(lambda failure, *_: run.close(failed=failure is not None))
         display = ProgressDisplay()
         in_unity = not pool and is_unity(settings.env_settings.env_path)
         loop, completed = Loop(run, stop, display, in_unity=in_unity), False
         stack.callback(gc.unfreeze)
         try:
             with suppress(KeyboardInterrupt), display:
-                if _train_offline(run, loop, pool) and not stop.requested:
-                    games = _open_rollouts(run, loop, pool, stack, stop)
-                    evaluator = Evaluator(run, lambda: stop.requested)
-                    loop.play(games, stack.enter_context(closing(evaluator)))
-                completed = not stop.requested
+                needs_game = _train_offline(run, loop, pool)
+                completed = not (needs_game or stop.requested)
+                if needs_game and not stop.requested:
+                    games, local = _open_rollouts(run, loop, pool, stack, stop)
+                    evaluation = EvaluationGames(run, local, lambda: stop.requested)
+                    loop.play(games, stack.enter_context(closing(evaluation)))
+                    if not stop.requested:
+                        loop.evaluate_finally(evaluation)
+                    completed = not stop.requested
         finally:
             stop.shield_from_now_on()
             run.interrupted = not completed
             try:
                 loop.finish(abandon=not completed)
             finally:
-                run.save_finally()
-        if run.learners:
+                run.conclude()
+        if run.behaviors:
             run.sum_up()
     return run
 
 
 def _open_rollouts(
     run: Run, loop: Loop, pool: Pool | None, stack: ExitStack, stop: StopRequest
-) -> RolloutSource:
+) -> tuple[RolloutSource, Pool | None]:
+    """With their pool, unless they are on a cluster."""
     chooser, on_cluster = run.chooser, run.settings.env_settings.cluster and not pool
     logs = (
         run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -89,23 +91,17 @@ def _open_rollouts(
         if chooser.needs_survey:
             with open_games(run.settings.with_env(num_envs=1), run.game_seed, logs) as one_copy:
                 chooser.survey(one_copy, lambda: stop.requested)
-        return stack.enter_context(ray_rollouts(run, loop.team))
+        return stack.enter_context(ray_rollouts(run, loop.team)), None
     pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
     if pool.teams == 1 and any(behavior.self_play for behavior in run.settings.every_behavior()):
         raise TiltyardError(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "
             "state env_settings.teams, such as [[player_0], [player_1]]."
         )
-    is_evaluated = any(behavior.evaluation for behavior in run.settings.every_behavior())
-    if is_evaluated and pool.is_only_copy and pool.is_only_copy():
-        raise TiltyardError(
-            "`evaluation` needs a second copy of the game. Give a class, or a function that makes "
-            "a new one each time."
-        )
     if chooser.needs_survey:
         pool.set_parameters(run.curriculum.samplers())
         chooser.survey(pool, lambda: stop.requested)
-    return LocalRollouts(pool, loop.team, run.stopwatch)
+    return LocalRollouts(pool, loop.team, run.stopwatch), pool
 
 
 def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
@@ -124,19 +120,19 @@ def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
     for name, behavior in offline.items():
         assert behavior.behavioral_cloning
         _, spec = run.demonstrations.describe(behavior.behavioral_cloning)
-        learner = run.learner(name, spec)
-        tuning = learner.settings.hyperparameters
+        cloned = run.behavior(name, spec)
+        tuning = cloned.learner.settings.hyperparameters
         assert isinstance(tuning, BCHyperparameters)
-        if has_game and tuning.audition_episodes and learner.is_training:
+        if has_game and tuning.audition_episodes and cloned.is_training:
             one_copy = settings.with_env(num_envs=1), run.game_seed, run.folder.logs
             with nullcontext(pool) if pool else open_games(*one_copy) as game:
                 game.set_parameters(run.curriculum.samplers())
-                loop.train_offline(learner, game)
+                loop.train_offline(cloned, game)
             continue
         if has_game and not (needs_game or tuning.audition_episodes):
             log.warning(
                 "Offline cloning does not use --env without audition_episodes, which --auto sets. "
                 "Add --inference to watch the result play."
             )
-        loop.train_offline(learner, None)
+        loop.train_offline(cloned, None)
     return needs_game

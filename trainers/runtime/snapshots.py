@@ -1,4 +1,4 @@
-"""A self-play behavior's past selves, and their ratings."""
+"""A self-play behavior's earlier policies, and their ratings."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -49,9 +49,9 @@ class Updater:
 
     def __init__(self, algorithm: Algorithm, publisher: Publisher, threads: int) -> None:
         self._algorithm, self._publisher, self._threads = algorithm, publisher, threads
-        self._counters = algorithm.context.counters
+        self._state = algorithm.context.progress.state
         self._step = 0
-        publisher.version = int(self._counters["updates"])
+        publisher.version = self._state.updates
 
     def submit(self, trajectories: Trajectories, step: int) -> None:
         self._observe(trajectories, step)
@@ -69,21 +69,21 @@ class Updater:
             for _ in self._algorithm.update(self._step):
                 if should_stop():
                     break
-        self._counters["updates"] += 1
-        self._publisher.publish(int(self._counters["updates"]), weights=True)
+        self._state.updates += 1
+        self._publisher.publish(self._state.updates, weights=True)
 
     def paused(self) -> AbstractContextManager[object]:
         """While this is entered, the algorithm's state stands still."""
         return nullcontext()
 
     def finish(self, *, abandon: bool) -> None:
-        """Learn from what has been submitted, unless told to abandon it, and stop."""
+        """Take in what has been submitted, learn from it unless told to abandon that, and stop."""
         self._publisher.adopt()
 
     def _observe(self, trajectories: Trajectories, step: int) -> None:
         self._step = step
         self._algorithm.observe(trajectories, step)
-        self._publisher.publish(int(self._counters["updates"]), weights=False)
+        self._publisher.publish(self._state.updates, weights=False)
 
 
 class BackgroundUpdater(Updater):
@@ -139,7 +139,7 @@ class BackgroundUpdater(Updater):
                 with self._working:
                     for trajectories, step in arrivals:
                         self._observe(trajectories, step)
-                    if self._algorithm.is_due():
+                    if self._algorithm.is_due() and not self._abandoned:
                         self.update(self._between_steps)
                     while (
                         not (self._waiting or self._finishing) and self._algorithm.use_spare_time()
@@ -154,7 +154,7 @@ class BackgroundUpdater(Updater):
             arrivals, self._waiting_steps = list(self._waiting), 0
             self._waiting.clear()
             self._changed.notify_all()
-        return [] if self._abandoned else arrivals
+        return arrivals
 
     def _between_steps(self) -> bool:
         # Locks are not fair. The turnstile makes this thread wait its turn behind a pause.

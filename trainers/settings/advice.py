@@ -1,5 +1,6 @@
 """What is wrong with valid settings: they cannot learn, or part of them does nothing."""
 
+import math
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
@@ -24,7 +25,8 @@ class Advice(NamedTuple):
 
 def cannot_learn(settings: BehaviorSettings, step: int = 0) -> Iterator[Advice]:
     """From `step` on."""
-    tuning, left = settings.hyperparameters, settings.max_steps - step
+    tuning = settings.hyperparameters
+    left = math.inf if settings.max_steps is None else settings.max_steps - step
     if left <= 0:
         yield Advice(
             "nothing left",
@@ -36,7 +38,7 @@ def cannot_learn(settings: BehaviorSettings, step: int = 0) -> Iterator[Advice]:
     if isinstance(tuning, OffPolicyHyperparameters):
         waits = {
             "buffer_init_steps": tuning.buffer_init_steps - step,
-            "batch_size": tuning.batch_size - 1,
+            "batch_size": tuning.batch_size - 1 - step * tuning.save_replay_buffer,
             "steps_per_update": tuning.steps_per_update - 1,
         }
     elif settings.trainer_type in ("a2c", "impala"):
@@ -79,7 +81,7 @@ def without_effect(settings: BehaviorSettings, spec: BehaviorSpec) -> Iterator[A
 
 def _conditions(settings: BehaviorSettings, spec: BehaviorSpec) -> Iterator[tuple[str, Any, str]]:
     trainer, network = settings.trainer_type, settings.network_settings
-    stopping, sensors = settings.early_stopping, spec.observations
+    sensors = spec.observations
 
     def of_network(names: str) -> str:
         return " ".join(f"network_settings.{name}" for name in names.split())
@@ -104,9 +106,11 @@ def _conditions(settings: BehaviorSettings, spec: BehaviorSpec) -> Iterator[tupl
     yield "hyperparameters.recency", by_priority, "beside priority_alpha"
     yield "hyperparameters.fewest_steps_per_update", not settings.threaded, "without `threaded`"
     yield "even_checkpoints", settings.keep_checkpoints <= 0, "while every checkpoint is kept"
-    yield "summary_freq", settings.summary_freq > settings.max_steps > 0, "above max_steps"
-    has_end = stopping and (stopping.plateau or stopping.max_minutes)
-    yield "early_stopping.cooldown", not has_end, "without max_minutes or plateau"
+    yield (
+        "summary_freq",
+        settings.summary_freq > (settings.max_steps or math.inf),
+        "above max_steps",
+    )
     offline = "self_play threaded behavioral_cloning.steps behavioral_cloning.strength"
     offline += " behavioral_cloning.num_epoch behavioral_cloning.batch_size"
     yield offline, trainer == "bc", "under bc"

@@ -15,7 +15,6 @@ from trainers.settings.run import EnvSettings
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, trainers_for
 
-NO_LIMIT = 10**9
 _PLENTY = 2_000_000  # steps. With so many, PPO's cheap updates get as far, and sooner
 _SLOW_STEP = 5e-4  # seconds. From here on, a game leaves time that is worth learning in
 _OVERLAPPED_STEP = 1e-4  # seconds. From here on, learning beside a game's own process pays
@@ -49,7 +48,7 @@ class Survey:
     takes_turns: bool = False  # with its rivals
     episode_steps: float = math.inf  # on average, unless none ended
     agents: int = 1  # that were seen, in all copies
-    shown_steps: int = 0  # in the demonstrations, if they are all that it learns from
+    demonstrated_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
 def choose_copies(
@@ -92,7 +91,7 @@ def choose(
         chosen = merge(chosen, _xqc(behavior, survey, machine, steps))
     elif trainer in ("ppo", "poca"):
         chosen = merge(chosen, _proximal(trainer, behavior, survey, steps))
-    if survey.has_rivals and trainer != "bc" and not behavior.evaluation:
+    if survey.has_rivals and trainer != "bc":
         chosen["self_play"] = _self_play(survey, steps)
     tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
     chosen["hyperparameters"] = {key: value for key, value in tuning.items() if key in known}
@@ -101,14 +100,14 @@ def choose(
         for name in behavior.reward_signals
     }
     if isinstance(gail := behavior.reward_signals.get("gail"), GAILSettings) and trainer != "bc":
-        chosen = merge(chosen, _imitation(behavior, gail, trainer, steps))
+        chosen = merge(chosen, _imitation(behavior, gail, trainer))
     settings = Structurer().structure(merge(chosen, stated), BehaviorSettings)
     return settings, [f"{trainer}, {why}", *_describe(settings, survey), budget]
 
 
 def _affordable_steps(behavior: BehaviorSettings, survey: Survey) -> int | None:
     """The budget, or None if there is none."""
-    limits = [behavior.max_steps] if "max_steps" in behavior.stated else []
+    limits = [] if (steps := behavior.stated.get("max_steps")) is None else [steps]
     if behavior.early_stopping and (minutes := behavior.early_stopping.max_minutes) is not None:
         limits.append(int(60 * minutes / (survey.step_seconds + 1e-4)))
     return min(limits, default=None)
@@ -168,16 +167,13 @@ def _trainer(
 
 
 def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], str]:
-    stopping, steps = behavior.early_stopping, behavior.max_steps
-    minutes = stopping and stopping.max_minutes
+    stopping, steps = behavior.early_stopping, behavior.stated.get("max_steps")
+    minutes = stopping.max_minutes if stopping else None
     chosen: dict[str, Any] = {"summary_freq": 2000 if trainer == "xqc" else 4000}
-    if "max_steps" in behavior.stated:
-        chosen = {"summary_freq": min(max(steps // 20, 1), 50_000)}
-        return chosen | (
-            {"early_stopping": {"cooldown": 0.2}} if minutes else {}
-        ), f"It stops at step {steps:,}"
-    chosen |= {"max_steps": NO_LIMIT, "hyperparameters": {"learning_rate_schedule": "constant"}}
-    if minutes:
+    if steps is not None:
+        return {"summary_freq": min(max(steps // 20, 1), 50_000)}, f"It stops at step {steps:,}"
+    chosen |= {"max_steps": None, "hyperparameters": {"learning_rate_schedule": "constant"}}
+    if minutes is not None:
         return chosen | {"early_stopping": {"cooldown": 0.5}}, f"It stops after {minutes:g} minutes"
     if "early_stopping" in behavior.stated and not stopping:
         return chosen, "It goes on until you stop it"
@@ -200,8 +196,9 @@ def _offline(behavior: BehaviorSettings, survey: Survey) -> tuple[dict[str, Any]
     batch = max(128, 4 * _sequence_length(behavior))
     batch = behavior.stated.get("hyperparameters", {}).get("batch_size", batch)
     fewest, most = _CLONING_UPDATES
-    updates = min(max(_CLONING_PASSES * survey.shown_steps // batch, fewest), most)
-    steps = behavior.stated.get("max_steps", updates * max(min(batch, survey.shown_steps), 1))
+    updates = min(max(_CLONING_PASSES * survey.demonstrated_steps // batch, fewest), most)
+    if (steps := behavior.stated.get("max_steps")) is None:
+        steps = updates * max(min(batch, survey.demonstrated_steps), 1)
     tuning = {
         "batch_size": batch,
         "learning_rate": 3e-3,
@@ -211,12 +208,10 @@ def _offline(behavior: BehaviorSettings, survey: Survey) -> tuple[dict[str, Any]
         "audition_episodes": 16,
     }
     chosen = {"max_steps": steps, "summary_freq": max(steps // 8, 1), "hyperparameters": tuning}
-    return chosen, f"It stops after {steps / max(survey.shown_steps, 1):,.0f} passes"
+    return chosen, f"It stops after {steps / max(survey.demonstrated_steps, 1):,.0f} passes"
 
 
-def _imitation(
-    behavior: BehaviorSettings, gail: GAILSettings, trainer: str, steps: int | None
-) -> dict[str, Any]:
+def _imitation(behavior: BehaviorSettings, gail: GAILSettings, trainer: str) -> dict[str, Any]:
     """The demonstrations behind a `gail` signal are worth replaying and cloning too."""
     signal: dict[str, Any] = {"learning_rate": 1e-3}
     if not gail.use_vail:
@@ -226,7 +221,7 @@ def _imitation(
         return chosen
     cloning = {name: getattr(gail, name) for name in settings_of(DemonstrationSource)}
     if "extrinsic" not in behavior.reward_signals:  # so play cannot be seen to have got better
-        cloning["steps"] = min(steps or NO_LIMIT, 100_000) // 2
+        cloning["steps"] = 50_000
     return chosen | {"behavioral_cloning": cloning}
 
 
@@ -286,7 +281,8 @@ def _xqc(
     behavior: BehaviorSettings, survey: Survey, machine: Machine, steps: int | None
 ) -> dict[str, Any]:
     spec, length = survey.spec, _sequence_length(behavior)
-    if "max_steps" not in behavior.stated and steps:  # updates, too, must fit in the minutes
+    stated_steps = behavior.stated.get("max_steps")
+    if stated_steps is None and steps:  # updates, too, must fit in the minutes
         steps = int(
             steps
             * (survey.step_seconds + 1e-4)
@@ -300,10 +296,8 @@ def _xqc(
     is_heavy = _encoder_work(spec) > _MOST_WORK and not machine.has_gpu
     tuning: dict[str, Any] = {
         "batch_size": max(64 if is_heavy else 128, 4 * length),
-        "buffer_size": min(room, max(behavior.max_steps, 1024))
-        if "max_steps" in behavior.stated
-        else room,
-        "buffer_init_steps": min(2000, (steps or NO_LIMIT) // 10),
+        "buffer_size": room if stated_steps is None else min(room, max(stated_steps, 1024)),
+        "buffer_init_steps": min(2000, steps // 10) if steps else 2000,
         "steps_per_update": round(ratio, 1),
         # One discrete choice seldom moves a return by more than its noise, so those look further.
         "n_step": min(3 if spec.actions.continuous else 6, behavior.time_horizon),

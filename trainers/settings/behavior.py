@@ -36,11 +36,15 @@ class SelfPlaySettings(Lenient):
 
 @frozen
 class StoppingSettings:
-    target_reward: float | None = setting(None, "Stop once the score reaches this.")
+    target_reward: float | None = setting(
+        None, "Stop once the score reaches this, and fresh episodes confirm it."
+    )
     patience: int | None = setting(None, "Stop after this many steps with no gain.", minimum=1)
     min_improvement: float = setting(0.0, "Less than this is no gain.", minimum=0)
     max_minutes: float | None = setting(
-        None, "Stop after this long, since last resuming.", minimum=0
+        None,
+        "Stop after this long. A stopped run resumes with the minutes that it has left.",
+        minimum=0,
     )
     min_episodes: int = setting(10, "The fewest episodes in a score.", minimum=1)
     plateau: bool = setting(
@@ -48,8 +52,7 @@ class StoppingSettings:
     )
     cooldown: float = setting(
         0.0,
-        "The learning rate falls to 0 over this share of the run, before `max_minutes` or "
-        "after a `plateau`.",
+        "The learning rate falls to 0 over this last share of the run, which a `plateau` begins.",
         minimum=0,
         maximum=1,
         ours=True,
@@ -60,7 +63,7 @@ class StoppingSettings:
 class EvaluationSettings:
     interval: int = setting(10_000, "Steps between evaluations.", minimum=1)
     episodes: int = setting(10, "In each.", minimum=1)
-    longest_episode: int = setting(10_000, "One that lasts this many steps ends it.", minimum=1)
+    longest_episode: int = setting(10_000, "Episodes are cut off at this many steps.", minimum=1)
 
 
 @frozen
@@ -79,8 +82,10 @@ class BehaviorSettings:
     )
     init_path: str | None = setting(None, "A checkpoint to start from, unless resuming.")
     keep_checkpoints: int = setting(5, "Numbered checkpoints kept, never under 2; 0 keeps all.")
-    even_checkpoints: bool = setting(False, "Space `keep_checkpoints` evenly over `max_steps`.")
-    max_steps: int = setting(500000, "Steps to train for, summed over agents.", minimum=0)
+    even_checkpoints: bool = setting(False, "Space `keep_checkpoints` evenly over the run.")
+    max_steps: int | None = setting(
+        500000, "Steps to train for, summed over agents. `null` is no limit.", minimum=0
+    )
     time_horizon: int = setting(64, "The longest trajectory, in steps.", minimum=1)
     summary_freq: int = setting(50000, "Steps between statistics.", minimum=1)
     threaded: bool = setting(
@@ -91,7 +96,9 @@ class BehaviorSettings:
     behavioral_cloning: CloningSettings | None = setting(None, "Imitate demonstrations directly.")
     early_stopping: StoppingSettings | None = setting(None, "Stop before `max_steps`.", ours=True)
     evaluation: EvaluationSettings | None = setting(
-        None, "Score the policy on a copy of the game. That then chooses `-best.onnx`.", ours=True
+        None,
+        "Also score frozen weights, in a second copy of the game if there can be one.",
+        ours=True,
     )
     #: With `auto`, what the user wrote. The fields above are placeholders for the rest.
     stated: dict[str, Any] = field(factory=dict, kw_only=True)
@@ -100,8 +107,6 @@ class BehaviorSettings:
         parts = self.hyperparameters, self.network_settings, self.reward_signals, self.time_horizon
         if conflict := next(conflicts(*parts, self.behavioral_cloning), None):
             raise conflict
-        if self.evaluation and self.self_play:
-            raise InvalidError("evaluation", "would play the policy against itself. Remove it.")
         if self.evaluation and self.trainer_type == "bc":
             raise InvalidError("evaluation", "is not for bc. Set its audition_episodes.")
         if not self.reward_signals:
@@ -120,9 +125,3 @@ class BehaviorSettings:
         holders = self, *self.reward_signals.values()
         networks = filter(None, (getattr(each, "network_settings", None) for each in holders))
         return {name for network in networks for name in network.own_encoders}
-
-    @property
-    def steps_between_checkpoints(self) -> int:
-        if self.even_checkpoints and self.keep_checkpoints > 0:
-            return max(self.max_steps // self.keep_checkpoints, 1)
-        return self.checkpoint_interval

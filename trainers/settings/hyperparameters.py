@@ -7,7 +7,7 @@ from attrs import frozen
 from trainers.settings.fields import Schedule, inherited, setting
 from trainers.settings.plugins import ALGORITHM_GROUP, Registry
 
-_DECAY = "`linear` reaches %s at `max_steps`."
+_DECAY = "`linear` reaches %s as the run ends."
 
 
 @frozen
@@ -128,7 +128,7 @@ class OffPolicyHyperparameters(Hyperparameters):
     buffer_init_steps: int = setting(0, "Steps before the first update.", minimum=0)
     tau: float = setting(0.005, "How fast the target network follows.", minimum=0, maximum=1)
     steps_per_update: float = setting(1.0, "Agent steps for each gradient step.", minimum=1e-6)
-    save_replay_buffer: bool = setting(False, "Save the buffer with checkpoints, for resuming.")
+    save_replay_buffer: bool = setting(True, "Save the buffer with checkpoints, for resuming.")
     reward_signal_steps_per_update: float = setting(
         1.0, "The same for reward signals. Follows a stated `steps_per_update`.", minimum=1e-6
     )
@@ -188,7 +188,7 @@ class XQCHyperparameters(QLearningHyperparameters):
         minimum=0,
     )
     daring: bool = setting(
-        True, "Overlook large penalties for a spell, when play neither earns, loses nor ends."
+        True, "Clip large penalties for a while, if returns stay near 0 and few episodes terminate."
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
@@ -214,7 +214,7 @@ class DQNHyperparameters(QLearningHyperparameters):
         0.05, "The last chance of a random choice. It starts at 1.", minimum=0, maximum=1
     )
     exploration_fraction: float = setting(
-        0.12, "The share of `max_steps` over which it falls.", minimum=0, maximum=1
+        0.12, "The share of the run over which it falls.", minimum=0, maximum=1
     )
 
 
@@ -251,7 +251,7 @@ class BCHyperparameters(Hyperparameters):
     )
     audition_episodes: int = setting(
         0,
-        "With `--env`, the weights play this many episodes 8 times in the run, and the best stay.",
+        "With `--env`, the episodes in each of the run's 8 evaluations.",
         minimum=0,
         ours=True,
     )

@@ -92,7 +92,7 @@ class Measure(StrEnum):
 @frozen
 class CompletionCriteria(Lenient):
     behavior: str = setting(REQUIRED, "Whose results count.")
-    measure: Measure = setting(Measure.REWARD, "Mean reward, or the share of `max_steps` done.")
+    measure: Measure = setting(Measure.REWARD, "Mean reward, or the share of the run that is done.")
     min_lesson_length: int = setting(0, "Episodes needed first.", minimum=0)
     signal_smoothing: bool = setting(True, "Smooth the mean reward over episodes.")
     threshold: float = setting(0.0, "The lesson ends when the measure is above this.")

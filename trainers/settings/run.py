@@ -109,7 +109,9 @@ def is_inside_path(text: str, system: str = os.name) -> bool:
 @frozen
 class CheckpointSettings:
     run_id: str = setting("ppo", "The name of the run, and of its folder.")
-    initialize_from: str | None = setting(None, "Start from this other run's weights.")
+    initialize_from: str | None = setting(
+        None, "Start from this other run's weights, or from one checkpoint or best model."
+    )
     load_model: bool = setting(False, "Obsolete; the same as `resume`.")
     resume: bool = setting(False, "Continue the run where it stopped.")
     force: bool = setting(False, "Replace an existing run of this name.")
@@ -166,12 +168,6 @@ class RunSettings:
     torch_settings: TorchSettings = setting(TorchSettings, "Where the arithmetic runs.")
     sweep: SweepSettings | None = setting(None, "For `tiltyard sweep`.", ours=True)
     debug: bool = setting(False, "Show tracebacks and the players' own output.")
-
-    def __attrs_post_init__(self) -> None:
-        if not self.env_settings.env_path and any(b.evaluation for b in self.every_behavior()):
-            raise InvalidError(
-                "behaviors", "have `evaluation`, which needs a second copy of the game. Add --env."
-            )
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         if settings := self.behaviors.get(name, self.default_settings):

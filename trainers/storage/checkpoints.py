@@ -14,10 +14,11 @@ from torch import Tensor
 
 from envs_api.errors import TiltyardError
 from trainers.storage.layout import CHECKPOINT_SUFFIX
+from trainers.storage.migrations import upgrade_checkpoint
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedCheckpointError(TiltyardError):
@@ -34,6 +35,13 @@ class Checkpoint:
         """The tensors under `prefix.`, named without it."""
         start = f"{prefix}."
         return {k.removeprefix(start): v for k, v in self.tensors.items() if k.startswith(start)}
+
+    def first_not_finite(self) -> str | None:
+        """The name of a tensor that has diverged. A `best_loss` begins at infinity."""
+        for name, tensor in self.tensors.items():
+            if tensor.isnan().any() or (tensor.isinf().any() and not name.endswith("best_loss")):
+                return name
+        return None
 
     def to_bytes(self) -> bytes:
         # Copies, since the format refuses tensors that share memory, as a shared critic's do.
@@ -63,7 +71,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     if not intact:
         raise DamagedCheckpointError(f"{path} is damaged: its checksum is wrong")
-    return Checkpoint(tensors, json.loads(header["state"]), path)
+    state = json.loads(header["state"])
+    if version == 1:
+        upgrade_checkpoint(tensors, state, path)
+    return Checkpoint(tensors, state, path)
 
 
 def list_checkpoints(folder: Path) -> list[tuple[int, Path]]:

@@ -2,37 +2,40 @@
 
 import json
 import logging
+import os
 import re
+import shutil
 import time
-import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from envs_api.errors import TiltyardError
-from envs_api.files import PARTIAL_SUFFIX, replacing, write_atomically
-from trainers.experience.update_buffer import UpdateBuffer
+from envs_api.files import PARTIAL_SUFFIX, write_atomically
 from trainers.settings.run import CheckpointSettings, is_inside_path
 from trainers.storage import checkpoints
 from trainers.storage.layout import (
     BACKUP,
+    BEST,
     CHECKPOINT_SUFFIX,
     CONFIGURATION,
     EVENT_FILES,
     LOCK,
     LOGS,
-    REPLAY,
     SWEEP,
     TABLE,
+    best_checkpoint,
     make_folder,
 )
 from trainers.storage.mlagents_backup import back_up_mlagents_files
+from trainers.storage.replay import clear_replay
 
 log = logging.getLogger(__name__)
 
-STATUS_VERSION, REPLAY_VERSION = "0.3.0", 1
+STATUS_VERSION = "0.3.0"
 
 
 def check_behavior_name(name: str) -> None:
@@ -49,7 +52,7 @@ class RunFolder:
         self.path = settings.folder
         self.logs = self.path / LOGS
         self._lock = FileLock(self.logs / LOCK)
-        self._replaced = False
+        self._replaced, self._configuration = False, ""
 
     def holds_a_run(self) -> bool:
         """False too for what a launch that never reached an agent leaves behind."""
@@ -64,13 +67,7 @@ class RunFolder:
             )
         if (self.path / SWEEP).exists():
             raise TiltyardError(f"{self.path} holds a sweep. Choose another --run-id.")
-        make_folder(self.logs)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise TiltyardError(
-                f"{run} is in use by another process. Stop that, or choose another --run-id."
-            ) from None
+        self._take_lock()
         if self.holds_a_run() and not (settings.resume or settings.force):
             self.release()
             raise TiltyardError(
@@ -82,13 +79,37 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
-    def open_behavior(self, name: str, step: int = 0) -> Path:
-        """Make a behavior's folder. Under --force the old run goes only as the new one begins."""
+    def _take_lock(self) -> None:
+        make_folder(self.logs)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise TiltyardError(
+                f"The run '{self._settings.run_id}' is in use by another process. Stop that, or "
+                "choose another --run-id."
+            ) from None
+        self._lock_file = (self.logs / LOCK).stat()
+
+    def rewrite_if_removed(self, name: str) -> None:
+        """What a save would otherwise take for granted."""
+        lock = self.logs / LOCK
+        if not (lock.exists() and os.path.samestat(lock.stat(), self._lock_file)):
+            log.warning("%s was removed, and is written again.", self.path)
+            self._lock.release(force=True)
+            self._take_lock()
+        make_folder(self.path / name)
+        if not (self.path / CONFIGURATION).exists():
+            self.write_configuration(self._configuration)
+
+    def open_behavior(self, name: str, step: int = 0, replaces: Sequence[Path] = ()) -> Path:
+        """Make a behavior's folder. Under --force the old run, and any others that it
+        `replaces`, go only as the new one begins.
+        """
         if not (self._settings.resume or self._replaced):
             self._replaced = True
-            for folder in self.path.iterdir():
-                if folder.is_dir() and not folder.is_symlink():
-                    self._clear_behavior(folder)
+            for other in filter(Path.is_dir, replaces):
+                _remove_run(other)
+            _clear_behaviors(self.path)
         folder = make_folder(self.path / name)
         for leftover in folder.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink()
@@ -99,46 +120,44 @@ class RunFolder:
         return folder
 
     def save_behavior(
-        self, name: str, step: int, checkpoint: bytes, model: bytes | None, keep: int
+        self,
+        name: str,
+        step: int,
+        checkpoint: bytes,
+        model: bytes | None,
+        shipped: bytes | None,
+        keep: int,
     ) -> Path:
-        """Write a checkpoint and its model, and only then let old ones go."""
+        """Write a checkpoint, its model and the `shipped` model. Only then do old ones go."""
         folder = self.path / name
         path = folder / f"{name}-{step}{CHECKPOINT_SUFFIX}"
         write_atomically(path, checkpoint)
         latest = self.path / f"{name}.onnx"
-        if model is None:
+        if model is None or shipped is None:
             latest.unlink(missing_ok=True)  # a replaced run's
         else:
             if not path.with_suffix(".pt").exists():  # or the model of this step is ML-Agents' own
                 write_atomically(path.with_suffix(".onnx"), model)
-            write_atomically(latest, model)
-        if keep > 0:
-            _prune(folder, keep)
+            write_atomically(latest, shipped)
+        if keep > 0:  # never under 2, for one to fall back on
+            for _, spare in checkpoints.list_checkpoints(folder)[: -max(keep, 2)]:
+                _remove_checkpoint(spare)
         return path if model is None else latest
 
-    def make_room(self) -> bool:
-        """Remove every checkpoint that can be spared, and say whether there was any."""
-        folders = (f for f in self.path.iterdir() if f.is_dir() and not f.is_symlink())
-        return sum(_prune(folder, keep=1) for folder in folders) > 0
-
-    def save_replay(self, name: str, replay: UpdateBuffer) -> None:
-        arrays: dict[str, Any] = {"version": np.array(REPLAY_VERSION), **replay.arrays()}
-        with replacing(self.path / name / REPLAY) as file:
-            np.savez(file, **arrays)
-
-    def load_replay(self, name: str, replay: UpdateBuffer) -> None:
-        path = self.path / name / REPLAY
-        try:
-            with np.load(path, allow_pickle=False) as arrays:
-                if arrays["version"] > REPLAY_VERSION:
-                    raise TiltyardError(f"{path} is from a newer Tiltyard. Upgrade Tiltyard.")
-                arrays.files.remove("version")
-                replay.append_arrays(arrays)
-            log.info("Restored %s steps of replay.", f"{replay.steps:,}")
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            log.warning("The replay buffer is refilled, since %s is unreadable: %s", path, error)
+    def save_best(self, name: str, checkpoint: bytes | None, model: bytes | None) -> None:
+        path = best_checkpoint(self.path / name)
+        if (onnx := path.with_suffix(".onnx")).exists() and not path.exists():
+            kept = onnx.replace(onnx.with_name(f"{name}-earlier{BEST}.onnx"))
+            log.info("%s has no checkpoint, and is kept as %s.", onnx.name, kept.name)
+        if checkpoint:
+            write_atomically(path, checkpoint)
+        if model:
+            write_atomically(onnx, model)
+        for stale in [onnx] * (not model) + [path] * (not checkpoint):
+            stale.unlink(missing_ok=True)
 
     def write_configuration(self, text: str) -> None:
+        self._configuration = text
         write_atomically(self.path / CONFIGURATION, text.encode())
 
     def write_log(self, name: str, content: dict[str, Any]) -> None:
@@ -162,18 +181,30 @@ class RunFolder:
             "final_checkpoint": entries[-1] | final if entries else None,
         }
 
-    def _clear_behavior(self, folder: Path) -> None:
-        for _, path in checkpoints.list_checkpoints(folder):
+
+def _clear_behaviors(run: Path) -> None:
+    """Only of what we wrote."""
+    for folder in [f for f in run.iterdir() if f.is_dir() and not f.is_symlink()]:
+        stored, best = checkpoints.list_checkpoints(folder), best_checkpoint(folder)
+        for _, path in stored:
             _remove_checkpoint(path)
-        for path in (*folder.glob(EVENT_FILES), folder / REPLAY, folder / TABLE):
+        clear_replay(folder)
+        ends = ("", BEST, f"-earlier{BEST}") if stored else (BEST,)
+        models = (run / f"{folder.name}{end}.onnx" for end in ends)
+        for path in (*folder.glob(EVENT_FILES), folder / TABLE, *models, best):
             path.unlink(missing_ok=True)
 
 
-def _prune(folder: Path, keep: int) -> int:
-    spare = checkpoints.list_checkpoints(folder)[: -max(keep, 2)]  # 2, for one to fall back on
-    for _, path in spare:
-        _remove_checkpoint(path)
-    return len(spare)
+def _remove_run(run: Path) -> None:
+    other = RunFolder(CheckpointSettings(results_dir=str(run.parent), run_id=run.name, force=True))
+    other.claim()
+    _clear_behaviors(run)
+    (run / CONFIGURATION).unlink(missing_ok=True)
+    other.release()
+    shutil.rmtree(other.logs)
+    for folder in (*run.iterdir(), run):
+        with suppress(OSError):  # unless the user has put something there
+            folder.rmdir()
 
 
 def _remove_checkpoint(path: Path) -> None:

@@ -1,14 +1,15 @@
 """The names inside a run's folder and a sweep's. Reading them needs no torch."""
 
-import glob
+import re
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
 
 CONFIGURATION, LOGS, BACKUP, LOCK = "configuration.yaml", "run_logs", "mlagents_backup", "lock"
-REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay.npz", "events.out.tfevents.*", ".safetensors"
+REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay", "events.out.tfevents.*", ".safetensors"
 SWEEP, DIAGNOSES, DIAGNOSES_VERSION = "sweep.json", "diagnoses.json", 1
 TABLE, TABLE_VERSION = "statistics.csv", 1
+BEST = "-best"  # after the behavior's name, for its best checkpoint and model
 SEED_INFIX = "-seed"  # in the id of each run of `learn --seeds`
 AUTO_HEADING = "# Chosen by auto. Edit it, or give it to `learn` to repeat or resume the run.\n"
 
@@ -18,7 +19,12 @@ def has_checkpoint(run: Path) -> bool:
 
 
 def seed_runs(run: Path) -> list[Path]:
-    return sorted(run.parent.glob(f"{glob.escape(run.name)}{SEED_INFIX}[0-9]*"))
+    pattern = re.compile(rf"{re.escape(run.name)}{SEED_INFIX}\d+")
+    return sorted(path for path in run.parent.glob("*") if pattern.fullmatch(path.name))
+
+
+def best_checkpoint(behavior_folder: Path) -> Path:
+    return behavior_folder.with_name(f"{behavior_folder.name}{BEST}{CHECKPOINT_SUFFIX}")
 
 
 def was_chosen_by_auto(run: Path) -> bool:

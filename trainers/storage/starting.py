@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
+
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
 from envs_api.specs import BehaviorSpec
 from trainers.settings.run import RunSettings
 from trainers.storage import checkpoints
 from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
-from trainers.storage.layout import CHECKPOINT_SUFFIX
+from trainers.storage.layout import CHECKPOINT_SUFFIX, best_checkpoint
+from trainers.storage.migrations import upgrade_checkpoint
 from trainers.storage.mlagents_checkpoints import (
     LATEST,
     fingerprint,
@@ -35,8 +38,47 @@ def stored_behaviors(run_folder: Path) -> list[str]:
     return [f.name for f in folders if checkpoints.list_checkpoints(f) or mlagents_checkpoints(f)]
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
-    """From one of our files, one of ML-Agents', or the newest of either in a behavior's folder."""
+def stored_best(behavior_folder: Path) -> Checkpoint | None:
+    try:
+        path = best_checkpoint(behavior_folder)
+        return checkpoints.read_checkpoint(path) if path.exists() else None
+    except DamagedCheckpointError as error:
+        log.warning("%s, so the newest policy is used.", error)
+        return None
+
+
+def load_checkpoint(path: Path, *, newest: bool = False) -> Checkpoint:
+    """From one of our files or ML-Agents', or from the model beside one.
+
+    A behavior's folder gives its newest checkpoint, or unless `newest` the one that it ships.
+    """
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        path = checkpoint_of(path)
+    checkpoint = _read(path)
+    if checkpoint.path and checkpoint.path.suffix == ".pt":
+        upgrade_checkpoint(checkpoint.tensors, checkpoint.state, checkpoint.path)
+    ships_best = checkpoint.state.get("evaluator", {}).get("ships_best")
+    if path.is_dir() and ships_best and not newest and (best := stored_best(path)):
+        best.state["run"] = checkpoint.state["run"]
+        return best
+    return checkpoint
+
+
+def checkpoint_of(model: Path) -> Path:
+    """What one of our .onnx files was exported from."""
+    for path in (
+        model.with_suffix(CHECKPOINT_SUFFIX),
+        model.with_suffix(".pt"),
+        model.with_suffix(""),
+    ):
+        if path.exists():
+            return path
+    raise TiltyardError(
+        f"{model} is a model for playing, and has no checkpoint beside it. Name its run instead."
+    )
+
+
+def _read(path: Path) -> Checkpoint:
     if path.is_dir():
         if ours := checkpoints.newest_checkpoint(path):
             if fingerprint(path) not in (None, ours.state.get("mlagents_checkpoint")):
@@ -50,7 +92,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         path /= LATEST
     # Settings written for ML-Agents name its files, which a run of ours has under other names.
     if not path.is_file() and path.name == LATEST and checkpoints.list_checkpoints(path.parent):
-        return load_checkpoint(path.parent)
+        return _read(path.parent)
     if not path.is_file() and path.with_suffix(CHECKPOINT_SUFFIX).is_file():
         path = path.with_suffix(CHECKPOINT_SUFFIX)
     if not path.is_file():
@@ -76,6 +118,17 @@ class StartingPoints:
     def __init__(self, settings: RunSettings) -> None:
         self._settings, start = settings, settings.checkpoint_settings
         self._source = start.initialize_from and Path(start.results_dir, start.initialize_from)
+        if (
+            self._source
+            and not self._source.exists()
+            and Path(start.initialize_from or "").exists()
+        ):
+            self._source = Path(start.initialize_from or "")
+        if self._source and self._source.is_file():  # which then serves as every init_path
+            file, self._source = str(self._source), None
+            self._settings = settings = settings.with_behaviors(
+                lambda behavior: attrs.evolve(behavior, init_path=behavior.init_path or file)
+            )
         if self._source and not stored_behaviors(self._source):
             raise TiltyardError(
                 f"--initialize-from found no checkpoint in {self._source}. "
@@ -84,7 +137,9 @@ class StartingPoints:
         initialised = bool(self._source) or any(b.init_path for b in settings.every_behavior())
         self._resuming = start.resume or (start.inference and not initialised)
         own = stored_behaviors(start.folder) if self._resuming else []
-        self._own = {name: load_checkpoint(start.folder / name) for name in own}
+        self._own = {
+            name: load_checkpoint(start.folder / name, newest=not start.inference) for name in own
+        }
         if start.inference and not (own or initialised):
             raise TiltyardError(
                 f"--inference has nothing to load: there is no checkpoint in {start.folder}. "

@@ -5,6 +5,7 @@ policy, which then may never find a rare reward, or find it again. So with `awai
 until the first reward, and after it an unpaid update is scaled up no more than the last paid one.
 """
 
+from attrs import define
 from torch import Tensor
 
 from trainers.engine.context import Context
@@ -15,19 +16,29 @@ from trainers.maths.losses import masked_variance, standardized
 from trainers.settings.hyperparameters import ProximalHyperparameters
 
 
-def scaled_advantages(
-    advantages: Tensor, mask: Tensor, trajectories: Trajectories, rewards: Tensor, context: Context
-) -> Tensor:
-    tuning, least_spread = context.settings.hyperparameters, 0.0
-    assert isinstance(tuning, ProximalHyperparameters)
-    if tuning.await_reward:
-        if _was_paid(trajectories, rewards):
-            context.counters["paid_spread"] = float(masked_variance(advantages, mask).sqrt())
-        if not (least_spread := context.counters["paid_spread"]):
-            return advantages.zero_()
-    if tuning.normalize_advantages:
-        return standardized(advantages, mask, least_spread)
-    return advantages
+@define
+class AdvantageState:
+    paid_spread: float = 0.0  # the advantages' deviation in the last update that was paid
+
+
+class AdvantageScaler:
+    def __init__(self, context: Context) -> None:
+        tuning = context.settings.hyperparameters
+        assert isinstance(tuning, ProximalHyperparameters)
+        self._tuning, self._state = tuning, context.saved("advantages", AdvantageState())
+
+    def __call__(
+        self, advantages: Tensor, mask: Tensor, trajectories: Trajectories, rewards: Tensor
+    ) -> Tensor:
+        least_spread = 0.0
+        if self._tuning.await_reward:
+            if _was_paid(trajectories, rewards):
+                self._state.paid_spread = float(masked_variance(advantages, mask).sqrt())
+            if not (least_spread := self._state.paid_spread):
+                return advantages.zero_()
+        if self._tuning.normalize_advantages:
+            return standardized(advantages, mask, least_spread)
+        return advantages
 
 
 def _was_paid(trajectories: Trajectories, rewards: Tensor) -> bool:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from itertools import islice
 
 import torch
+from attrs import define
 from torch import Tensor, nn
 
 from trainers.engine.adam import Adam
@@ -53,12 +54,18 @@ def cloning_step(
     return Step(clone, context.compute)
 
 
+@define
+class CloningState:
+    last_step: int = 0  # at which it cloned
+
+
 class Cloning(nn.Module):
     """The `behavioral_cloning` section: passes over demonstrations, with its own optimiser."""
 
     def __init__(self, context: Context, settings: CloningSettings, actor: Actor) -> None:
         super().__init__()
         self._context, self._settings = context, settings
+        self.state = context.saved("cloning", CloningState())
         tuning = context.settings.hyperparameters
         self._rate = tuning.learning_rate * settings.strength
         self._batch_size = settings.batch_size or tuning.batch_size
@@ -74,24 +81,20 @@ class Cloning(nn.Module):
 
     def update(self, step: int) -> Iterator[None]:
         settings, counted = self._settings, self._settings.steps
-        if not self._rate or 0 < counted <= self._last_step:
+        if not self._rate or 0 < counted <= self.state.last_step:
             return
         # As in ML-Agents the rate lags one call behind, so there is cloning at the first update
         # even when `steps` is shorter than the buffer.
-        schedule = Schedule.LINEAR if counted else Schedule.CONSTANT
-        rate = scheduled(schedule, self._rate, FLOORS["learning_rate"], self._last_step, counted)
+        done = self.state.last_step / counted if counted else 0
+        rate = scheduled(Schedule.LINEAR, self._rate, FLOORS["learning_rate"], done)
         self.optimizer.learning_rate.fill_(rate)
-        self._context.counters["cloned_at"] = step
+        self.state.last_step = step
         most_batches = settings.samples_per_update // self._batch_size or None
         for _ in range(settings.num_epoch or 3):
             batches = self._demonstrations.minibatches(self._batch_size, self._context.random)
             for batch in islice(batches, most_batches):
                 self._context.metrics.add(self._step(batch))
                 yield
-
-    @property
-    def _last_step(self) -> int:
-        return int(self._context.counters["cloned_at"])
 
 
 def cloning_for(context: Context, actor: Actor) -> Cloning | None:

@@ -8,6 +8,7 @@ fall.
 """
 
 import torch
+from attrs import define
 from torch import Tensor, nn
 
 from trainers.algorithms.parts.return_scale import ReturnScale
@@ -23,50 +24,56 @@ _RARELY = 1 / 500  # terminations in a step
 _LAST_QUARTER = 0.75  # of a run, which is left for polishing
 
 
+@define
+class DaringState:
+    terminations: int = 0  # since the last review
+    has_ended: bool = False
+    has_paid: bool = False
+    periods: int = 0
+    spell_ends: int = 0
+    returns_counted: float = 0.0
+    returns_summed: float = 0.0
+
+
 class Daring(nn.Module):
     floor: Tensor  # of rewards, in units of their returns' scale
 
     def __init__(self, context: Context, *, allowed: bool) -> None:
         super().__init__()
-        self._context = context
+        self._context, self.state = context, context.saved("daring", DaringState())
         # Demonstrations are there to be kept close to.
         self._is_allowed = allowed and not context.settings.behavioral_cloning
         self.register_buffer("floor", torch.tensor(-torch.inf), persistent=False)
 
     def observe(self, trajectories: Trajectories) -> None:
-        counters = self._context.counters
-        counters["terminations"] += int(trajectories.at_end(keys.TERMINATED).sum())
-        counters["has_ended"] = counters["has_ended"] or int(counters["terminations"] > 0)
-        counters["has_paid"] = counters["has_paid"] or int(trajectories.rows[keys.REWARD].max() > 0)
+        state = self.state
+        state.terminations += int(trajectories.at_end(keys.TERMINATED).sum())
+        state.has_ended |= state.terminations > 0
+        state.has_paid |= bool(trajectories.rows[keys.REWARD].max() > 0)
 
-    def follow(self, returns: ReturnScale, step: int) -> None:
-        counters = self._context.counters
+    def follow(self, returns: ReturnScale, step: int, critic_steps: int) -> None:
+        state = self.state
         if not self._is_allowed:
             return
-        if counters["critic_steps"] >= PERIOD * (counters["periods"] + 1):
-            counters["periods"] += 1
+        if critic_steps >= PERIOD * (state.periods + 1):
+            state.periods += 1
             self._review(returns)
-        is_late = step > _LAST_QUARTER * self._context.settings.max_steps or counters.get("cooled")
-        is_on = counters["periods"] < counters["spell_ends"] and not is_late
+        is_late = self._context.progress.at(step) > _LAST_QUARTER
+        is_on = state.periods < state.spell_ends and not is_late
         self.floor.fill_(-_WORST_PENALTY if is_on else -torch.inf)
         self._context.metrics.add_values("Policy/Daring", is_on)
 
     def _review(self, returns: ReturnScale) -> None:
         """Play is judged by its running discounted return, which need not wait for an episode."""
-        counters, period = self._context.counters, self._context.counters["periods"]
+        state, period = self.state, self.state.periods
         count = float(returns.moments.count)
         total = count * float(returns.moments.mean)
-        if not (steps := count - counters["returns_counted"]):
+        if not (steps := count - state.returns_counted):
             return
-        earned = (total - counters["returns_summed"]) / steps / float(returns.scale)
-        is_idle = abs(earned) < _NOTHING and counters["terminations"] < _RARELY * steps
-        counters.update(returns_counted=count, returns_summed=total, terminations=0)
+        earned = (total - state.returns_summed) / steps / float(returns.scale)
+        is_idle = abs(earned) < _NOTHING and state.terminations < _RARELY * steps
+        state.returns_counted, state.returns_summed, state.terminations = count, total, 0
         if earned > _SOMETHING:
-            counters["spell_ends"] = 0
-        elif (
-            is_idle
-            and counters["has_paid"]
-            and counters["has_ended"]
-            and period > max(counters["spell_ends"], 1)
-        ):
-            counters["spell_ends"] = period + _LONGEST_SPELL
+            state.spell_ends = 0
+        elif is_idle and state.has_paid and state.has_ended and period > max(state.spell_ends, 1):
+            state.spell_ends = period + _LONGEST_SPELL

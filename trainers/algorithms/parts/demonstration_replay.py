@@ -1,8 +1,10 @@
 """Demonstrations as a share of every replayed batch (RLPD, Ball et al., 2023)."""
 
 import logging
+from enum import IntEnum
 
 import numpy as np
+from attrs import define
 
 from envs_api.steps import Array
 from trainers.engine.context import Context
@@ -16,14 +18,26 @@ log = logging.getLogger(__name__)
 
 SHARE = 0.25
 _OPENING_STEPS = 10
-_TRUSTED, _DISTRUSTED = 1, -1
+
+
+class Trust(IntEnum):
+    """In the recorded rewards."""
+
+    UNDECIDED = 0
+    TRUSTED = 1
+    DISTRUSTED = -1
+
+
+@define
+class DemonstrationState:
+    trust: Trust = Trust.UNDECIDED
 
 
 def _as_experience(context: Context, settings: CloningSettings) -> Trajectories:
     """The demonstrations, with the columns that only live play has."""
-    shown = context.demonstrations(settings)
-    rows, memory = AgentBuffer(shown.rows.columns), context.settings.network_settings.memory
-    rows[keys.STEPS_LEFT], rows[keys.RAW_CONTINUOUS] = shown.steps_left(), rows[keys.CONTINUOUS]
+    recorded = context.demonstrations(settings)
+    rows, memory = AgentBuffer(recorded.rows.columns), context.settings.network_settings.memory
+    rows[keys.STEPS_LEFT], rows[keys.RAW_CONTINUOUS] = recorded.steps_left(), rows[keys.CONTINUOUS]
     rows[keys.WORKER], rows[keys.IMPORTANCE] = rows[keys.AGENT], np.ones(len(rows), np.float32)
     rows[keys.MEMORY] = np.zeros((len(rows), memory.memory_size if memory else 0), np.float32)
     return Trajectories(rows)
@@ -43,7 +57,7 @@ def _opening_rewards(trajectories: Trajectories) -> Array:
 
 def plainly_differ(recorded: Array, live: Array) -> bool:
     """Whether the game never pays a reward of the usual recorded one's sign and rough size. A game
-    that seldom pays allows no such verdict.
+    that seldom pays cannot show that.
     """
     if not (len(recorded) and len(live) and np.median(abs(live))):
         return False
@@ -56,14 +70,15 @@ class DemonstrationReplay:
     """Recorded rewards are used only once they have been compared with the game's."""
 
     def __init__(self, context: Context, settings: CloningSettings) -> None:
-        self._context, self._path = context, settings.demo_path
-        self.shown = episodes = _as_experience(context, settings)
-        self.episodes = episodes  # those of `shown` that have rewards
+        self._path = settings.demo_path
+        self._state = context.saved("demonstrations", DemonstrationState())
+        self.all_episodes = episodes = _as_experience(context, settings)
+        self.episodes = episodes  # those that have rewards
         self._live_rewards: list[Array] = []
         played = episodes.lengths > 0
         paid = episodes.sums(abs(game_rewards(episodes))[:, None])[:, 0] > 0
         if "extrinsic" not in context.settings.reward_signals:
-            context.counters["recorded_rewards"] = _TRUSTED  # nothing reads them
+            self._state.trust = Trust.TRUSTED  # nothing reads them
         elif not paid[played].all():
             log.warning(
                 "%s: %d of %d episodes have no rewards, so they are cloned and not replayed.",
@@ -72,21 +87,21 @@ class DemonstrationReplay:
             kept = np.flatnonzero(np.repeat(paid, episodes.lengths + 1))
             self.episodes = Trajectories(episodes.rows.take(kept))
             if not len(kept):
-                context.counters["recorded_rewards"] = _DISTRUSTED
+                self._state.trust = Trust.DISTRUSTED
         self.buffer = UpdateBuffer.holding(self.episodes, context.sequence_length, context.device)
 
     @property
     def is_trusted(self) -> bool:
-        return self._context.counters["recorded_rewards"] == _TRUSTED and self.episodes.steps > 0
+        return self._state.trust is Trust.TRUSTED and self.episodes.steps > 0
 
     def observe(self, trajectories: Trajectories, *, decide: bool) -> None:
-        if (counters := self._context.counters)["recorded_rewards"]:
+        if self._state.trust:
             return
         self._live_rewards.append(_opening_rewards(trajectories))
         if not decide:
             return
         recorded, live = _opening_rewards(self.episodes), np.concatenate(self._live_rewards)
-        counters["recorded_rewards"] = _DISTRUSTED if plainly_differ(recorded, live) else _TRUSTED
+        self._state.trust = Trust.DISTRUSTED if plainly_differ(recorded, live) else Trust.TRUSTED
         if not self.is_trusted:
             log.warning(
                 "%s: its episodes begin with rewards near %.3g, and the game's near %.3g, so they "

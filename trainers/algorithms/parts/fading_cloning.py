@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
+from attrs import define
 from torch import Tensor, nn
 
 from trainers.algorithms.parts.cloning import cloning_step, imitation_error
@@ -18,7 +18,7 @@ from trainers.engine.context import Context
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.batch import Batch, JoinedBatch
-from trainers.experience.trajectory import EpisodeTotals, Trajectories
+from trainers.experience.scores import Score
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import ActionDistribution
 from trainers.maths.losses import masked_mean
@@ -26,15 +26,26 @@ from trainers.networks.actor import Actor
 from trainers.settings.rewards import CloningSettings
 
 _WEIGHT = 0.3  # beside values whose deviation is about 1
-_DOUBT, _DOUBTING_UPDATES = 20, 300  # so that newborn critics, which are noise, undo no clone
-_FIRST_UPDATES = 500
+# Untrained critics give noise, so the weight starts this much higher, for these gradient steps.
+_WARM_UP_WEIGHT, _WARM_UP_UPDATES = 20, 300
+_PRETRAINING_UPDATES = 500
 _CLONE_EPISODES = 16  # whose mean return is the one to match, if the recorded ones cannot be used
-_FADE, _FADING_STEPS = 0.05, 5000  # a good episode takes this much off the weight's log, or more
+_DECAY, _DECAY_STEPS = 0.05, 5000  # off the weight's log: for a good episode, or 1 for these steps
 _SHORTFALL = 0.15  # that is still good, since play cannot get better while the term holds it back
+_UNSCORED_SHARE = 0.5  # of the run, over which it fades where the game's reward is not used
+
+
+@define
+class RegularizerState:
+    pretraining_steps: int = 0
+    decay: float = 0.0  # of the weight's log
+    clone_episodes: int = 0
+    clone_return: float = 0.0
+    scored_at: int = 0  # the step of the last score that was counted
 
 
 class FadingCloning(nn.Module):
-    """A term for the policy's loss. Each episode about as good as the demonstrations weakens it,
+    """A term for the policy's loss. Each score about as good as the demonstrations weakens it,
     and each worse one brings half as much back.
     """
 
@@ -45,28 +56,30 @@ class FadingCloning(nn.Module):
     ) -> None:
         super().__init__()
         self._context, self._settings, self._replay = context, settings, replay
-        self._totals = EpisodeTotals()
-        self._buffer = UpdateBuffer.holding(replay.shown, context.sequence_length, context.device)
+        self._state = context.saved("cloning_regularizer", RegularizerState())
+        self._buffer = UpdateBuffer.holding(
+            replay.all_episodes, context.sequence_length, context.device
+        )
         self._batch_size = settings.batch_size or context.settings.hyperparameters.batch_size
         self.optimizer = Adam(actor.parameters(), context.settings.hyperparameters.learning_rate)
         self._step = cloning_step(context, actor, self.optimizer, by_batch=True)
         self.register_buffer("weight", torch.tensor(_WEIGHT * settings.strength))
-        actor.senses.update(replay.shown)
+        actor.senses.update(replay.all_episodes)
         paid = replay.episodes
         self._recorded_returns = paid.sums(game_rewards(paid)[:, None])[paid.ends_episode]
 
     @property
     def is_due(self) -> bool:
         passes, batches = self._settings.num_epoch, len(self._buffer) / self._batch_size
-        updates = _FIRST_UPDATES if passes is None else passes * batches
-        return bool(self._settings.strength) and self._context.counters["cloned"] < updates
+        updates = _PRETRAINING_UPDATES if passes is None else passes * batches
+        return bool(self._settings.strength) and self._state.pretraining_steps < updates
 
     def start(self) -> Iterator[None]:
         """Plain cloning, before anything else is learned."""
         while self.is_due:
             batch = self._buffer.sample(self._batch_size, self._context.random)
             self._context.metrics.add(self._step(batch))
-            self._context.counters["cloned"] += 1
+            self._state.pretraining_steps += 1
             yield
 
     def beside(self, live: Batch) -> JoinedBatch:
@@ -77,26 +90,30 @@ class FadingCloning(nn.Module):
         errors = imitation_error(actor, policy, batch, sampled=False)
         return self.weight * masked_mean(errors, batch[keys.DEMONSTRATED] * batch[keys.LOSS_MASK])
 
-    def observe(self, trajectories: Trajectories, step: int) -> None:
-        counters, settings = self._context.counters, self._settings
-        columns = np.c_[game_rewards(trajectories), np.ones(len(trajectories.rows))]
-        for totals in self._totals.add(trajectories.outline(), trajectories.sums(columns)):
-            if totals is not None and "extrinsic" in self._context.settings.reward_signals:
-                self._judge(*totals.tolist())
+    def follow(self, step: int, critic_steps: int) -> None:
+        context, settings = self._context, self._settings
         left = max(1 - step / settings.steps, 0) if settings.steps else 1
-        doubt = 1 + _DOUBT * math.exp(-counters["critic_steps"] / _DOUBTING_UPDATES)
-        self.weight.fill_(_WEIGHT * settings.strength * left * doubt * math.exp(-counters["faded"]))
+        if "extrinsic" not in context.settings.reward_signals:
+            left = min(left, max(1 - context.progress.at(step) / _UNSCORED_SHARE, 0))
+        elif (score := context.scores.latest) and score.step > self._state.scored_at:
+            self._count(score)
+        warm_up = 1 + _WARM_UP_WEIGHT * math.exp(-critic_steps / _WARM_UP_UPDATES)
+        self.weight.fill_(
+            _WEIGHT * settings.strength * left * warm_up * math.exp(-self._state.decay)
+        )
 
-    def _judge(self, earned: float, steps: float) -> None:
-        counters = self._context.counters
+    def _count(self, score: Score) -> None:
+        state, steps = self._state, self._context.scores.interval
+        state.scored_at = score.step
         if self._replay.is_trusted and len(self._recorded_returns):
             to_match = self._recorded_returns.mean()
-        elif counters["clone_episodes"] < _CLONE_EPISODES:
-            counters["clone_episodes"] += 1
-            counters["clone_return"] += earned / _CLONE_EPISODES
+        elif state.clone_episodes < _CLONE_EPISODES:
+            counted = min(score.episodes, _CLONE_EPISODES - state.clone_episodes)
+            state.clone_episodes += counted
+            state.clone_return += score.mean * counted / _CLONE_EPISODES
             return
         else:
-            to_match = counters["clone_return"]
-        is_good = earned >= to_match - _SHORTFALL * abs(to_match)
-        change = max(_FADE, steps / _FADING_STEPS) * (1 if is_good else -0.5)
-        counters["faded"] = min(max(counters["faded"] + change, 0), 10)
+            to_match = state.clone_return
+        is_good = score.mean + score.error >= to_match - _SHORTFALL * abs(to_match)
+        change = max(_DECAY * score.episodes, steps / _DECAY_STEPS) * (1 if is_good else -0.5)
+        state.decay = min(max(state.decay + change, 0), 10)

@@ -20,7 +20,7 @@ BATCHES_WAITING = 2  # before an asynchronous method holds the game
 
 def report_lag(context: Context, trajectories: Trajectories) -> Array:
     """Returns every row's."""
-    lag = context.counters["updates"] - trajectories.rows[keys.POLICY_VERSION]
+    lag = context.progress.state.updates - trajectories.rows[keys.POLICY_VERSION]
     new = lag[trajectories.is_new]
     for tag, values in (("Lag", new), ("Largest Lag", new.max()), ("Least Lag", new.min())):
         context.metrics.add_values(f"Policy/{tag}", values)

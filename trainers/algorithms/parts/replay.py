@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from attrs import define
 from torch import Tensor
 
 from trainers.algorithms.parts.demonstration_replay import SHARE, DemonstrationReplay
@@ -25,11 +26,20 @@ _SPARE_UPDATES = 8
 _UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
 
 
+@define
+class ReplayState:
+    most_held: int = 0  # steps, in the buffer
+    paced_steps: int = 0  # that gradient steps have been owed for
+    owed: float = 0.0  # gradient steps
+    owed_to_signals: float = 0.0
+
+
 class ReplayPacer:
     def __init__(self, context: Context, signals: RewardSignals, sequence_length: int) -> None:
         tuning = context.settings.hyperparameters
         assert isinstance(tuning, OffPolicyHyperparameters)
         self._context, self._signals, self._tuning = context, signals, tuning
+        self.state = context.saved("replay", ReplayState())
         self.backlog = math.ceil(_UPDATES_BEHIND * tuning.steps_per_update)
         # Room for `buffer_size` steps, and the closing rows of trajectories of full length.
         steps = max(tuning.buffer_size, 2 * tuning.batch_size)
@@ -44,7 +54,7 @@ class ReplayPacer:
 
     def store(self, trajectories: Trajectories, step: int) -> Tensor:
         """Returns each row's rewards."""
-        tuning, counters = self._tuning, self._context.counters
+        tuning, state = self._tuning, self.state
         self._signals.observe(trajectories)
         rewards = self._signals.score(
             UpdateBuffer.holding(trajectories, device=self._context.device)
@@ -58,11 +68,11 @@ class ReplayPacer:
             )
         if self.buffer.steps < self._refill:
             return rewards
-        counters["most_held"] = max(counters["most_held"], self.buffer.steps)
+        state.most_held = max(state.most_held, self.buffer.steps)
         counted = min(trajectories.steps, max(step - tuning.buffer_init_steps, 0))
-        counters["paced_steps"] += counted
-        counters["owed"] += counted / tuning.steps_per_update
-        counters["owed_to_signals"] += counted / tuning.reward_signal_steps_per_update
+        state.paced_steps += counted
+        state.owed += counted / tuning.steps_per_update
+        state.owed_to_signals += counted / tuning.reward_signal_steps_per_update
         return rewards
 
     @property
@@ -72,40 +82,42 @@ class ReplayPacer:
         """
         tuning = self._tuning
         enough = max(_REFILL_BATCHES * tuning.batch_size, tuning.buffer_init_steps)
-        return min(self._context.counters["most_held"], enough, tuning.buffer_size // 3)
+        return min(self.state.most_held, enough, tuning.buffer_size // 3)
 
     def is_due(self) -> bool:
-        return self._context.counters["owed"] >= 1 and self.buffer.steps >= self._tuning.batch_size
+        return self.state.owed >= 1 and self.buffer.steps >= self._tuning.batch_size
 
     def owe_more(self, taken: float, steps_per_update: float) -> bool:
         """Add a few gradient steps, unless those `taken` are already at this rate."""
-        counters = self._context.counters
-        allowed = counters["paced_steps"] / steps_per_update - taken - counters["owed"]
+        state = self.state
+        allowed = state.paced_steps / steps_per_update - taken - state.owed
         if allowed < _SPARE_UPDATES or self.buffer.steps < max(
             self._tuning.batch_size, self._refill
         ):
             return False
-        counters["owed"] += _SPARE_UPDATES
+        state.owed += _SPARE_UPDATES
         return True
 
-    def take_owed(self, counter: str = "owed") -> range:
+    def take_owed(self) -> range:
         """The gradient steps to take now."""
-        owed, self._context.counters[counter] = divmod(self._context.counters[counter], 1)
+        owed, self.state.owed = divmod(self.state.owed, 1)
         return range(int(owed))
 
     def sample(self, step: int, recency: float = 0) -> Batch | JoinedBatch:
-        size, shown = self._tuning.batch_size, self.demonstrations
-        if not (shown and shown.is_trusted):
+        size, demonstrations = self._tuning.batch_size, self.demonstrations
+        if not (demonstrations and demonstrations.is_trusted):
             return self._sample_live(size, step, recency)
         live = self._sample_live(size - round(SHARE * size), step, recency)
-        return JoinedBatch(live, shown.buffer.sample(round(SHARE * size), self._context.random))
+        return JoinedBatch(
+            live, demonstrations.buffer.sample(round(SHARE * size), self._context.random)
+        )
 
     def _sample_live(self, size: int, step: int, recency: float) -> Batch:
         context, tuning = self._context, self._tuning
         if not isinstance(self.buffer, PrioritizedReplay):
             return self.buffer.sample(size, context.random, recency)
         assert isinstance(tuning, QLearningHyperparameters)
-        beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, step, context.settings.max_steps)
+        beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, context.progress.at(step))
         batch, self._drawn = self.buffer.sample_by_priority(size, context.random, beta)
         self._live_rows = len(batch)
         return batch
@@ -118,7 +130,8 @@ class ReplayPacer:
         self._context.metrics.add(results)
 
     def train_signals(self) -> Iterator[None]:
-        for _ in self.take_owed("owed_to_signals"):
+        owed, self.state.owed_to_signals = divmod(self.state.owed_to_signals, 1)
+        for _ in range(int(owed)):
             if self._signals.any_learned:
                 self._signals.learn(
                     self.buffer.sample(self._tuning.batch_size, self._context.random)

@@ -22,13 +22,14 @@ class Schedules(nn.Module):
 
     def follow(self, step: int) -> None:
         settings, rates = self._context.settings, [o.learning_rate for o in self._optimizers]
+        progress = self._context.progress
         held = {"learning_rate": rates, "beta": [self.beta], "epsilon": [self.epsilon]}
         for name, tensors in held.items():
             if schedule := getattr(settings.hyperparameters, f"{name}_schedule", None):
                 first = getattr(settings.hyperparameters, name)
-                value = scheduled(schedule, first, FLOORS[name], step, settings.max_steps)
+                value = scheduled(schedule, first, FLOORS[name], progress.at(step))
                 if name == "learning_rate":
-                    value *= 1 - self._context.counters.get("cooled", 0)
+                    value *= 1 - progress.cooled(step)
                 self._context.metrics.add_values(f"Policy/{name.replace('_', ' ').title()}", value)
                 for tensor in tensors:
                     tensor.fill_(value)

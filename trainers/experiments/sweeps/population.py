@@ -65,6 +65,8 @@ def _is_behind(member: Trial, leader: Trial) -> bool:
 
 def in_rounds(behavior: BehaviorSettings, rounds: int) -> BehaviorSettings:
     """Each round is a run of its own, so what is not saved between them is lost."""
+    if behavior.max_steps is None:
+        raise SettingsError("pbt divides max_steps into rounds, and there is none. State it.")
     tuning, steps = behavior.hyperparameters, behavior.max_steps // rounds
     if isinstance(tuning, OffPolicyHyperparameters):
         return evolve(behavior, hyperparameters=evolve(tuning, save_replay_buffer=True))

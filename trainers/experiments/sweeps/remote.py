@@ -3,12 +3,13 @@
 import logging
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
 import attrs
 
-from envs_api.files import write_atomically
+from envs_api.files import PARTIAL_SUFFIX, write_atomically
 from trainers.experiments.sweeps.worker import Finished, Job, LocalWorker, Progress
 from trainers.runtime.cluster.joining import Cluster, NodeLostError, RayActor
 from trainers.settings.run import is_inside_path
@@ -22,12 +23,16 @@ _ATTEMPTS = 4
 
 
 def _names_in(folder: Path) -> set[str]:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != LOCK)
-    return {path.relative_to(folder).as_posix() for path in files}
+    files = (p for p in folder.rglob("*") if p.is_file() and p.suffix != PARTIAL_SUFFIX)
+    return {path.relative_to(folder).as_posix() for path in files if path.name != LOCK}
 
 
 def _pack(folder: Path) -> Files:
-    return {name: (folder / name).read_bytes() for name in _names_in(folder)}
+    files = {}
+    for name in _names_in(folder):
+        with suppress(FileNotFoundError):  # old replay is removed in the background
+            files[name] = (folder / name).read_bytes()
+    return files
 
 
 def _unpack(files: Files, folder: Path) -> None:

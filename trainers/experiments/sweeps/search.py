@@ -104,7 +104,11 @@ class Search:
 
     def _report(self, handle: Any, trial: Trial) -> None:
         """Give Optuna the first seed's score at each stage that it has reached."""
-        if self._settings.objective is not Objective.REWARD or not trial.curves:
+        if (
+            self._settings.objective is not Objective.REWARD
+            or not trial.curves
+            or trial.max_steps == 1
+        ):
             return
         known = self._study.trials[handle.number].intermediate_values
         stages = {
@@ -114,8 +118,8 @@ class Search:
             handle.report(stages[stage], stage)
 
     def _goes_on(self, handle: Any, trial: Trial, progress: Progress) -> bool:
-        trial.max_steps = max(progress.max_steps, 1)
-        if not self._settings.prune or progress.step >= progress.max_steps:
+        trial.max_steps = progress.max_steps or 1
+        if not self._settings.prune or progress.step >= (progress.max_steps or 0):
             return trial.state is State.RUNNING
         if self._settings.objective is Objective.REWARD:
             self._report(handle, trial)

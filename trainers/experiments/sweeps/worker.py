@@ -33,7 +33,7 @@ class Progress:
     score: float
     reached_target: bool
     lessons_left: int
-    max_steps: int
+    max_steps: int | None
 
 
 @dataclass(frozen=True)
@@ -114,23 +114,17 @@ def _serve(line: Any, keep_alive: Any) -> None:
 
 def _train(job: Job, line: Any, cancelled: threading.Event) -> Finished:
     # The sweep itself has no use for torch, so only its workers load it.
-    from trainers.monitoring.scores import Score
+    from trainers.runtime.evaluator import ScoreReport
     from trainers.runtime.hardware import keep_freed_memory
-    from trainers.runtime.run import Run
+    from trainers.runtime.run import Caller
     from trainers.runtime.session import run_session
 
-    def prepare(run: Run) -> None:
-        def report(score: Score) -> None:
-            max_steps = run.settings.for_behavior(score.behavior).max_steps
-            with suppress(EOFError, OSError):
-                if not cancelled.is_set():
-                    line.send(Progress(*score, max_steps))
-                    if _answer(line, cancelled):
-                        return
-                    for learner in run.learners.values():
-                        learner.stop_early("the sweep has pruned it")
-
-        run.on_score, run.pause_at = report, job.until
+    def report(score: ScoreReport) -> str | None:
+        with suppress(EOFError, OSError):
+            if not cancelled.is_set():
+                line.send(Progress(*score))
+                return None if _answer(line, cancelled) else "the sweep has pruned it"
+        return None
 
     keep_freed_memory()
     start = job.settings.checkpoint_settings
@@ -140,7 +134,7 @@ def _train(job: Job, line: Any, cancelled: threading.Event) -> Finished:
         format="[%(levelname)s] %(message)s", level="INFO", handlers=[handler], force=True
     )
     try:
-        run = run_session(job.settings, prepare=prepare)
+        run = run_session(job.settings, caller=Caller(on_score=report, pause_at=job.until))
     except (TiltyardError, OSError) as error:
         logging.error("%s", error)
         return Finished(str(error))

@@ -2,8 +2,6 @@
 
 import math
 from collections import deque
-from statistics import fmean, pstdev
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +11,7 @@ from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 
 _SAMPLED_ROWS, _SAMPLED_CUTS = 64, 32  # from each arrival, and how many arrivals
-_FEWEST_EPISODES, _FEWEST_STEPS = 10, 1000  # in a level
-_CLEAR = 6  # standard errors
-
-
-class Level(NamedTuple):
-    """The episodes' mean return over a stretch of the run."""
-
-    step: int
-    mean: float
-    error: float
-
-    def is_clearly_above(self, other: "Level") -> bool:
-        return self.mean - other.mean > _CLEAR * math.hypot(self.error, other.error) + 1e-9
+_ENTROPY_STEPS = 250  # over which the recent entropy is averaged
 
 
 class Range:
@@ -45,7 +31,7 @@ class Range:
         return np.concatenate(self._recent)
 
 
-class Sense:
+class SensorStatistics:
     """Of one sensor. Only a vector is followed in full, which would cost too much for the rest."""
 
     def __init__(self, sensor: ObservationSpec) -> None:
@@ -61,31 +47,27 @@ class Sense:
             self.has_varied = bool((rows != self.first).any())
 
 
-class Vitals:
-    """Since this process began, but for the `levels`, which a checkpoint carries on."""
+class RunStatistics:
+    """Since this process began."""
 
-    def __init__(self, spec: BehaviorSpec) -> None:
-        self.senses = [Sense(sensor) for sensor in spec.observations]
+    def __init__(self, spec: BehaviorSpec, first_update: int) -> None:
+        self.first_update = first_update
+        self.sensors = [SensorStatistics(sensor) for sensor in spec.observations]
         self.actions = Range(spec.actions.continuous) if spec.actions.continuous else None
         self.steps = self.episodes = 0
         self.agents: set[int] = set()  # those that have played, until an episode ends
         self.rewards = self.returns = math.inf, -math.inf  # the least and the most
         self.has_group_reward = False
         self.entropies: list[float] = []  # the first, and the recent mean
-        self.levels: list[Level] = []
-        self._returns: list[float] = []
-        self._level_began = 0
 
-    def observe(self, trajectories: Trajectories, entropy: float) -> None:
-        """`entropy` is the sum over their steps."""
+    def observe(self, trajectories: Trajectories) -> None:
         rows, is_step, steps = trajectories.rows, trajectories.is_step, trajectories.steps
         self.steps += steps
-        self.entropies = self.entropies or [entropy / steps] * 2
-        self.entropies[1] += min(steps / _FEWEST_STEPS * 4, 1) * (
-            entropy / steps - self.entropies[1]
-        )
-        for index, sense in enumerate(self.senses):
-            sense.add(rows[keys.observation(index)])
+        entropy = float(rows[keys.ENTROPY][is_step].mean())
+        self.entropies = self.entropies or [entropy] * 2
+        self.entropies[1] += min(steps / _ENTROPY_STEPS, 1) * (entropy - self.entropies[1])
+        for index, sensor in enumerate(self.sensors):
+            sensor.add(rows[keys.observation(index)])
         if self.actions:
             self.actions.add(rows[keys.CONTINUOUS][is_step])
         rewards = (rows[keys.REWARD] + rows[keys.GROUP_REWARD])[is_step]
@@ -97,18 +79,3 @@ class Vitals:
     def add_episode(self, earned: float) -> None:
         self.episodes += 1
         self.returns = min(self.returns[0], earned), max(self.returns[1], earned)
-        self._returns.append(earned)
-
-    def close_level(self, step: int) -> None:
-        """If enough has happened since the last."""
-        since = self.steps - self._level_began
-        if len(returns := self._returns) >= _FEWEST_EPISODES and since >= _FEWEST_STEPS:
-            self.levels.append(Level(step, fmean(returns), pstdev(returns) / len(returns) ** 0.5))
-            self._returns, self._level_began = [], self.steps
-
-    def forget_levels(self) -> None:
-        self.levels, self._returns, self._level_began = [], [], self.steps
-
-    @property
-    def has_risen(self) -> bool:
-        return any(level.is_clearly_above(self.levels[0]) for level in self.levels)

@@ -1,0 +1,132 @@
+"""Where a checkpoint plays fresh episodes: in a second copy of the game, or else in training's."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pickle import PicklingError
+
+import torch
+
+from envs_api.adapters.options import Workers
+from envs_api.errors import TiltyardError, blame_user_code, quietly
+from envs_api.pool import Pool
+from envs_api.specs import BehaviorSpec, split_name
+from trainers.rollout.games import open_games
+from trainers.rollout.playing import AgentKey, GameRestartedError, episode_returns, play
+from trainers.rollout.policy import ActorPolicy
+from trainers.runtime.behavior import Behavior
+from trainers.runtime.run import Run
+from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.layout import make_folder
+
+log = logging.getLogger(__name__)
+
+_OTHER_SEEDS = 500_009  # far from any that the training games have
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class EvaluationGames:
+    """Training waits meanwhile, so a seeded run still repeats. A cluster has no `training` pool."""
+
+    def __init__(self, run: Run, training: Pool | None, should_stop: Callable[[], bool]) -> None:
+        self._run, self._training, self._should_stop = run, training, should_stop
+        self._second: Pool | None = None
+        self._pool: Pool | None = None  # that the present evaluation plays
+        self.has_failed = False
+        self._live: dict[str, ActorPolicy] = {}
+        env = run.settings.env_settings
+        is_instance = env.env_object is not None and not callable(env.env_object)
+        self._can_copy = bool(env.env_path) and not is_instance and env.workers is not Workers.NONE
+
+    def evaluate(self, behavior: Behavior, agents: int, *, is_last: bool = False) -> bool:
+        """Returns whether training's game was played, and so has lost its open episodes."""
+        self._pool, self.has_failed = None, False
+        try:
+            with torch.random.fork_rng(devices=[]):
+                behavior.evaluate(partial(self._play, behavior), agents, is_last=is_last)
+        except _StoppedError:
+            pass
+        except Exception as error:
+            is_trainings = self._pool is not None and self._pool is self._training
+            if is_trainings and not (is_last or isinstance(error, GameRestartedError)):
+                raise  # training could not go on in it either
+            problem = blame_user_code(error) or str(error) or repr(error)
+            step = behavior.learner.step
+            log.warning("%s was not evaluated at step %d: %s", behavior.name, step, problem)
+            self.has_failed = True
+            self.close()
+        return self._pool is not None and self._pool is self._training
+
+    def close(self) -> None:
+        if pool := self._second:
+            self._second = None
+            pool.close()
+
+    def _choose_pool(self, behavior: Behavior) -> Pool:
+        run, env = self._run, self._run.settings.env_settings
+        if self._training and not (self._can_copy and behavior.learner.settings.evaluation):
+            return self._training
+        if not self._second:
+            assert run.folder
+            one = run.settings.with_env(
+                num_envs=1, base_port_was_chosen=False, max_lifetime_restarts=0
+            )
+            seed = (run.game_seed + _OTHER_SEEDS + behavior.learner.step) % 2**31
+            logs = make_folder(run.folder.logs / "evaluation")
+            # What cannot be pickled cannot be sent to a process of its own.
+            with quietly(), suppress(*(PicklingError, TypeError) * bool(env.env_object)):
+                self._second = open_games(one, seed, logs, isolated=True)
+        if not (pool := self._second or self._training):
+            raise TiltyardError("Its game cannot be sent to another process.")
+        return pool
+
+    def _play(
+        self, behavior: Behavior, checkpoint: Checkpoint, episodes: int, longest: int
+    ) -> tuple[list[float], int]:
+        """Under self-play it takes each of its teams' places in turn."""
+        self._pool = pool = self._choose_pool(behavior)
+        if pool is self._second:
+            pool.set_parameters(self._run.curriculum.samplers())
+        contender = behavior.learner.exported_policy(checkpoint)
+        returns: list[float] = []
+        steps = 0
+        for team in self._run.self_play.teams_of(behavior.learner) or [None]:
+
+            def is_contender(name: str, team: int | None = team) -> bool:
+                return split_name(name)[0] == behavior.name and team in (None, split_name(name)[1])
+
+            def policy(name: str, spec: BehaviorSpec) -> ActorPolicy:
+                live = self._live_policy(split_name(name)[0], spec)
+                return contender if is_contender(name) else live
+
+            def is_counted(agent: AgentKey) -> bool:
+                return is_contender(agent.name)
+
+            wanted = len(returns) + episodes
+            while len(returns) < wanted:  # one that is cut off ends the others too
+                pool.reset()
+                only = (
+                    behavior.name if behavior.evaluator and behavior.evaluator.is_offline else None
+                )
+                records = play(pool, policy, only, self._should_stop)
+                played, taken = episode_returns(records, is_counted, wanted - len(returns), longest)
+                if self._should_stop():
+                    raise _StoppedError
+                returns, steps = returns + played, steps + taken
+        return returns, steps
+
+    def _live_policy(self, name: str, spec: BehaviorSpec) -> ActorPolicy:
+        learner = self._run.behavior(name, spec).learner
+        if difference := learner.spec.difference_from(spec):
+            raise TiltyardError(
+                f"The demonstrations of {name} have {difference} as the agent has. Record them "
+                "again with the agent as it is now, or leave out --env."
+            )
+        if name not in self._live:
+            actor, compute = learner.policy.actor, learner.plan.acting
+            self._live[name] = ActorPolicy(actor, compute, deterministic=False)
+        return self._live[name]
