@@ -53,14 +53,6 @@ def test_recency_favours_the_newest_steps_also_once_the_ring_has_turned(recency)
     assert (drawn <= 150).mean() == pytest.approx(0.5 ** (1 + recency), abs=0.01)
 
 
-def test_latest_windows():
-    buffer = AgentBuffer({OBS: np.arange(9)})
-    assert buffer.latest_windows(2, 3, overlapping=False)[OBS].tolist() == [3, 4, 5, 6, 7, 8]
-    assert buffer.latest_windows(2, 3, overlapping=True)[OBS].tolist() == [5, 6, 7, 6, 7, 8]
-    with pytest.raises(ValueError, match="do not hold"):
-        buffer.latest_windows(4, 3, overlapping=False)
-
-
 def test_truncating_keeps_the_newest_whole_sequences():
     buffer = UpdateBuffer.holding(counting(9), sequence_length=3)
     buffer.truncate(4)

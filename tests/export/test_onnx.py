@@ -21,7 +21,7 @@ from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
-from trainers.export.contract import SAFE_OPERATORS, contract_problems
+from trainers.export.contract import contract_problems
 from trainers.export.graph import Graph
 from trainers.export.layers import emit
 from trainers.export.policy import export_policy
@@ -30,6 +30,12 @@ from trainers.rollout.policy import ActorPolicy
 from trainers.settings.network import Activation, NetworkSettings, VisualEncoder
 from trainers.settings.structure import Structurer
 
+#: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
+SAFE_OPERATORS = frozenset(
+    """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
+    MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid
+    Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()  # noqa: SIM905
+)
 MEMORY = {"memory": {"memory_size": 12}}
 OPTIONS = {
     "continuous": (spec_of(actions=CONTINUOUS), {"normalize": True}),

@@ -125,7 +125,7 @@ def test_a_frame_column_reads_as_an_array_and_holds_only_live_frames(writes):
     rows = np.array([3, -1, 0, 3])
     np.testing.assert_array_equal(column.take(rows), plain[rows])
     np.testing.assert_array_equal(column[2:], plain[2:])
-    assert column.distinct_planes == len(set(plain[:, :, 0, 0].ravel()) - {0})
+    assert len(column._planes) == len(set(plain[:, :, 0, 0].ravel()) - {0})
 
 
 class Film(Noise):
@@ -145,7 +145,7 @@ def test_replay_keeps_each_frame_once_and_is_saved_whole():
         return only_learner(train(settings, game=game, **sections)).algorithm.replay
 
     first = replay(500)
-    assert first._store[keys.observation(0)].distinct_planes < 1.1 * first.capacity
+    assert len(first._store[keys.observation(0)]._planes) < 1.1 * first.capacity
     second = replay(500, checkpoint_settings=RESUME)
     saved, loaded = (b.batch(np.arange(200))[keys.observation(0)] for b in (first, second))
     assert saved.shape == (200, *STACK.shape) and np.array_equal(saved, loaded)

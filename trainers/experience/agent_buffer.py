@@ -66,14 +66,6 @@ class AgentBuffer:
         for key in list(old):
             self.put(slice(old_length), {key: old.pop(key)})
 
-    def latest_windows(self, count: int, length: int, *, overlapping: bool) -> "AgentBuffer":
-        """The newest `count` windows of `length` rows, one row apart or else back to back."""
-        stride = 1 if overlapping else length
-        starts = self._length - length - stride * np.arange(count)[::-1]
-        if count and starts[0] < 0:
-            raise ValueError(f"{self._length} rows do not hold {count} windows of {length}")
-        return self.take((starts[:, None] + np.arange(length)).ravel())
-
 
 def _widened(mates: Array, width: int) -> Array:
     if mates.shape[1] == width:

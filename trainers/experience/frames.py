@@ -48,10 +48,6 @@ class FrameColumn:
     def shape(self) -> tuple[int, ...]:
         return len(self._rows), *self._image
 
-    @property
-    def distinct_planes(self) -> int:
-        return len(self._planes)
-
     def __setitem__(self, rows: slice, images: Array) -> None:
         contents = (p.tobytes() for image in images.astype(self.dtype, copy=False) for p in image)
         planes = [self._planes.setdefault(data, _Plane(data)) for data in contents]

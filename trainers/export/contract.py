@@ -1,4 +1,4 @@
-"""The thirteen checks that Unity's Inspector makes of a model, and its list of safe operators."""
+"""The thirteen checks that Unity's Inspector makes of a model."""
 
 import json
 from collections.abc import Iterator
@@ -14,12 +14,6 @@ PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing t
 SELF_CONTAINED_KEY = "tiltyard.self_contained"
 SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say how sensors are to be fed
 
-#: Supported alike by Barracuda 2.0, Sentis 2.1 and Inference Engine 2.4.
-SAFE_OPERATORS = frozenset(
-    """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
-    MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid
-    Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()  # noqa: SIM905
-)
 _KINDS = ("continuous", "discrete")
 _OTHER_INPUTS = {
     "action_masks",
