@@ -34,6 +34,19 @@ class _Undoable(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator imports torch's compiler, which takes seconds
 
+    def __torch_dispatch__(
+        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        if _UNREPEATABLE.intersection(op.tags):
+            raise NotRecordableError(f"{op} makes the computation depend on the data")
+        return self._run(op, args, kwargs)
+
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
     def undo(self) -> None:
         """Put back every tensor that existed beforehand."""
         for tensor, before in reversed(self.overwritten.values()):
@@ -53,13 +66,7 @@ class Rehearsal(_Undoable):
         super().__init__()
         self._created: set[int] = set()
 
-    def __torch_dispatch__(
-        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        _require_repeatable(op)
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._back_up(_written(op, _detached(args), kwargs), self._created)
         result = op(*args, **kwargs)
         operands = set(map(address, tensors_in(_detached([args, list(kwargs.values())]))))
@@ -78,13 +85,7 @@ class Recorder(_Undoable):
         self.program: list[str] = []
         self._bytes_left = max_bytes
 
-    def __torch_dispatch__(
-        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        _require_repeatable(op)
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         # Aliases keep today's shapes and strides, whatever is later done to the originals.
         frozen_args, frozen_kwargs = _detached(args), {k: _detached(v) for k, v in kwargs.items()}
         operands = [frozen_args, list(frozen_kwargs.values())]
@@ -114,11 +115,6 @@ class Recorder(_Undoable):
         if isinstance(value, Tensor):
             return "made" if address(value) in self.created else value.data_ptr()
         return list(map(self._constants, value)) if isinstance(value, list) else value
-
-
-def _require_repeatable(op: Operator) -> None:
-    if _UNREPEATABLE.intersection(op.tags):
-        raise NotRecordableError(f"{op} makes the computation depend on the data")
 
 
 def address(tensor: Tensor) -> int:

@@ -86,17 +86,21 @@ class Graph:
     def slice(self, value: Value, start: int, stop: int, axis: int = 1) -> Value:
         return self.op("Slice", value, starts=[start], ends=[stop], axes=[axis])
 
+    def cast(self, value: Value, to: int = TensorProto.FLOAT) -> Value:
+        return self.op("Cast", value, to=to)
+
+    def one_minus(self, value: Value) -> Value:
+        return self.op("Add", self.op("Mul", value, -1.0), 1.0)
+
     def masked(self, values: Value, keep: Value, otherwise: float) -> Value:
         """`values` where `keep` is 1, and `otherwise` where it is 0."""
-        dropped = self.op("Add", self.op("Mul", keep, -1.0), 1.0)
+        dropped = self.one_minus(keep)
         return self.op("Add", self.op("Mul", values, keep), self.op("Mul", dropped, otherwise))
 
     def one_hot(self, choice: Value, positions: Any) -> Value:
         """1 where an integer equals `positions`, against which it is broadcast, and otherwise 0."""
-        gap = self.op(
-            "Sub", self.op("Cast", choice, to=TensorProto.FLOAT), self.constant(positions)
-        )
-        return self.op("Cast", self.op("Less", self.op("Mul", gap, gap), 0.5), to=TensorProto.FLOAT)
+        gap = self.op("Sub", self.cast(choice), self.constant(positions))
+        return self.cast(self.op("Less", self.op("Mul", gap, gap), 0.5))
 
     def model(self) -> onnx.ModelProto:
         graph = helper.make_graph(

@@ -59,9 +59,7 @@ def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
     if actor.converts_mean and actor.squashed:
         action = graph.op("Div", mean, RAW_RANGE)
         held = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
-        odds = graph.op(
-            "Div", graph.op("Add", held, 1.0), graph.op("Add", graph.op("Mul", held, -1.0), 1.0)
-        )
+        odds = graph.op("Div", graph.op("Add", held, 1.0), graph.one_minus(held))
         atanh = graph.op("Mul", graph.op("Log", odds), 0.5)
         return graph.op("Add", atanh, graph.op("Sub", action, held))
     return graph.op("Mul", graph.op("Tanh", mean), RAW_RANGE) if actor.converts_mean else mean
@@ -92,10 +90,8 @@ def _chain(actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick
     chain, choices = actor.chain, []
     assert chain is not None
     for number, part in enumerate(actor.spec.actions.branch_slices):
-        logits, mask = (
-            emit(chain.heads[number], graph, features),
-            graph.slice(masks, part.start, part.stop),
-        )
+        logits = emit(chain.heads[number], graph, features)
+        mask = graph.slice(masks, part.start, part.stop)
         choices.append(pick(graph, graph.masked(logits, mask, FORBIDDEN_LOGIT)))
         if number < len(chain.mixers):
             chosen = graph.one_hot(choices[-1], np.arange(part.stop - part.start)[None])

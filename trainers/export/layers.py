@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 import torch
-from onnx import TensorProto
 from torch import nn
 
 from envs_api.errors import TiltyardError
@@ -202,15 +201,13 @@ def emit_entities(
     members, empty = [], []
     for embed, (rows, (count, features)) in zip(layer.embeddings, sensors, strict=True):
         squares = graph.op("ReduceSum", graph.op("Mul", rows, rows), axes=[2], keepdims=0)
-        empty.append(
-            graph.op("Cast", graph.op("Less", squares, EMPTY_ROW_BELOW), to=TensorProto.FLOAT)
-        )
+        empty.append(graph.cast(graph.op("Less", squares, EMPTY_ROW_BELOW)))
         if beside:
             rows = graph.concat([graph.concat([beside] * count), rows], axis=2)
             features += ENTITY_WIDTH
         embedded = emit(embed, graph, graph.reshape(rows, -1, features))
         members.append(graph.reshape(embedded, -1, count, ENTITY_WIDTH))
-    present = graph.op("Add", graph.op("Mul", graph.concat(empty), -1.0), 1.0)
+    present = graph.one_minus(graph.concat(empty))
     total = sum(shape[0] for _, shape in sensors)
     return _emit_attention(layer.attention, graph, graph.concat(members), present, total)
 

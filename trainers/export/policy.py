@@ -117,8 +117,7 @@ def _put_out_actions(
         branches, size = discrete_actions(actor, graph, features, masks), [len(actions.branches)]
         sampled, likeliest = map(graph.concat, zip(*branches, strict=True))
         if all(branch.sampled == branch.likeliest for branch in branches):
-            as_float = graph.op("Cast", sampled, to=onnx.TensorProto.FLOAT)
-            sampled = graph.op("Cast", as_float, to=onnx.TensorProto.INT64)
+            sampled = graph.cast(graph.cast(sampled), onnx.TensorProto.INT64)
         graph.output("discrete_actions", sampled, size, dtype=np.int64)
         graph.constant_output("discrete_action_output_shape", [actions.branches])
         graph.output("deterministic_discrete_actions", likeliest, size, dtype=np.int64)

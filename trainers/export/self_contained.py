@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto
 
 from envs_api.adapters.sensors import Sensor, branches
 from envs_api.adapters.spaces import MASK, SpaceAdapter
@@ -31,7 +30,7 @@ def export_self_contained(
     masks = None
     if choices:
         given = graph.input(MASK, [choices], np.int8) if adapter.is_masked else None
-        masks = _as_floats(graph, given) if given else graph.constant(np.ones((1, choices)))
+        masks = graph.cast(given) if given else graph.constant(np.ones((1, choices)))
     emit_policy(actor, graph, observations, masks)
     found = graph.take_outputs(but="recurrent_out")
     for name, kind in (("action", "deterministic_"), ("sampled_action", "")):
@@ -50,14 +49,10 @@ def export_self_contained(
     return model
 
 
-def _as_floats(graph: Graph, value: Value) -> Value:
-    return graph.op("Cast", value, to=TensorProto.FLOAT)
-
-
 def _sense(graph: Graph, sensor: Sensor) -> Value:
     shape, spec = sensor.space.shape, sensor.spec
     name = f"observation.{spec.name}" if spec.name.split(".")[0] in _OUR_NAMES else spec.name
-    value = _as_floats(graph, graph.input(name, shape, sensor.space.dtype))
+    value = graph.cast(graph.input(name, shape, sensor.space.dtype))
     if sensor.is_one_hot:
         value, parts = graph.reshape(value, -1, math.prod(shape)), []
         for column, (size, first) in enumerate(zip(*branches(sensor.space), strict=True)):
@@ -75,7 +70,7 @@ def _act(
     graph: Graph, adapter: SpaceAdapter, name: str, continuous: Value, discrete: Value
 ) -> None:
     for path, space, columns, is_continuous, origin, unit in adapter.action_parts:
-        source = continuous if is_continuous else _as_floats(graph, discrete)
+        source = continuous if is_continuous else graph.cast(discrete)
         value = graph.op(
             "Mul", graph.slice(source, columns.start, columns.stop), graph.constant(unit)
         )
@@ -83,5 +78,5 @@ def _act(
         if space.dtype.kind != "f":
             value = graph.op("Floor", graph.op("Add", value, 0.5))
         value = graph.reshape(value, -1, *space.shape)
-        value = graph.op("Cast", value, to=onnx.helper.np_dtype_to_tensor_dtype(space.dtype))
+        value = graph.cast(value, onnx.helper.np_dtype_to_tensor_dtype(space.dtype))
         graph.output(".".join(map(str, (name, *path))), value, space.shape, dtype=space.dtype)

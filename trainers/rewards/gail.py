@@ -44,7 +44,22 @@ class Bottleneck(nn.Module):
         return loss, {"Policy/GAIL Beta": self.multiplier, "Losses/GAIL KL Loss": divergence}
 
 
-class GAIL(LearnedSignal):
+class AdversarialImitation(LearnedSignal):
+    """A signal whose discriminator tells the policy's steps from the expert's."""
+
+    def load_expert(self, settings: GAILSettings) -> None:
+        demonstrations = self.context.demonstrations(settings)
+        self.senses.update(demonstrations)
+        self._expert = UpdateBuffer.holding(demonstrations, device=self.context.device)
+
+    def observe(self, trajectories: Trajectories) -> None:
+        """Inputs are normalised by the demonstrations alone, so the statistics stay fixed."""
+
+    def batches(self, experience: Batch) -> tuple[Batch, ...]:
+        return experience, self._expert.sample(len(experience), self.context.random)
+
+
+class GAIL(AdversarialImitation):
     def __init__(self, context: Context, settings: GAILSettings) -> None:
         super().__init__(context, settings)
         self._settings, actions = settings, context.spec.actions
@@ -57,12 +72,7 @@ class GAIL(LearnedSignal):
             _CODE_SIZE if settings.use_vail else self.body.size, 1, gain=0.2
         )
         self.optimise(self.parameters())
-        demonstrations = context.demonstrations(settings)
-        self.senses.update(demonstrations)
-        self._expert = UpdateBuffer.holding(demonstrations, device=context.device)
-
-    def observe(self, trajectories: Trajectories) -> None:
-        """Inputs are normalised by the demonstrations alone, which gives a fixed frame."""
+        self.load_expert(settings)
 
     def reward(self, batch: Tensors) -> Tensor:
         expert_like = self._judge(self._code(self._inputs(batch)), noisy=False)
@@ -70,9 +80,6 @@ class GAIL(LearnedSignal):
         if self._settings.reward_form is RewardForm.UNBIASED:
             reward = reward + torch.log(expert_like + _TINY)
         return reward
-
-    def batches(self, experience: Batch) -> tuple[Batch, ...]:
-        return experience, self._expert.sample(len(experience), self.context.random)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         mask = batches[0].loss_mask()

@@ -11,21 +11,18 @@ from torch import Tensor
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.experience.batch import Batch
-from trainers.experience.trajectory import Trajectories
-from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.losses import binary_cross_entropy, masked_mean
 from trainers.networks.body import Body
 from trainers.networks.critics import flat_action
 from trainers.networks.layers import bound_slopes, xavier_dense
-from trainers.rewards.signal import LearnedSignal
+from trainers.rewards.gail import AdversarialImitation
 from trainers.settings.rewards import GAILSettings
 
 _ENDING_WEIGHT = 21  # terminations are rare, and much hangs on each
 _LONGEST_FOR_EVER = 1000  # steps
 
 
-class OutcomeGAIL(LearnedSignal):
+class OutcomeGAIL(AdversarialImitation):
     def __init__(self, context: Context, settings: GAILSettings) -> None:
         super().__init__(context, settings)
         self._use_actions = settings.use_actions
@@ -38,21 +35,13 @@ class OutcomeGAIL(LearnedSignal):
         self.verdict = xavier_dense(self.body.size, 1)
         bound_slopes(self)
         self.optimise(self.parameters())
-        demonstrations = context.demonstrations(settings)
-        self.senses.update(demonstrations)
-        self._expert = UpdateBuffer.holding(demonstrations, device=context.device)
-
-    def observe(self, trajectories: Trajectories) -> None:
-        """Inputs are normalised by the demonstrations alone, which gives a fixed frame."""
+        self.load_expert(settings)
 
     def reward(self, batch: Tensors) -> Tensor:
         reward = (self._logits(self._inputs(batch)) / 2).tanh()  # which is 2D - 1
         if not self.episodic:
             return reward
         return torch.where(batch[keys.TERMINATED], self._for_ever * reward, reward)
-
-    def batches(self, experience: Batch) -> tuple[Batch, ...]:
-        return experience, self._expert.sample(len(experience), self.context.random)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         policy, expert = batches
