@@ -27,9 +27,8 @@ class Environment(ABC):
 
     def __init__(self) -> None:
         self.parameters = Parameters()
-        self.outcomes: list[
-            tuple[str, float]
-        ] = []  # named numbers of episodes, until a pool takes them
+        #: Named end-of-episode statistics, until a pool takes them.
+        self.outcomes: list[tuple[str, float]] = []
 
     @abstractmethod
     def reset(self) -> dict[str, Steps]:

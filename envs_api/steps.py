@@ -60,6 +60,10 @@ class Actions:
     def __getitem__(self, rows: slice | Array) -> "Actions":
         return Actions(self.continuous[rows], self.discrete[rows])
 
+    def __setitem__(self, row: int, single: "Actions") -> None:
+        """Copy in another's one row."""
+        self.continuous[row], self.discrete[row] = single.continuous[0], single.discrete[0]
+
 
 @dataclass(slots=True)
 class Steps:
@@ -139,14 +143,8 @@ class Steps:
         )
 
     def _other_columns(self) -> tuple[Array, ...]:
-        return (
-            self.reward,
-            self.terminated,
-            self.truncated,
-            self.action_mask,
-            self.group_id,
-            self.group_reward,
-        )
+        outcome = self.reward, self.terminated, self.truncated
+        return *outcome, self.action_mask, self.group_id, self.group_reward
 
     @property
     def ends(self) -> Array:

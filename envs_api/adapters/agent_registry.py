@@ -93,21 +93,17 @@ class AgentRegistry:
     def _enrol(self, agent: Any) -> None:
         behavior, spaces = behavior_of(agent), []
         for role in ("observation_space", "action_space"):
-            listed = (
-                getattr(self._game, f"{role}s", None) if not hasattr(self._game, role) else None
-            )
-            spaces.append(
-                modern_space(listed[agent] if listed else getattr(self._game, role)(agent), role)
-            )
+            listed = None if hasattr(self._game, role) else getattr(self._game, f"{role}s", None)
+            space = listed[agent] if listed else getattr(self._game, role)(agent)
+            spaces.append(modern_space(space, role))
         with quietly() if behavior in self._adapters else nullcontext():
             adapter = SpaceAdapter(spaces[0], spaces[1], *self._options)
-        if difference := adapter.spec.difference_from(
-            self._adapters.setdefault(behavior, adapter).spec
-        ):
+        shared = self._adapters.setdefault(behavior, adapter)
+        if difference := adapter.spec.difference_from(shared.spec):
             raise TiltyardError(
                 f"Agent '{agent}' has {difference} as the other '{behavior}' agents have. "
                 "Give it a name that differs by more than its number."
             )
-        if adapter.action_space != self._adapters[behavior].action_space:
+        if adapter.action_space != shared.action_space:
             self._own_units[agent] = adapter
         self._known[agent] = full_name(behavior, self._team_of(agent)), len(self._known)

@@ -68,9 +68,8 @@ def parse_keywords(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _is_attribute(environment: Any, name: str) -> bool:
-    return isinstance(
-        getattr(getattr(environment, "unwrapped", environment), name, None), int | float
-    )
+    inner = getattr(environment, "unwrapped", environment)
+    return isinstance(getattr(inner, name, None), int | float)
 
 
 def apply_parameters(environment: Any, values: dict[str, float]) -> dict[str, float] | None:

@@ -143,8 +143,7 @@ class SpaceAdapter:
 
     def steps(self, entries: Sequence[Entry]) -> Steps:
         """A row for each entry, those that end an episode first."""
-        entries = sorted(entries, key=lambda entry: not entry.ends)
-        return self.records(entries)
+        return self.records(sorted(entries, key=lambda entry: not entry.ends))
 
     def records(self, entries: Sequence[Entry]) -> Steps:
         """A row for each entry, in order."""
@@ -203,9 +202,8 @@ class SpaceAdapter:
 
     def normalized(self, actions: Actions) -> Actions:
         """From the environment's units to ours: from -1 to 1, and choices that count from 0."""
-        leaves = [leaf for _, leaf in _leaves(self.action_space)]
-        bounds = [_bounds(leaf) for leaf in leaves if isinstance(leaf, spaces.Box)]
-        firsts = [branches(leaf)[1] for leaf in leaves if not isinstance(leaf, spaces.Box)]
+        bounds = [_bounds(part.space) for part in self.action_parts if part.is_continuous]
+        firsts = [part.origin for part in self.action_parts if not part.is_continuous]
         low, high = np.hstack([np.zeros((2, 0)), *bounds])
         if (given := actions.continuous.shape[1]) != len(low):
             raise TiltyardError(f"{given} continuous actions do not fit {self.action_space}.")

@@ -18,11 +18,8 @@ from envs_api.errors import TiltyardError
 def _own_part(infos: Any, agent: int) -> Any:
     """Beside each key, `_key` says which copies gave it."""
     if not isinstance(infos, Mapping):
-        return (
-            infos[agent]
-            if isinstance(infos, np.ndarray | list | tuple) and len(infos) > agent
-            else None
-        )
+        is_column = isinstance(infos, np.ndarray | list | tuple) and len(infos) > agent
+        return infos[agent] if is_column else None
     return {
         key: _own_part(column, agent)
         for key, column in infos.items()

@@ -49,10 +49,7 @@ class WrapperReplay:
         try:
             for wrapper in wrappers:
                 self.outer = wrap(self.outer, wrapper)
-        except (
-            AttributeError,
-            TiltyardError,
-        ) as error:  # it needs more of the game than its spaces
+        except (AttributeError, TiltyardError) as error:  # it needs more than the spaces
             raise _cannot_relay() from error
 
     def observe(

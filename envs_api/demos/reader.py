@@ -49,13 +49,9 @@ class DemoFile:
             self.name, self.behavior = str(meta.demonstration_name), str(brain.brain_name)
             self.is_ours = SIGNATURE in brain.action_spec.action_descriptions
             self._describe(file, codec.decode_action_spec(brain), agent, layout)
-            complete = self.records == meta.number_steps
-            if not complete:
-                what = (
-                    f"was cut short of its {meta.number_steps}"
-                    if meta.number_steps
-                    else "was never closed"
-                )
+            declared = meta.number_steps
+            if not (complete := self.records == declared):
+                what = f"was cut short of its {declared}" if declared else "was never closed"
                 log.warning("%s %s; its %d whole records are used.", path, what, self.records)
             self.pairing = pairing
             if pairing is Pairing.AUTO:
@@ -165,16 +161,9 @@ class DemoFile:
             raise ProtocolError(f"it declares {actions}, far more than its records hold")
         self._decoder = codec.StepsDecoder(actions, first, package, layout)
         self.spec = self._decoder.spec
-        raw = (
-            s
-            for s, m in zip(self.spec.observations, first.observations, strict=True)
-            if not m.compression_type
-        )
-        if (
-            package is ImageLayout.MIXED
-            and layout is ImageLayout.AUTO
-            and any(s.is_image and s.shape[0] > 1 for s in raw)
-        ):
+        sensors = zip(self.spec.observations, first.observations, strict=True)
+        has_raw = any(s.is_image and s.shape[0] > 1 for s, m in sensors if not m.compression_type)
+        if has_raw and package is ImageLayout.MIXED and layout is ImageLayout.AUTO:
             log.warning(
                 "%s has uncompressed images, which are read as Unity packages 3.0 to 4.0.0 wrote "
                 "them. If 4.0.1 or later recorded it, set its image layout to chw.",

@@ -100,11 +100,7 @@ class _Dispatcher:
                 self._mid_episode.add(agent)
                 self._assign(agent, live)
             if (track := self._playing.get(agent)) and not track.finished:
-                recorded, self.idle_exchanges = track.follow(live), 0
-                actions.continuous[row], actions.discrete[row] = (
-                    recorded.continuous[0],
-                    recorded.discrete[0],
-                )
+                actions[row], self.idle_exchanges = track.follow(live), 0
         return actions[steps.endings :]
 
     def _assign(self, agent: tuple[str, int], live: Steps) -> None:
@@ -114,13 +110,12 @@ class _Dispatcher:
         by_id = [
             t for t in self._waiting if (t.file.behavior, t.recording.records.agent_id[0]) == agent
         ]
-        others = [t for t in self._waiting if not t.file.is_ours or self.idle_exchanges > _PATIENCE]
+        timed_out = self.idle_exchanges > _PATIENCE
+        others = [t for t in self._waiting if not t.file.is_ours or timed_out]
         for track in (*by_id, *others):
             if difference := track.file.spec.difference_from(live.spec):
-                if (
-                    split_name(track.file.behavior)[0] == split_name(agent[0])[0]
-                    or self.idle_exchanges > _PATIENCE
-                ):
+                same_behavior = split_name(track.file.behavior)[0] == split_name(agent[0])[0]
+                if same_behavior or timed_out:
                     raise TiltyardError(f"{track.file.path} has {difference} as '{agent[0]}' has.")
                 continue
             self._waiting.remove(track)

@@ -218,11 +218,8 @@ def _recording(
         raise TiltyardError(f"{path} has no {missing[0]}. Number the sensors from 0.")
     for name in arrays.keys() - {*names, *_KNOWN}:
         raise TiltyardError(f"{path} has '{name}'. An archive holds each sensor as one array.")
-    if (
-        not count
-        or not (rows := len(arrays["obs_0"]))
-        or not {"continuous", "discrete"} & arrays.keys()
-    ):
+    rows = len(arrays["obs_0"]) if count else 0
+    if not (rows and {"continuous", "discrete"} & arrays.keys()):
         raise TiltyardError(f"{path} needs rows of obs_0, and of continuous or discrete actions.")
     for name in arrays.keys() - {"branches", "version"}:
         if len(arrays[name]) != rows:
@@ -236,9 +233,7 @@ def _recording(
             f"{path} has {discrete.shape[1]} discrete columns. Give the number of choices in each "
             "with --branches, or name the game with --env."
         )
-    observations = [
-        arrays[name] if arrays[name].ndim > 1 else arrays[name][:, None] for name in names
-    ]
+    observations = [arrays[n] if arrays[n].ndim > 1 else arrays[n][:, None] for n in names]
     described = zip(observations, sensors or [(name, False) for name in names], strict=True)
     specs = tuple(
         ObservationSpec(
@@ -253,16 +248,11 @@ def _recording(
         raise TiltyardError(f"{path}: action_mask needs a value for each choice of {list(sizes)}.")
     for name in (name for name in _PER_RECORD if name in arrays and arrays[name].size != rows):
         raise TiltyardError(f"{path}: {name} needs one value in each row.")
-    columns = {name: arrays[name].reshape(rows) for name in _PER_RECORD if name in arrays}
+    columns: dict[str, Array] = {n: arrays[n].reshape(rows) for n in _PER_RECORD if n in arrays}
     columns |= {name: _in_32_bits(columns[name]) for name in _IDS if name in columns}
-    mask = (
-        arrays["action_mask"].reshape(rows, spec.actions.choices)
-        if "action_mask" in arrays
-        else None
-    )
-    records = Steps.of(
-        spec, columns.pop("agent_id", np.zeros(rows)), observations, action_mask=mask, **columns
-    )
+    if "action_mask" in arrays:
+        columns["action_mask"] = arrays["action_mask"].reshape(rows, spec.actions.choices)
+    records = Steps.of(spec, columns.pop("agent_id", np.zeros(rows)), observations, **columns)
     records.truncated &= ~records.terminated
     actions = Actions(continuous.astype(np.float32), discrete.astype(np.int64))
     if units and "version" not in arrays:  # which marks a table that is in our units already

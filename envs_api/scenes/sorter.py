@@ -35,9 +35,8 @@ class Sorter(Scene):
         most = int(np.clip(self.parameters.draw("tiles", 4), 2, _SLOTS))
         self.dealt[arena] = tiles = random.integers(2, most + 1)
         self.number[arena] = np.inf
-        self.number[arena, random.permutation(_SLOTS)[:tiles]] = random.permutation(_NUMBERS)[
-            :tiles
-        ]
+        numbers, slots = random.permutation(_NUMBERS), random.permutation(_SLOTS)
+        self.number[arena, slots[:tiles]] = numbers[:tiles]
         self.listing[arena] = random.random(_SLOTS)
 
     def allowed(self, agents: Array) -> Array:

@@ -142,16 +142,10 @@ class Conversation:
         if name not in self._decoders:
             if name not in self._action_specs:
                 raise ProtocolError("it has agents, but its actions were never described")
-            self._decoders[name] = codec.StepsDecoder(
-                self._action_specs[name],
-                entries[0],
-                self._package_layout,
-                self._options.image_layout,
-            )
-            decoder = self._decoders[name]
-            decoder.spec = decoder.spec.in_package(
-                barracuda=self._package_layout is ImageLayout.HWC
-            )
+            package, override = self._package_layout, self._options.image_layout
+            decoder = codec.StepsDecoder(self._action_specs[name], entries[0], package, override)
+            decoder.spec = decoder.spec.in_package(barracuda=package is ImageLayout.HWC)
+            self._decoders[name] = decoder
             if any(sensor.for_barracuda for sensor in decoder.spec.observations):
                 log.info(
                     "%s has a variable-length sensor, so its model is made for Unity package 2.x "

@@ -8,6 +8,7 @@ from envs_api.environment import Environment
 from envs_api.errors import ProtocolError, TiltyardError
 from envs_api.steps import Actions, Steps
 from envs_api.unity import codec, protocol, side_channels
+from envs_api.unity.conversation import GOODBYE
 from envs_api.unity.observations import package_layout
 from envs_api.unity.protocol import Message, packed
 from envs_api.unity.quiet_grpc import grpc
@@ -53,9 +54,8 @@ class Player:
             try:
                 self._run(environment)
             except BaseException:
-                goodbye = packed.UnityMessageProto(header={"status": protocol.GOODBYE})
                 with suppress(grpc.RpcError):
-                    self._call(goodbye.SerializeToString(), timeout=1)
+                    self._call(GOODBYE, timeout=1)
                 raise
             finally:
                 environment.close()

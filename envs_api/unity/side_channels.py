@@ -1,5 +1,6 @@
 """Messages that travel beside observations and actions, each framed with its channel's UUID."""
 
+import io
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,26 +47,21 @@ class PayloadReader:
     """Reads a payload's values in turn. As in Unity, reading past the end gives zeros."""
 
     def __init__(self, payload: bytes) -> None:
-        self._rest = memoryview(payload)
-
-    def _take(self, size: int) -> bytes:
-        size = max(size, 0)
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return bytes(taken)
+        self._file = io.BytesIO(payload)
 
     def int32(self) -> int:
-        data = self._take(4)
+        data = self._file.read(4)
         return int.from_bytes(data, "little", signed=True) if len(data) == 4 else 0
 
     def float32(self) -> float:
-        data = self._take(4)
+        data = self._file.read(4)
         return float(struct.unpack("<f", data)[0]) if len(data) == 4 else 0.0
 
     def string(self) -> str:
-        return self._take(self.int32()).decode("ascii", errors="replace")
+        return self._file.read(max(self.int32(), 0)).decode("ascii", errors="replace")
 
     def floats(self) -> tuple[float, ...]:
-        count = min(self.int32(), len(self._rest) // 4)
+        count = min(self.int32(), (len(self._file.getvalue()) - self._file.tell()) // 4)
         return tuple(self.float32() for _ in range(count))
 
 

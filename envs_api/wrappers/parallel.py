@@ -58,11 +58,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
                 if agent in self.agents:
                     if agent not in actions:
                         raise TiltyardError(f"{agent} is deciding, but was given no action.")
-                    one = spaces.as_actions(actions[agent], steps.spec.actions, 1)
-                    chosen.continuous[row], chosen.discrete[row] = (
-                        one.continuous[0],
-                        one.discrete[0],
-                    )
+                    chosen[row] = spaces.as_actions(actions[agent], steps.spec.actions, 1)
         return self._read(self._game.step(reply))
 
     def close(self) -> None:
@@ -85,12 +81,9 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
             entry, is_news = self._latest[agent], agent in news
             info = spaces.info(entry, 0) | {"deciding": is_news and not entry.endings}
             info["group_reward"] *= is_news
-            outcome = (
-                float(entry.reward[0]) * is_news,
-                bool(entry.terminated[0]),
-                bool(entry.truncated[0]),
-            )
-            values = spaces.observation(entry.observations, 0), *outcome, info
+            reward = float(entry.reward[0]) * is_news
+            flags = bool(entry.terminated[0]), bool(entry.truncated[0])
+            values = spaces.observation(entry.observations, 0), reward, *flags, info
             for result, value in zip(results, values, strict=True):
                 result[agent] = value
         self.agents = [agent for agent in self.agents if not self._latest[agent].endings]

@@ -95,11 +95,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _files(arguments: argparse.Namespace) -> list[DemoFile]:
-    return [
-        f
-        for path in arguments.inputs
-        for f in open_demos(path, arguments.pairing, arguments.image_layout)
-    ]
+    pairing, layout = arguments.pairing, arguments.image_layout
+    return [file for path in arguments.inputs for file in open_demos(path, pairing, layout)]
 
 
 def _save(path: Path, episodes: list[editing.Episode]) -> None:

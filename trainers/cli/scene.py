@@ -39,10 +39,8 @@ def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
     from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
     from envs_api.adapters.opening import name_of
 
-    agents, factory = (
-        1 if arguments.agents is None else arguments.agents,
-        EnvironmentFactory(arguments.name),
-    )
+    agents = 1 if arguments.agents is None else arguments.agents
+    factory = EnvironmentFactory(arguments.name)
     if agents < 1 or arguments.fresh_ids:
         raise TiltyardError("A Gymnasium task takes --agents of 1 or more, and no --fresh-ids.")
     copies = InProcess([factory.make() for _ in range(agents)])

@@ -114,12 +114,8 @@ class Adam(nn.Module):
             weights *= kept
 
     def _move(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
-        gradient, usable, steps = (
-            gradient.nan_to_num(0, 0, 0),
-            1 - unusable,
-            self.steps.clamp(min=1),
-        )
-        gradient *= usable
+        usable, steps = 1 - unusable, self.steps.clamp(min=1)
+        gradient = gradient.nan_to_num(0, 0, 0).mul_(usable)
         self.first_moment.lerp_(gradient, usable * (1 - self._momentum))
         self.second_moment.lerp_(gradient.square_(), usable * (1 - _SECOND_DECAY))
         spread = (self.second_moment / (1 - _SECOND_DECAY**steps)).sqrt_().add_(_EPSILON)

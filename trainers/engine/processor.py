@@ -50,12 +50,8 @@ def better_kernel(name: str, args: Sequence[Any], result: Tensor) -> Callable[[]
     if not bias and 1 < columns < min(_NARROW, rows) and depth >= _DEEP and right.is_contiguous():
         return _transposed_product(left, right, result)
     is_large = rows * depth * columns >= _LARGE_PRODUCT
-    if (
-        has_avx512
-        and is_large
-        and left.is_contiguous()
-        and all(b.shape == (columns,) for b in bias)
-    ):
+    has_plain_layout = left.is_contiguous() and all(b.shape == (columns,) for b in bias)
+    if has_avx512 and is_large and has_plain_layout:
         linear = torch.ops.mkldnn._linear_pointwise.default
         product = partial(linear, left, right.T, bias[0] if bias else None, "none", [], "")
         return lambda: result.copy_(product())

@@ -148,9 +148,9 @@ class Step:
         if self._may_record and (recording or is_new):
             loaded = recording and recording.load(batches)
             try:
-                return (
-                    recording if recording and loaded else self._record(sizes, batches)
-                ).replay()
+                if not (recording and loaded):
+                    recording = self._record(sizes, batches)
+                return recording.replay()
             except NotRecordableError as obstacle:
                 log.debug("A step runs eagerly: %s.", obstacle)
             except Exception as error:  # torch's internals may have changed in any way

@@ -88,9 +88,8 @@ def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
     closing[-1] = True
     rows[keys.FIRST][:] = np.roll(closing, 1)
     spec, choices, continuous = file.spec.actions, rows[keys.DISCRETE], rows[keys.CONTINUOUS]
-    legal = ((choices >= 0) & (choices < spec.branches)).all(axis=1) & np.isfinite(continuous).all(
-        axis=1
-    )
+    legal = ((choices >= 0) & (choices < spec.branches)).all(axis=1)
+    legal &= np.isfinite(continuous).all(axis=1)
     if dropped := np.count_nonzero(~legal & ~closing):
         log.warning(
             "%s: dropped %d steps whose action is outside its branch, or is not finite.",

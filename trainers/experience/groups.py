@@ -37,17 +37,12 @@ class Groups:
     ) -> None:
         slots, first = assignment
         size = int(slots.max()) + 1
-        self._group, self._latest_row = (
-            with_room(self._group, size),
-            with_room(self._latest_row, size),
-        )
+        self._group = with_room(self._group, size)
+        self._latest_row = with_room(self._latest_row, size)
         self._mates_earned = with_room(self._mates_earned, size)
         group = np.where(steps.group_id != 0, (workers << 32) + steps.group_id % 2**32, 0)
-        self._group[slots], self._latest_row[slots], self._mates_earned[slots[first]] = (
-            group,
-            rows,
-            0,
-        )
+        self._group[slots], self._latest_row[slots] = group, rows
+        self._mates_earned[slots[first]] = 0
 
         def by_slot(flags: Array) -> Array:
             marked = np.zeros(len(self._group), bool)

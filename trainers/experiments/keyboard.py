@@ -98,7 +98,7 @@ class Keyboard:
     def steer(self, steps: Steps, actions: Actions) -> Actions:
         """These actions, with the first agent's replaced while a person steers it."""
         spec = steps.spec.actions
-        for row in np.flatnonzero(steps.agent_id == _PLAYER):
+        for row in np.flatnonzero(steps.agent_id == _PLAYER).tolist():
             choices, typed = self._choice_keys(spec), Actions.idle(steps[row : row + 1])
             axes = {
                 key: (axis, sign)
@@ -118,10 +118,7 @@ class Keyboard:
                 if key in choices and not (self._rate or spec.continuous):
                     break
             if self._is_steering:
-                actions.continuous[row], actions.discrete[row] = (
-                    typed.continuous[0],
-                    typed.discrete[0],
-                )
+                actions[row] = typed
         return actions
 
     def _choice_keys(self, spec: ActionSpec) -> dict[str, tuple[int, int]]:
@@ -149,11 +146,8 @@ class Keyboard:
                 np.array2string(sensor[0], precision=2, threshold=60) for sensor in own.observations
             )
             picture = as_rgb(cameras[0]) if cameras else "\n".join(numbers)
-        view = (
-            Text.from_ansi(picture)
-            if isinstance(picture, str)
-            else _blocks(picture, self._display.console)
-        )
+        console = self._display.console
+        view = Text.from_ansi(picture) if isinstance(picture, str) else _blocks(picture, console)
         status = Text(f"reward {own.reward[0]:+.2f}   keys: {' '.join(keys)}   q saves and quits")
         if self._can_hand_back:
             status.append("   Enter hands back" if self._is_steering else "   a key takes over")

@@ -40,9 +40,8 @@ def _attend_at_once(parts: Sequence[Tensor], present: Tensor, scale: float) -> T
     """
     query, key, value = (_by_head(part).flatten(1, 2) for part in parts)
     heads = torch.arange(query.shape[1], device=query.device) % HEADS
-    visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & (
-        heads[:, None] == heads
-    )
+    same_head = heads[:, None] == heads
+    visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & same_head
     scores = torch.where(visible, query @ key.mT * scale, PADDING_SCORE)
     return (scores.softmax(dim=2) @ value).view_as(parts[0])
 

@@ -37,7 +37,6 @@ class AutoregressiveHead(nn.Module):
             choice = pick(number, branches[-1])
             if number < len(self.mixers):
                 embedded = self.embeddings[number](*one_hot(choice, [logits.shape[1]]))
-                features = (
-                    features + self.mixers[number](torch.cat([features, embedded], 1))
-                ).relu()
+                change = self.mixers[number](torch.cat([features, embedded], 1))
+                features = (features + change).relu()
         return branches

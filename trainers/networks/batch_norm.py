@@ -45,11 +45,8 @@ class NormedStack(nn.Sequential):
 
     def __init__(self, inputs: int, widths: Sequence[int], activation: Activation) -> None:
         super().__init__(BatchNorm(inputs, shifts=False))  # the next would take a shift away
-        activate = (
-            partial(nn.ReLU, inplace=True)
-            if activation is Activation.RELU
-            else ACTIVATIONS[activation]
-        )
+        is_relu = activation is Activation.RELU
+        activate = partial(nn.ReLU, inplace=True) if is_relu else ACTIVATIONS[activation]
         for fan_in, width in pairwise([inputs, *widths]):
             nn.init.orthogonal_((layer := nn.Linear(fan_in, width, bias=False)).weight)
             self.extend([layer, BatchNorm(width), activate()])

@@ -116,15 +116,11 @@ class Discriminator(RewardSignal):
         return logits.squeeze(1)
 
     def _gradient_step(self) -> Results:
-        samples = (
-            self.examples.sample(2 * _BATCH),
-            self.latest.sample(_BATCH),
-            self.earlier.sample(_BATCH),
-        )
+        samples = [self.examples.sample(2 * _BATCH)]
+        samples += (outcomes.sample(_BATCH) for outcomes in (self.latest, self.earlier))
+        inputs = [torch.cat(sensor) for sensor in zip(*samples, strict=True)]
         self.train()  # only now do the spectral norms' estimates move
-        wanted, produced = self._logits(
-            [torch.cat(sensor) for sensor in zip(*samples, strict=True)]
-        ).chunk(2)
+        wanted, produced = self._logits(inputs).chunk(2)
         self.eval()
         loss = (binary_cross_entropy(wanted, 1) + binary_cross_entropy(produced, 0)).mean()
         self.optimizer.minimise(loss * (self.latest.count > 0))

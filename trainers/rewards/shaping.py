@@ -27,11 +27,8 @@ class Shaping(nn.Module):
 
     def __init__(self, settings: SignalSettings) -> None:
         super().__init__()
-        self._clipping, self._scaling, self._gamma = (
-            settings.clip,
-            settings.normalize,
-            settings.gamma,
-        )
+        self._clipping, self._scaling = settings.clip, settings.normalize
+        self._gamma = settings.gamma
         if self._scaling is Scaling.RETURNS:
             self.moments = Moments(1)
             self.register_buffer("running_sums", torch.zeros(AGENTS))
@@ -60,9 +57,8 @@ class Shaping(nn.Module):
         reward = self._clipped(reward[upload(steps, reward.device)])
         if self._scaling is Scaling.RETURNS:
             agents, gammas = trajectories.rows[keys.AGENT][steps], np.full(len(steps), self._gamma)
-            reward = running_sums(
-                self.running_sums, reward, agents, gammas
-            )  # through episodes' ends
+            # The sums run on across episode boundaries.
+            reward = running_sums(self.running_sums, reward, agents, gammas)
         entries = np.arange(len(self.moments.count))
         owners = trajectories.rows[keys.WORKER][steps, None] % len(entries) == entries
         self.moments.update(reward.unsqueeze(1), upload(owners, reward.device))
@@ -81,10 +77,8 @@ def running_sums(table: Tensor, reward: Tensor, agents: Array, gammas: Array) ->
     device, order = reward.device, np.argsort(agents % AGENTS, kind="stable")[::-1].copy()
     agents = agents[order] % AGENTS  # each agent's newest step first, since sums run from the back
     oldest = upload(np.append(agents[1:] != agents[:-1], True), device)
-    newest, decay = (
-        np.flatnonzero(np.diff(agents, prepend=-1)),
-        upload(gammas[order], device).float(),
-    )
+    newest = np.flatnonzero(np.diff(agents, prepend=-1))
+    decay = upload(gammas[order], device).float()
     terms = reward[upload(order, device)] + oldest * decay * table[upload(agents, device)]
     sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
     table[upload(agents[newest], device)] = sums[upload(newest, device)]

@@ -31,9 +31,8 @@ def check_settings_fit(behavior: str, settings: BehaviorSettings, spec: Behavior
         if isinstance(signal, LearnedSignalSettings):
             key = f"reward_signals.{name}.network_settings"
             needs |= _network_needs(key, signal.network_settings, spec)
-    row = _row_bytes(
-        spec, memory.memory_size if (memory := settings.network_settings.memory) else 0
-    )
+    memory = settings.network_settings.memory
+    row = _row_bytes(spec, memory.memory_size if memory else 0)
     held = getattr(tuning, "buffer_size", tuning.batch_size)
     if isinstance(tuning, OnPolicyHyperparameters):
         needs["buffer_size" if hasattr(tuning, "buffer_size") else "batch_size"] = held * row

@@ -43,11 +43,8 @@ def conflicts(
             "is autoregressive, which only ppo, poca, a2c, appo, impala and bc can learn: the "
             "others treat the branches as independent. Remove it, or change the trainer_type.",
         )
-    if (
-        isinstance(tuning, OnPolicyHyperparameters)
-        and tuning.cpc_weight
-        and min(length, time_horizon) < 2
-    ):
+    uses_cpc = isinstance(tuning, OnPolicyHyperparameters) and tuning.cpc_weight
+    if uses_cpc and min(length, time_horizon) < 2:
         yield InvalidError(
             "hyperparameters",
             "has a cpc_weight, but that loss predicts from memory. Add network_settings.memory, "

@@ -26,6 +26,7 @@ from trainers.settings.hyperparameters import (
 from trainers.settings.network import ENCODERS, EncoderName, OwnEncoder
 from trainers.settings.own_encoders import name_of
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
+from trainers.settings.python_games import Arguments, Teams, Wrappers
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, SettingsError, merge
@@ -56,22 +57,19 @@ class Structurer:
         when(lambda kind: getattr(kind, "__origin__", None) is tuple, self._sequence)
         when(lambda kind: getattr(kind, "__origin__", None) is dict, self._named)
         when(lambda kind: kind == dict[str, SignalSettings], self._signals)
-        converter.register_structure_hook(int, lambda value, _: self._integer(value))
-        converter.register_structure_hook(float, lambda value, _: values.read_float(value))
-        converter.register_structure_hook(bool, lambda value, _: values.read_bool(value))
-        converter.register_structure_hook(str, lambda value, _: values.read_text(value))
-        converter.register_structure_hook(
-            StrEnum, lambda v, kind: kind(values.read_choice(v, list(kind)))
-        )
+        register = converter.register_structure_hook
+        register(int, lambda value, _: self._integer(value))
+        register(float, lambda value, _: values.read_float(value))
+        register(bool, lambda value, _: values.read_bool(value))
+        register(str, lambda value, _: values.read_text(value))
+        register(StrEnum, lambda value, kind: kind(values.read_choice(value, list(kind))))
         when(lambda kind: kind is EncoderName, lambda v, _: _image_encoder(v))
         when(lambda kind: kind is OwnEncoder, lambda v, _: _own_encoder(v))
-        when(
-            lambda kind: kind is python_games.Arguments, lambda v, _: python_games.read_arguments(v)
-        )
-        when(lambda kind: kind is python_games.Wrappers, lambda v, _: python_games.read_wrappers(v))
-        when(lambda kind: kind is python_games.Teams, lambda v, _: python_games.read_teams(v))
-        converter.register_structure_hook(BehaviorSettings, lambda v, _: self._behavior(v))
-        converter.register_structure_hook(ParameterSettings, lambda v, _: self._parameter(v))
+        when(lambda kind: kind is Arguments, lambda v, _: python_games.read_arguments(v))
+        when(lambda kind: kind is Wrappers, lambda v, _: python_games.read_wrappers(v))
+        when(lambda kind: kind is Teams, lambda v, _: python_games.read_teams(v))
+        register(BehaviorSettings, lambda value, _: self._behavior(value))
+        register(ParameterSettings, lambda value, _: self._parameter(value))
 
     @contextmanager
     def at(self, section: Section, key: str) -> Iterator[None]:
@@ -314,11 +312,10 @@ def _with_implied(stated: dict[str, Any], cls: type) -> dict[str, Any]:
 
 def _check_range(value: Any, about: About) -> None:
     for number in value if isinstance(value, tuple) else (value,):
-        if isinstance(number, int | float) and not about.minimum <= number <= about.maximum:
-            side, bound = (
-                ("least", about.minimum) if number < about.minimum else ("most", about.maximum)
-            )
-            raise ValueError(f"is {number}, but must be at {side} {bound}.")
+        if isinstance(number, int | float) and number < about.minimum:
+            raise ValueError(f"is {number}, but must be at least {about.minimum}.")
+        if isinstance(number, int | float) and number > about.maximum:
+            raise ValueError(f"is {number}, but must be at most {about.maximum}.")
 
 
 def _owners(key: str) -> list[str]:
@@ -336,11 +333,8 @@ def _suggestion(key: str, cls: type) -> str:
         return "It belongs directly under a behavior's name: check the indentation."
     for parent in (BehaviorSettings, RunSettings):
         for name, field in settings_of(parent).items():
-            if (
-                isinstance(field.type, type)
-                and attrs.has(field.type)
-                and key in settings_of(field.type)
-            ):
+            kind = field.type
+            if isinstance(kind, type) and attrs.has(kind) and key in settings_of(kind):
                 return f"It belongs under `{name}`."
     return did_you_mean(key, settings_of(cls))
 

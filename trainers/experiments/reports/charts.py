@@ -33,10 +33,8 @@ def pooled(curves: Sequence[Array], axis: int) -> tuple[Array, Array, Array | No
 
 def chart(groups: Mapping[int, Sequence[Array]], axis: int) -> str:
     """Each group's shapes have the class `group-N`."""
-    matplotlib, ticker = (
-        import_extra("matplotlib", "plot"),
-        import_extra("matplotlib.ticker", "plot"),
-    )
+    matplotlib = import_extra("matplotlib", "plot")
+    ticker = import_extra("matplotlib.ticker", "plot")
     figure = import_extra("matplotlib.figure", "plot").Figure((5.6, 3.1))
     figure.subplots_adjust(left=0.12, right=0.97, bottom=0.15, top=0.96)
     axes = figure.subplots()
@@ -59,9 +57,6 @@ def chart(groups: Mapping[int, Sequence[Array]], axis: int) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(
-            text := io.StringIO(),
-            format="svg",
-            metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")),
-        )
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text := io.StringIO(), format="svg", metadata=no_metadata)
     return "<svg" + text.getvalue().partition("<svg")[2].replace('id="group-', 'class="group-')

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
@@ -108,10 +108,7 @@ def _titles(groups: list[Group]) -> list[str]:
 def _title(group: Group) -> str:
     if len(group) == 1:
         return group[0].name
-    letters = takewhile(
-        lambda column: len(set(column)) == 1, zip(*(r.name for r in group), strict=False)
-    )
-    shared = "".join(column[0] for column in letters).rstrip("_- ")
+    shared = commonprefix([run.name for run in group]).rstrip("_- ")  # noqa: RUF071 (not paths)
     name = shared.removesuffix(SEED_INFIX) if len(shared) > 2 else group[0].name
     return f"{name} ({len(group)} seeds)"
 

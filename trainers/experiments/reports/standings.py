@@ -25,14 +25,8 @@ def standings(curves: Mapping[str, Sequence[Array]]) -> Iterator[list[str]]:
         else:
             verdict = f"Lower than {leader} this time, but one seed may be luck: use --seeds"
         steps = f"{min(curve[-1, 0] for curve in curves[title]):,.0f}"
-        yield [
-            title,
-            str(len(best)),
-            steps,
-            with_interval(finals[title]),
-            with_interval(best),
-            verdict,
-        ]
+        scores = with_interval(finals[title]), with_interval(best)
+        yield [title, str(len(best)), steps, *scores, verdict]
 
 
 def _final(seeds: Sequence[Array]) -> Array:

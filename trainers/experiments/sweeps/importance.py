@@ -22,11 +22,8 @@ def importances(sweep_state: SweepState) -> dict[str, float]:
     settings = Structurer().structure(sweep_state.sweep, SweepSettings)
     ended = [trial for trial in sweep_state.trials if trial.state in (State.COMPLETE, State.PRUNED)]
     standings = sorted({trial.standing for trial in ended})
-    if (
-        settings.method is Method.PBT
-        or len(ended) < fewest_trials(sweep_state)
-        or len(standings) < 2
-    ):
+    too_few = len(ended) < fewest_trials(sweep_state) or len(standings) < 2
+    if settings.method is Method.PBT or too_few:
         return {}
     optuna, distributions = space.load_optuna(), space.distributions(settings.parameters)
     study = optuna.create_study(direction="maximize")
@@ -35,7 +32,6 @@ def importances(sweep_state: SweepState) -> dict[str, float]:
         study.add_trial(
             optuna.create_trial(params=trial.parameters, distributions=distributions, value=rank)
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # some versions call this evaluator experimental
+    with warnings.catch_warnings(action="ignore"):  # some versions call it experimental
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         return dict(optuna.importance.get_param_importances(study, evaluator=evaluator))

@@ -88,8 +88,7 @@ class SweepState:
             left = max(curve[-1].lessons_left for curve in trial.curves)
             score = fmean(ends := [curve[-1].score for curve in trial.curves])
             return f"score {score:.4g}{_spread(ends)}" + f", {left} lessons short" * bool(left)
-        missed = trial.value < MISSED / (2 * len(trial.curves))
-        if missed:
+        if trial.value < MISSED / (2 * len(trial.curves)):
             return "target missed"
         ends = [
             c[-1].step if self.objective is Objective.STEPS else c[-1].seconds for c in trial.curves
