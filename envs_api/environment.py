@@ -9,7 +9,7 @@ from envs_api.steps import Actions, Array, Steps
 
 
 class NotReadyError(Exception):
-    """From `reset` or `step`: the game is still at work, and the same call is to be made again."""
+    """From `reset` or `step`: the result is not ready, so repeat the same call."""
 
 
 class RestartedError(Exception):

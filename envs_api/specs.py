@@ -35,9 +35,9 @@ class ObservationSpec:
     name: str = ""
     goal: bool = False
     dtype: Literal["float32", "uint8"] = "float32"
-    #: An image of whole numbers, such as a board, which mean themselves even when given as bytes.
+    #: An image of integers, such as a board, which is not divided by 255 even if given as bytes.
     counts: bool = field(default=False, compare=False, repr=False)
-    #: Of variable length, in a game of Unity package 2.x, which lays it out otherwise for a model.
+    #: A variable-length sensor of Unity package 2.x, which feeds it to a model transposed.
     for_barracuda: bool = field(default=False, compare=False, repr=False)
 
     @property

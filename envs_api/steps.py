@@ -77,8 +77,8 @@ class Steps:
     agent_id: Array  # int64
     observations: list[Array]  # one [rows, *shape] array for each sensor
     reward: Array  # float32, earned since the agent's previous row
-    terminated: Array  # bool: the episode is over and has no future
-    truncated: Array  # bool: the episode was cut short
+    terminated: Array  # bool: a terminal state, whose value is not bootstrapped
+    truncated: Array  # bool: cut off, such as by a time limit
     action_mask: Array  # bool [rows, choices]; True is allowed
     group_id: Array  # int64; 0 is no group
     group_reward: Array  # float32

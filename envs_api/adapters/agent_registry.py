@@ -27,7 +27,7 @@ def behavior_of(agent: Any) -> str:
 
 @dataclass
 class Common:
-    """What the copies of a game share, so that they say each thing once."""
+    """What the copies of a game share, so that each warning is logged once."""
 
     adapters: dict[str, SpaceAdapter] = field(default_factory=dict)  # by behavior
     warned: set[str] = field(default_factory=set)
@@ -43,8 +43,8 @@ class AgentRegistry:
         self._adapters, self._warned = common.adapters, common.warned
         self._teams = {name: number for number, team in enumerate(teams) for name in team}
         self._known: dict[Any, tuple[str, int]] = {}  # each agent's full behavior name, and its id
-        self._own_units: dict[Any, SpaceAdapter] = {}  # of agents whose bounds differ from the rest
-        self._asked: dict[str, list[Any]] = {}
+        self._own_adapters: dict[Any, SpaceAdapter] = {}  # of agents with other action bounds
+        self._deciding: dict[str, list[Any]] = {}
         possible = [str(agent) for agent in getattr(game, "possible_agents", ())]
         names = [*possible, *map(behavior_of, possible)]
         for name in (name for name in self._teams if possible and name not in names):
@@ -54,15 +54,15 @@ class AgentRegistry:
 
     def entry(self, agent: Any, observation: Any, info: Any, *outcome: Any) -> tuple[Any, Entry]:
         if agent not in self._known:
-            self._enrol(agent)
+            self._register(agent)
         return agent, Entry(self._known[agent][1], observation, info or {}, *outcome)
 
     def report(self, entries: Sequence[tuple[Any, Entry]]) -> dict[str, Steps]:
-        by_name, self._asked = defaultdict(list), defaultdict(list)
+        by_name, self._deciding = defaultdict(list), defaultdict(list)
         for agent, entry in entries:
             by_name[name := self._known[agent][0]].append((agent, entry))
             if not entry.ends:
-                self._asked[name].append(agent)
+                self._deciding[name].append(agent)
         report = {}
         for name, rows in by_name.items():
             report[name] = self._adapters[behavior_of(rows[0][0])].steps([row[1] for row in rows])
@@ -72,10 +72,10 @@ class AgentRegistry:
     def answers(self, actions: Mapping[str, Actions]) -> dict[Any, Any]:
         """The action of each agent that the last report asked for."""
         chosen: dict[Any, Any] = {}
-        for name, agents in self._asked.items():
+        for name, agents in self._deciding.items():
             members = self._adapters[behavior_of(agents[0])].actions(actions[name])
             for row, (agent, member) in enumerate(zip(agents, members, strict=True)):
-                own = self._own_units.get(agent)
+                own = self._own_adapters.get(agent)
                 chosen[agent] = own.actions(actions[name][row : row + 1])[0] if own else member
         return chosen
 
@@ -90,7 +90,7 @@ class AgentRegistry:
             raise TiltyardError(f"'{agent}' is in none of the teams. Add it to one.")
         return team or 0
 
-    def _enrol(self, agent: Any) -> None:
+    def _register(self, agent: Any) -> None:
         behavior, spaces = behavior_of(agent), []
         for role in ("observation_space", "action_space"):
             listed = None if hasattr(self._game, role) else getattr(self._game, f"{role}s", None)
@@ -105,5 +105,5 @@ class AgentRegistry:
                 "Give it a name that differs by more than its number."
             )
         if adapter.action_space != shared.action_space:
-            self._own_units[agent] = adapter
+            self._own_adapters[agent] = adapter
         self._known[agent] = full_name(behavior, self._team_of(agent)), len(self._known)

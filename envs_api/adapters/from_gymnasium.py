@@ -36,9 +36,9 @@ class GymnasiumEnvironment(Environment):
         self._source = ParameterSource(self.parameters, first)
         self._seed = seed
         self._unused_seeds: dict[int, int] = {}
-        self._deal_seeds()
-        self._asked: list[int] = []
-        # What a call had got to, if the copies were not ready and it must be made again.
+        self._reseed()
+        self._deciding: list[int] = []
+        # Partial results, kept for the retry of a call that raised NotReadyError.
         self._stepped: list[Entry] | None = None
         self._restarts: Restarts = {}
 
@@ -48,11 +48,11 @@ class GymnasiumEnvironment(Environment):
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         if self._stepped is None:
-            chosen = self.adapter.actions(actions[self._name]) if self._asked else []
+            chosen = self.adapter.actions(actions[self._name]) if self._deciding else []
             try:
-                self._stepped = self._copies.step(dict(zip(self._asked, chosen, strict=True)))
+                self._stepped = self._copies.step(dict(zip(self._deciding, chosen, strict=True)))
             except RestartedError:
-                self._deal_seeds()
+                self._reseed()
                 raise
         return self._report(
             self._stepped, [entry.agent_id for entry in self._stepped if entry.ends]
@@ -65,28 +65,30 @@ class GymnasiumEnvironment(Environment):
     def close(self) -> None:
         self._copies.close()
 
-    def _deal_seeds(self) -> None:
-        """Anew after a restart, so that a crash is not replayed."""
+    def _reseed(self) -> None:
+        """Each restart gets new seeds, so that it does not repeat the crash."""
         agents, self._restarts = range(len(self._copies)), {}
         self._unused_seeds = {agent: self._seed + agent for agent in agents}
         self._seed += len(agents)
 
-    def _report(self, stepped: list[Entry], beginning: Sequence[int]) -> dict[str, Steps]:
+    def _report(self, stepped: list[Entry], resetting: Sequence[int]) -> dict[str, Steps]:
         deciding = [entry for entry in stepped if not entry.ends]
-        if beginning:
-            deciding = sorted(deciding + self._begin(beginning), key=lambda entry: entry.agent_id)
+        if resetting:
+            deciding = sorted(
+                deciding + self._reset_copies(resetting), key=lambda entry: entry.agent_id
+            )
         self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
-        self._stepped, self._asked = None, [entry.agent_id for entry in deciding]
+        self._stepped, self._deciding = None, [entry.agent_id for entry in deciding]
         return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
 
-    def _begin(self, agents: Iterable[int]) -> list[Entry]:
+    def _reset_copies(self, agents: Iterable[int]) -> list[Entry]:
         if list(self._restarts) != list(agents):
             seeds = self._unused_seeds
             self._restarts = {a: (seeds.pop(a, None), self._source.draw()) for a in agents}
         try:
             entries = self._copies.reset(self._restarts)
         except RestartedError:
-            self._deal_seeds()
+            self._reseed()
             raise
         self._restarts = {}
         return entries

@@ -32,13 +32,13 @@ class PettingZooEnvironment(Environment):
         )
         self._unused_seed: int | None = seed
         self._source = ParameterSource(self.parameters, game)
-        self._rules = (_Turns if hasattr(game, "agent_iter") else _Together)(game, self._registry)
+        self._api = (_AecApi if hasattr(game, "agent_iter") else _ParallelApi)(game, self._registry)
 
     def reset(self) -> dict[str, Steps]:
         return self._registry.report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        entries = self._rules.step(self._registry.answers(actions))
+        entries = self._api.step(self._registry.answers(actions))
         self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
         if all(entry.ends for _, entry in entries):
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
@@ -50,41 +50,41 @@ class PettingZooEnvironment(Environment):
     def _begin(self) -> Entries:
         seed, self._unused_seed = self._unused_seed, None
         options = apply_parameters(self._game, self._source.draw())
-        if not (entries := self._rules.begin(reset_with(self._game, seed, options))):
+        if not (entries := self._api.begin(reset_with(self._game, seed, options))):
             raise TiltyardError("After reset(), no agent is in `agents` with an observation.")
         return entries
 
 
-class _Together:
+class _ParallelApi:
     """The parallel API. Games differ in where an agent still appears as it finishes, so its episode
-    ends at the first sign: a flag, or its absence from `agents`. Other keys are passed over.
+    ends at the first sign: a flag, or its absence from `agents`. Other keys are ignored.
     """
 
     def __init__(self, game: Any, registry: AgentRegistry) -> None:
         self._game, self._registry = game, registry
-        self._seen: dict[Any, Any] = {}  # the last observation of each that is playing
+        self._last_obs: dict[Any, Any] = {}  # of the live agents
         self._actions: dict[Any, Any] = {}
-        self._owed: dict[Any, float] = defaultdict(float)
+        self._pending_rewards: dict[Any, float] = defaultdict(float)
 
     def begin(self, returned: Any) -> Entries:
         observations, infos = returned if isinstance(returned, tuple) else (returned, {})
-        self._seen, self._actions = {}, {}
-        self._owed.clear()
+        self._last_obs, self._actions = {}, {}
+        self._pending_rewards.clear()
         return self._entries(observations, {}, {}, infos)
 
     def step(self, chosen: dict[Any, Any]) -> Entries:
-        # One that has finished and is still listed may be expected to act, to no effect.
-        lingering = (a for a in self._game.agents if a in self._actions and a not in self._seen)
-        self._actions = {agent: self._actions[agent] for agent in lingering} | chosen
+        # A finished agent that is still listed may need an action, which has no effect.
+        finished = (a for a in self._game.agents if a in self._actions and a not in self._last_obs)
+        self._actions = {agent: self._actions[agent] for agent in finished} | chosen
         observations, rewards, *flags, infos = step_results(self._game.step(dict(self._actions)))
         if not all(isinstance(part, Mapping) for part in (rewards, *flags)):
             raise TiltyardError("The game's step() must return dictionaries, keyed by agent.")
-        for agent in self._seen:
-            self._owed[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
+        for agent in self._last_obs:
+            self._pending_rewards[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
         entries = self._entries(observations, flags[0], flags[1] if flags[1:] else {}, infos)
-        if self._seen and all(entry.ends for _, entry in entries):
+        if self._last_obs and all(entry.ends for _, entry in entries):
             raise TiltyardError(
-                f"The game gave no observation for {list(self._seen)}, who play on."
+                f"The game gave no observation for {list(self._last_obs)}, which are not done."
             )
         return entries
 
@@ -92,7 +92,7 @@ class _Together:
         if not isinstance(observations, Mapping):
             raise TiltyardError("The game's observations must be a dictionary, keyed by agent.")
         entries, listed = [], list(self._game.agents)
-        for agent in dict.fromkeys([*self._seen, *listed]):
+        for agent in dict.fromkeys([*self._last_obs, *listed]):
             flags = [
                 bool(part.get(agent) or part.get("__all__")) for part in (terminated, truncated)
             ]
@@ -102,49 +102,49 @@ class _Together:
                 )
                 flags[0] = True
             observation, info = observations.get(agent), (infos or {}).get(agent)
-            if any(flags) and agent in self._seen:
-                last = self._seen.pop(agent)
+            if any(flags) and agent in self._last_obs:
+                last = self._last_obs.pop(agent)
                 if observation is None and not flags[0]:
                     self._registry.warn(agent, "has no final observation, so its last one is used")
                 observation, info = last if observation is None else observation, numbers_in(info)
             elif any(flags) or observation is None:
                 continue
             else:
-                self._seen[agent] = observation
-            reward = self._owed.pop(agent, 0.0)
+                self._last_obs[agent] = observation
+            reward = self._pending_rewards.pop(agent, 0.0)
             entries.append(self._registry.entry(agent, observation, info, reward, *flags))
         return entries
 
 
-class _Turns:
-    """The AEC API. An agent is paid, at its next turn or its end, all it has earned meanwhile."""
+class _AecApi:
+    """The AEC API. An agent's rewards accumulate until its next turn or its episode's end."""
 
     def __init__(self, game: Any, registry: AgentRegistry) -> None:
         self._game, self._registry = game, registry
-        self._owed: dict[Any, float] = {}  # to each that has had a turn
+        self._pending_rewards: dict[Any, float] = {}  # of agents that have had a turn
 
     def begin(self, returned: Any) -> Entries:
-        self._owed = {}
+        self._pending_rewards = {}
         return self._next_turn(self._finished())
 
     def step(self, chosen: dict[Any, Any]) -> Entries:
         game, entries = self._game, []
         game.step(*chosen.values())
         rewards, finished = game.rewards, self._finished()
-        for agent in list(self._owed):
-            self._owed[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
+        for agent in list(self._pending_rewards):
+            self._pending_rewards[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
             if agent in finished:
-                seen, reward = deepcopy(game.observe(agent)), self._owed.pop(agent)
+                seen, reward = deepcopy(game.observe(agent)), self._pending_rewards.pop(agent)
                 info = numbers_in(game.infos.get(agent))
                 entries.append(self._registry.entry(agent, seen, info, reward, *finished[agent]))
         return entries + self._next_turn(finished)
 
     def _finished(self) -> dict[Any, tuple[bool, bool]]:
-        """Their two flags. Attributes are read once, since each passes through every wrapper."""
+        """Terminated and truncated, by agent. Attributes are slow to read through wrappers."""
         game, finished = self._game, {}
         terminations = getattr(game, "terminations", None) or getattr(game, "dones", {})
         truncations, listed = getattr(game, "truncations", {}), game.agents
-        for agent in (*self._owed, *listed):
+        for agent in (*self._pending_rewards, *listed):
             truncated = bool(truncations.get(agent))
             terminated = bool(terminations.get(agent)) or not (agent in listed or truncated)
             if terminated or truncated:
@@ -157,7 +157,7 @@ class _Turns:
             return []
         for _ in range(len(listed) + 1):
             if (agent := game.agent_selection) in playing:
-                reward, self._owed[agent] = self._owed.get(agent, 0.0), 0.0
+                reward, self._pending_rewards[agent] = self._pending_rewards.get(agent, 0.0), 0.0
                 return [
                     self._registry.entry(agent, game.observe(agent), game.infos.get(agent), reward)
                 ]

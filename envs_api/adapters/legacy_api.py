@@ -1,4 +1,4 @@
-"""Environments as people write them, behind today's Gymnasium API."""
+"""Old Gym and duck-typed environments behind the current Gymnasium API."""
 
 import inspect
 import reprlib
@@ -16,7 +16,7 @@ Env = gymnasium.Env[Any, Any]
 
 
 def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
-    """Those of an episode's last info, such as `is_success`, by their paths."""
+    """The scalars in an episode's last info, such as `is_success`, by their paths."""
     numbers = {}
     for key, value in info.items() if depth and isinstance(info, Mapping) else ():
         if isinstance(value, int | float | np.generic | np.ndarray):
@@ -28,7 +28,7 @@ def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
 
 
 def modern_space(space: Any, role: str) -> spaces.Space[Any]:
-    """The old Gym's spaces are known by their names."""
+    """The Gymnasium equivalent of a space. Old Gym's are recognised by class name."""
     if isinstance(space, spaces.Space):
         return space
     match type(space).__name__:
@@ -60,7 +60,7 @@ def one_number(value: Any, what: str) -> float:
 
 
 def _reset_takes(game: Any, name: str) -> bool:
-    """An old wrapper takes anything, and passes it on to a game that does not."""
+    """An old wrapper takes **kwargs, so the wrapped environment's signature decides."""
     taken = inspect.signature(game.reset).parameters
     if name in taken or not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
         return name in taken
@@ -98,7 +98,7 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise TiltyardError(
                 f"{reprlib.repr(game)} is not an environment: it has no {missing[0]}()."
             )
-        super().__init__(game if isinstance(game, gymnasium.Env) else _Foreign(game))
+        super().__init__(game if isinstance(game, gymnasium.Env) else _DuckTypedEnv(game))
         self._game = game
         for role in ("observation_space", "action_space"):
             setattr(self, role, modern_space(getattr(game, role, None), role))
@@ -126,19 +126,19 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "observation, reward, terminated, truncated and info, which is a dictionary."
             )
         info = dict(info or {})
-        over = [bool(one_number(flag, "terminated or truncated")) for flag in flags]
-        if len(over) == 1:  # the old API's `done`
-            cut_short = over[0] and bool(info.get("TimeLimit.truncated"))
-            over = [over[0] and not cut_short, cut_short]
-        return observation, one_number(reward, "reward"), over[0], over[1], info
+        ended = [bool(one_number(flag, "terminated or truncated")) for flag in flags]
+        if len(ended) == 1:  # the old API's `done`
+            truncated = ended[0] and bool(info.get("TimeLimit.truncated"))
+            ended = [ended[0] and not truncated, truncated]
+        return observation, one_number(reward, "reward"), ended[0], ended[1], info
 
     def render(self) -> Any:
         taken = inspect.signature(self._game.render).parameters
         return self._game.render(mode=self.render_mode) if "mode" in taken else self._game.render()
 
 
-class _Foreign(Env):
-    """Lends `Env`'s defaults to a class that does not derive from it."""
+class _DuckTypedEnv(Env):
+    """Gives `Env`'s defaults to a class that does not derive from it."""
 
     def __init__(self, game: Any) -> None:
         self._game, self.render_mode = game, getattr(game, "render_mode", None)

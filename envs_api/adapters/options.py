@@ -1,4 +1,4 @@
-"""What a user can say about a Python environment, and how its parameters reach it."""
+"""The options of a Python environment, and how its parameters reach it."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -30,8 +30,8 @@ class ObservationOptions(NamedTuple):
     """How observations become sensors."""
 
     layout: ImageLayout = ImageLayout.AUTO
-    keys: Sequence[str] = ()  # none is all
-    #: Those of a stored model's vectors. 0.1 flattened stacks of images, and its runs still do.
+    keys: Sequence[str] = ()  # empty selects all
+    #: A stored model's vector sizes. Runs from 0.1 flatten stacked images, and still must.
     flat_sizes: Collection[int] = ()
 
 
@@ -46,7 +46,7 @@ class PythonOptions:
 
 
 def read_value(text: str) -> Any:
-    """As YAML, which by itself takes 3e-4 for text."""
+    """Parse as YAML, but also accept floats such as 3e-4, which YAML reads as text."""
     try:
         value = yaml.safe_load(text)
         return float(value) if isinstance(value, str) and text[0] not in "'\"" else value

@@ -51,13 +51,15 @@ class Sensor:
             shape, name, dtype="uint8" if pixels else "float32", counts=counts
         )
         self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self._is_new = True
+        self._bounds_unchecked = True
 
     def column(self, observations: Sequence[Any]) -> Array:
         try:
             return self._column(observations)
         except (LookupError, TypeError, ValueError):
-            return np.concatenate([self._alone(observation) for observation in observations])
+            return np.concatenate(
+                [self._single_column(observation) for observation in observations]
+            )
 
     def members(self, column: Array) -> list[Any]:
         """The inverse of `column`, for this leaf."""
@@ -66,25 +68,25 @@ class Sensor:
             column = np.moveaxis(column.reshape(-1, *stack, channels, height, width), -3, -1)
         return [spaces.unflatten(self.space, row.ravel()) for row in column]
 
-    def _alone(self, observation: Any) -> Array:
+    def _single_column(self, observation: Any) -> Array:
         """One at a time, so that the message shows the one that is wrong."""
         try:
             value = reduce(getitem, self.path, observation)
         except (LookupError, TypeError):
-            shown = list(observation) if isinstance(observation, dict) else observation
+            found = list(observation) if isinstance(observation, dict) else observation
             raise TiltyardError(
                 f"The environment's observation has no '{self.spec.name}', which its space "
-                f"declares. It has {reprlib.repr(shown)}."
+                f"declares. It has {reprlib.repr(found)}."
             ) from None
         try:
             return self._column([observation])
         except (TypeError, ValueError) as error:
-            shown = (
+            found = (
                 np.array2string(value, threshold=8) if type(value) is np.ndarray else repr(value)
             )
             raise TiltyardError(
                 f"The environment's '{self.spec.name}' does not fit its declared space "
-                f"{self.space}: {error}. It is {' '.join(shown.split())[:200]}."
+                f"{self.space}: {error}. It is {' '.join(found.split())[:200]}."
             ) from None
 
     def _column(self, observations: Sequence[Any]) -> Array:
@@ -93,28 +95,28 @@ class Sensor:
         values, shape = np.array(observations), self.space.shape
         if values.dtype.kind not in "biuf":
             raise TypeError("it must be numbers")
-        if values.shape[1:] != shape and _long_axes(values.shape[1:]) != _long_axes(shape):
+        if values.shape[1:] != shape and _squeezed(values.shape[1:]) != _squeezed(shape):
             raise ValueError(f"it has shape {values.shape[1:]}")
         values = values.reshape(len(values), *shape)
         if self.is_one_hot:
             return self._one_hot(values.reshape(len(values), -1))
         if self.spec.dtype == "uint8" and values.dtype != np.uint8:
-            _require_whole(values, 0, 255)
-        elif self._is_new and isinstance(self.space, spaces.Box):
-            self._is_new = False
+            _require_integers(values, 0, 255)
+        elif self._bounds_unchecked and isinstance(self.space, spaces.Box):
+            self._bounds_unchecked = False
             self._warn_if_far_outside(values)
         values = np.moveaxis(values, -1, -3) if self.channels_last else values
         return np.ascontiguousarray(values, self.spec.dtype).reshape(len(values), *self.spec.shape)
 
     def _one_hot(self, values: Array) -> Array:
-        sizes, firsts = branches(self.space)
-        _require_whole(values, firsts, firsts + sizes - 1)
+        sizes, starts = branches(self.space)
+        _require_integers(values, starts, starts + sizes - 1)
         column = np.zeros((len(values), *self.spec.shape), np.float32)
-        np.put_along_axis(column, values.astype(int) - firsts + sizes.cumsum() - sizes, 1, axis=1)
+        np.put_along_axis(column, values.astype(int) - starts + sizes.cumsum() - sizes, 1, axis=1)
         return column
 
     def _warn_if_far_outside(self, values: Array) -> None:
-        """Many games overstep their bounds, and no harm comes of it: we do not scale by them."""
+        """Many environments exceed their bounds a little. That is harmless: nothing uses them."""
         low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
         with np.errstate(all="ignore"):
             outside = (values < low - (high - low)) | (values > high + (high - low))
@@ -134,10 +136,10 @@ def branches(space: Any) -> tuple[Array, Array]:
     return np.ravel(sizes).astype(np.int64), np.ravel(space.start).astype(np.int64)
 
 
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _require_whole(values: Array, least: Array | int, most: Array | int) -> None:
+def _require_integers(values: Array, least: Array | int, most: Array | int) -> None:
     if not ((least <= values) & (values <= most) & (values % 1 == 0)).all():
         raise ValueError("it must be whole numbers within that range")

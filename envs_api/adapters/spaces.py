@@ -18,7 +18,7 @@ from envs_api.steps import Actions, Array, Steps
 log = logging.getLogger(__name__)
 
 MASK = "action_mask"  # the conventional key, in an observation or in `info`
-_UNBOUNDED = 1e9  # a bound of this size stands for none
+_UNBOUNDED = 1e9  # a bound this large counts as infinite
 _Space = spaces.Space[Any]
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -56,7 +56,7 @@ def _unsupported(space: _Space) -> TiltyardError:
     )
 
 
-def _sensed(space: _Space, keys: Sequence[str]) -> list[tuple[Path, Any]]:
+def _selected_leaves(space: _Space, keys: Sequence[str]) -> list[tuple[Path, Any]]:
     """The leaves under `keys`, or else all that can be learned from."""
     leaves = [(".".join(map(str, p)), p, leaf) for p, leaf in _leaves(space) if p != (MASK,)]
     names = [name for name, *_ in leaves]
@@ -64,12 +64,12 @@ def _sensed(space: _Space, keys: Sequence[str]) -> list[tuple[Path, Any]]:
         if not any(f"{name}.".startswith(f"{key}.") for name in names):
             choices = did_you_mean(key, names) if any(names) else "It is not a Dict."
             raise TiltyardError(f"The observation has no key '{key}'. {choices}")
-    sensed = []
+    selected = []
     for name, path, leaf in leaves:
         if keys and not any(f"{name}.".startswith(f"{key}.") for key in keys):
             continue
         if isinstance(leaf, _LEAVES):
-            sensed.append((path, leaf))
+            selected.append((path, leaf))
         elif keys or not any(isinstance(other, _LEAVES) for *_, other in leaves):
             raise _unsupported(leaf)
         else:
@@ -77,11 +77,11 @@ def _sensed(space: _Space, keys: Sequence[str]) -> list[tuple[Path, Any]]:
             log.warning(
                 "Leaving out the observation '%s': a %s cannot be learned from.", name, kind
             )
-    return sensed
+    return selected
 
 
 def _bounds(box: spaces.Box) -> tuple[Array, Array]:
-    """What -1 and 1 stand for."""
+    """The bounds that the actions -1 and 1 are rescaled to."""
     low, high = box.low.astype(np.float64).ravel(), box.high.astype(np.float64).ravel()
     low = np.where(low > -_UNBOUNDED, low, np.where(high < _UNBOUNDED, high - 2, -1))
     return low, np.where(high < _UNBOUNDED, high, low + 2)
@@ -127,11 +127,11 @@ class SpaceAdapter:
         keys: Sequence[str] = (),
         flat_sizes: Collection[int] = (),
     ) -> None:
-        """The last three are a `ObservationOptions`."""
+        """The last three arguments are the fields of `ObservationOptions`."""
         self.observation_space, self.action_space = observations, actions
-        sensed = _sensed(observations, keys)
+        selected = _selected_leaves(observations, keys)
         self.is_masked = False  # whether the game has given a mask yet
-        self.sensors = [Sensor(path, leaf, layout, flat_sizes) for path, leaf in sensed]
+        self.sensors = [Sensor(path, leaf, layout, flat_sizes) for path, leaf in selected]
         self._mask_is_observed = MASK in getattr(observations, "spaces", ())
         self._continuous = 0
         self._branches: list[int] = []
@@ -178,11 +178,11 @@ class SpaceAdapter:
         """Each row as a member of the observation space."""
         if len(self.sensors) + self._mask_is_observed < len(list(_leaves(self.observation_space))):
             raise TiltyardError("The recording lacks what was left out of the game's observation.")
-        sensed = iter(zip(self.sensors, records.observations, strict=True))
+        selected = iter(zip(self.sensors, records.observations, strict=True))
         leaves = [
             list(records.action_mask.astype(leaf.dtype))
             if path == (MASK,)
-            else Sensor.members(*next(sensed))
+            else Sensor.members(*next(selected))
             for path, leaf in _leaves(self.observation_space)
         ]
         return [_nest(self.observation_space, iter(row)) for row in zip(*leaves, strict=True)]
@@ -201,14 +201,14 @@ class SpaceAdapter:
         return Actions(np.hstack(continuous), np.hstack(discrete))
 
     def normalized(self, actions: Actions) -> Actions:
-        """From the environment's units to ours: from -1 to 1, and choices that count from 0."""
+        """Rescale the environment's actions: continuous to [-1, 1], discrete to start at 0."""
         bounds = [_bounds(part.space) for part in self.action_parts if part.is_continuous]
-        firsts = [part.origin for part in self.action_parts if not part.is_continuous]
+        starts = [part.origin for part in self.action_parts if not part.is_continuous]
         low, high = np.hstack([np.zeros((2, 0)), *bounds])
         if (given := actions.continuous.shape[1]) != len(low):
             raise TiltyardError(f"{given} continuous actions do not fit {self.action_space}.")
         continuous = (2 * actions.continuous - high - low) / np.where(high > low, high - low, 1)
-        discrete = actions.discrete - np.hstack([np.zeros(0), *firsts])
+        discrete = actions.discrete - np.hstack([np.zeros(0), *starts])
         return Actions(continuous.astype(np.float32), discrete.astype(np.int64))
 
     def _mask(self, given: Any) -> Array:
@@ -230,10 +230,10 @@ class SpaceAdapter:
         if not isinstance(leaf, _LEAVES):
             raise _unsupported(leaf)
         if not isinstance(leaf, spaces.Box):
-            sizes, firsts = branches(leaf)
+            sizes, starts = branches(leaf)
             columns = slice(len(self._branches), len(self._branches) + len(sizes))
             self._branches += sizes.tolist()
-            return ActionPart(path, leaf, columns, False, firsts, np.ones(len(sizes)))
+            return ActionPart(path, leaf, columns, False, starts, np.ones(len(sizes)))
         low, high = _bounds(leaf)
         if (low != leaf.low.ravel()).any() or (high != leaf.high.ravel()).any():
             log.warning("The action space %s is unbounded; such actions span a range of 2.", leaf)

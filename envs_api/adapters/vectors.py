@@ -1,4 +1,4 @@
-"""A Gymnasium `VectorEnv` as copies, under each of its ways to reset."""
+"""A Gymnasium `VectorEnv` as copies, in any autoreset mode."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,13 +15,13 @@ from envs_api.adapters.spaces import MASK, Entry
 from envs_api.errors import TiltyardError
 
 
-def _own_part(infos: Any, agent: int) -> Any:
-    """Beside each key, `_key` says which copies gave it."""
+def _info_of(infos: Any, agent: int) -> Any:
+    """One sub-environment's info. The mask `_key` says which of them set `key`."""
     if not isinstance(infos, Mapping):
         is_column = isinstance(infos, np.ndarray | list | tuple) and len(infos) > agent
         return infos[agent] if is_column else None
     return {
-        key: _own_part(column, agent)
+        key: _info_of(column, agent)
         for key, column in infos.items()
         if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][agent])
     }
@@ -62,7 +62,7 @@ class InVector:
                 reward=float(reward), terminated=bool(flags[0]), truncated=bool(flags[1])
             )
             if any(flags):
-                info = numbers_in(_own_part(infos.get("final_info", infos), entry.agent_id))
+                info = numbers_in(_info_of(infos.get("final_info", infos), entry.agent_id))
                 entry = entry._replace(observation=self._final(entry, infos), info=info)
             entries.append(entry)
         self._ended = {entry.agent_id for entry in entries if entry.ends}
@@ -106,6 +106,10 @@ class InVector:
             masks, masked = self._vector.unwrapped.call("action_masks"), [True] * len(self)  # type: ignore[attr-defined]
         each = utils.iterate(self._vector.observation_space, observations)
         return [
-            Entry(agent, seen, {MASK: masks[agent]} if masks is not None and masked[agent] else {})
-            for agent, seen in enumerate(each)
+            Entry(
+                agent,
+                observation,
+                {MASK: masks[agent]} if masks is not None and masked[agent] else {},
+            )
+            for agent, observation in enumerate(each)
         ]

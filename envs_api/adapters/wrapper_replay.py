@@ -1,4 +1,4 @@
-"""Wrappers for an environment that someone else steps."""
+"""Applying a run's wrappers to an environment that the caller steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,20 +23,20 @@ def missing_wrappers(game: Any, wanted: Sequence[Wrapper]) -> list[Wrapper]:
     return [w for w in wanted if not {w.name, w.name.rpartition(":")[2]} & present]
 
 
-class _Echo(Env):
-    """Reports what it is told to, once."""
+class _StubEnv(Env):
+    """Returns the pending transition, once."""
 
     def __init__(self, game: Any) -> None:
         self.observation_space, self.action_space = game.observation_space, game.action_space
-        self.spec, self.told = getattr(game, "spec", None), list[tuple[Any, float, Any]]()
+        self.spec, self.pending = getattr(game, "spec", None), list[tuple[Any, float, Any]]()
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         return self.step(None)[::4]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not self.told:
-            raise _cannot_relay()
-        observation, reward, info = self.told.pop()
+        if not self.pending:
+            raise _cannot_replay()
+        observation, reward, info = self.pending.pop()
         return observation, reward, False, False, info
 
 
@@ -44,18 +44,18 @@ class WrapperReplay:
     """Passes each observation out through the wrappers, and each action back in."""
 
     def __init__(self, game: Any, wrappers: Sequence[Wrapper]) -> None:
-        self._echo, self._action = _Echo(game), None
-        self.outer: Any = self._echo
+        self._stub, self._action = _StubEnv(game), None
+        self.outer: Any = self._stub
         try:
             for wrapper in wrappers:
                 self.outer = wrap(self.outer, wrapper)
         except (AttributeError, TiltyardError) as error:  # it needs more than the spaces
-            raise _cannot_relay() from error
+            raise _cannot_replay() from error
 
     def observe(
         self, observation: Any, reward: float, info: Any, *, first: bool
     ) -> tuple[Any, Any]:
-        self._echo.told[:] = [(observation, reward, info)]
+        self._stub.pending[:] = [(observation, reward, info)]
         if first or self._action is None:
             return self.outer.reset()  # type: ignore[no-any-return]
         return self.outer.step(self._action)[::4]
@@ -68,7 +68,7 @@ class WrapperReplay:
         return action
 
 
-def _cannot_relay() -> TiltyardError:
+def _cannot_replay() -> TiltyardError:
     return TiltyardError(
         "The run's wrappers must step the game themselves. Play in `env = policy.wrap(env)`, and "
         "give that to for_env."

@@ -34,7 +34,7 @@ def _minari_data(path: Path) -> Path | None:
 
 
 def is_demo(path: Path) -> bool:
-    """Or a folder of them. What is missing counts too, and is reported on opening it."""
+    """Whether it is a .demo file or a folder. A missing path counts, and fails when opened."""
     return not _minari_data(path) and (path.suffix.lower() == ".demo" or not path.is_file())
 
 
@@ -54,8 +54,8 @@ def read(
     minari_data = _minari_data(path)
     if not minari_data and suffix not in (".npz", ".csv", ".tsv", ".txt"):
         raise TiltyardError(
-            f"{path} is of no kind that is read. Those are: .demo files, tables (.csv, .tsv, .txt, "
-            ".npz), D4RL's arrays in an .npz, and a Minari data set's folder or minari:ID."
+            f"{path} is not in a supported format. Those are: .demo files, tables (.csv, .tsv, "
+            ".txt, .npz), D4RL's arrays in an .npz, and a Minari data set's folder or minari:ID."
         )
     if paths[1:]:
         raise TiltyardError("Convert tables one at a time, and then merge the results.")

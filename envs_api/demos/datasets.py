@@ -1,6 +1,6 @@
 """Other tools' data, which is in an environment's own units: Minari's, and D4RL's arrays.
 
-There a step's reward and ending stand beside its action. A recording has them one record later.
+They store a step's reward and done flags with its action. A recording has them one record later.
 """
 
 import logging
@@ -44,7 +44,7 @@ class Game(NamedTuple):
 
 def open_game(env: str, arguments: Sequence[str], layout: ImageLayout) -> Game:
     if not env.startswith("gym:"):
-        raise TiltyardError(f"Only a Gymnasium game has units of its own. Write gym:ID, not {env}.")
+        raise TiltyardError(f"Only a Gymnasium game has action bounds. Write gym:ID, not {env}.")
     factory = EnvironmentFactory(env, parse_keywords(arguments))
     with closing(game := factory.make()):
         adapter = SpaceAdapter(game.observation_space, game.action_space, layout)
@@ -59,10 +59,10 @@ def _episode(
     terminated: bool,
     masks: Array | None = None,
 ) -> Recording:
-    """From one observation more than there are actions."""
+    """`observations` includes the final one, so it is one longer than `actions`."""
     infos = [{}] * len(observations) if masks is None else [{MASK: mask} for mask in masks]
-    seen = zip(observations, infos, [0, *rewards], strict=True)
-    records = game.adapter.records([Entry(0, *entry) for entry in seen])
+    observed = zip(observations, infos, [0, *rewards], strict=True)
+    records = game.adapter.records([Entry(0, *entry) for entry in observed])
     records.terminated[-1], records.truncated[-1] = terminated, not terminated
     taken = game.adapter.normalized(game.adapter.flattened(actions))
     final = Actions.zeros(records.spec.actions, 1)
@@ -101,16 +101,16 @@ def read_d4rl(
         check_values(path, "actions", actions, "discrete")
     episodes = []
     for rows in np.split(np.arange(len(ends)), np.flatnonzero(ends[:-1]) + 1):
-        seen = [*observations[rows], following[rows[-1]]]
+        observed = [*observations[rows], following[rows[-1]]]
         ending = bool(terminals[rows[-1]])
-        episodes.append(_episode(game, seen, list(actions[rows]), rewards[rows], ending))
+        episodes.append(_episode(game, observed, list(actions[rows]), rewards[rows], ending))
     return join_episodes(episodes)
 
 
 def _adapter_for(
     path: Path, observations: Array, actions: Array, branches: Sequence[int], layout: ImageLayout
 ) -> SpaceAdapter:
-    """For arrays whose game was not named."""
+    """Infer the spaces from the arrays, when no --env is given."""
     if not branches:
         if not (actions % 1).any():
             raise TiltyardError(
@@ -125,10 +125,10 @@ def _adapter_for(
         log.warning("%s: taking the actions' range as -1 to 1. If it is not, give --env.", path)
     taken = ActionSpec(0, tuple(branches)) if branches else ActionSpec(actions[0].size)
     shape = observations.shape[1:]
-    seen: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, shape)
+    observed: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, shape)
     if observations.dtype == np.uint8 and len(shape) > 1:
-        seen = spaces.Box(0, 255, shape, np.uint8)
-    return SpaceAdapter(seen, action_space(taken), layout)
+        observed = spaces.Box(0, 255, shape, np.uint8)
+    return SpaceAdapter(observed, action_space(taken), layout)
 
 
 def minari_folder(dataset_id: str) -> Path:

@@ -20,7 +20,7 @@ _TABLE_WRITERS = {".npz": tables.write_npz, ".csv": tables.write_text, ".tsv": t
 
 
 class Episode(NamedTuple):
-    """Where one lies. Its records are read only when they are needed, so any size will do."""
+    """An episode's place in a file. Records are read lazily, so the file can be any size."""
 
     file: DemoFile
     rows: Array
@@ -28,7 +28,7 @@ class Episode(NamedTuple):
     is_finished: bool
 
 
-def _outline(file: DemoFile) -> tuple[list[Episode], int]:
+def _index_episodes(file: DemoFile) -> tuple[list[Episode], int]:
     """Its episodes, and how many of its records end one."""
     chunks = [(steps.reward, steps.ends, steps.agent_id) for steps, _ in file.chunks()]
     rewards, ends, agents = (np.concatenate(column) for column in zip(*chunks, strict=True))
@@ -40,7 +40,7 @@ def _outline(file: DemoFile) -> tuple[list[Episode], int]:
 
 
 def describe(file: DemoFile) -> dict[str, Any]:
-    episodes, endings = _outline(file)
+    episodes, endings = _index_episodes(file)
     return {
         "behavior": file.behavior,
         "records": file.records,
@@ -62,11 +62,11 @@ def episodes_of(files: Sequence[DemoFile]) -> list[Episode]:
             raise TiltyardError(
                 f"{file.path} has {difference} as {first.path} has, so they cannot merge."
             )
-    return [episode for file in files for episode in _outline(file)[0]]
+    return [episode for file in files for episode in _index_episodes(file)[0]]
 
 
 def read(episodes: Sequence[Episode]) -> Iterator[Recording]:
-    """One recording, a part at a time. An unfinished episode is marked as cut short."""
+    """One recording, a part at a time. An unfinished episode is marked as truncated."""
     if not episodes:
         raise TiltyardError("No episode is left, so nothing was written.")
     dtypes = {tuple(s.dtype for s in episode.file.spec.observations) for episode in episodes}

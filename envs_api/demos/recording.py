@@ -32,7 +32,7 @@ class Recording:
         return self.records.ends
 
     def episodes(self) -> list["Recording"]:
-        """Those with at least one step. The last may be unfinished.
+        """The episodes with at least one step. The last may be unfinished.
 
         Each is a view of this recording, unless other agents' records lie in between.
         """
@@ -45,7 +45,7 @@ class Recording:
         return join_episodes(self.episodes())
 
     def episode_return(self) -> float:
-        """Of a single episode. What its first record carries was earned by no action."""
+        """The return of a single episode. The first record's reward follows no action."""
         return float(self.records.reward[1:].sum(dtype=np.float64))
 
 
@@ -62,7 +62,7 @@ def are_mixed(ends: Array, agents: Array) -> bool:
 
 
 def episode_rows(ends: Array, agents: Array) -> list[Array]:
-    """Of each agent's episodes that have a step, in the order in which they began."""
+    """The rows of each episode that has a step, in the order in which they began."""
     agents = agents if are_mixed(ends, agents) else np.zeros_like(agents)
     order = np.argsort(agents, kind="stable")
     last = ends[order[:-1]] | (agents[order[:-1]] != agents[order[1:]])
@@ -71,7 +71,7 @@ def episode_rows(ends: Array, agents: Array) -> list[Array]:
 
 
 def join_episodes(episodes: Sequence[Recording]) -> Recording:
-    """One recording of them all, in which an unfinished episode is marked as cut short."""
+    """One recording of them all, in which an unfinished episode is marked as truncated."""
     if not episodes:
         raise TiltyardError("No episode has a step, so nothing was written.")
     joined = concatenate(episodes)
@@ -80,7 +80,7 @@ def join_episodes(episodes: Sequence[Recording]) -> Recording:
 
 
 def end_episodes(records: Steps, rows: int | Array) -> None:
-    """In place, so that no step leads from these records into the next."""
+    """Mark these records truncated, unless terminated, so that no transition crosses them."""
     records.truncated[rows] = ~records.terminated[rows]
 
 

@@ -1,10 +1,10 @@
-"""A recording as a picture: its camera as a film, or its numbers as plots."""
+"""Rendering a recording: its camera as a video, or its vectors as plots."""
 
 from pathlib import Path
 
 import numpy as np
 
-from envs_api.demos import films
+from envs_api.demos import video
 from envs_api.demos.recording import Recording
 from envs_api.errors import TiltyardError, import_extra
 from envs_api.files import refuse_to_overwrite
@@ -22,7 +22,7 @@ def as_rgb(image: Array) -> Array:
 
 def show(recording: Recording, path: Path, frames_per_second: float) -> None:
     refuse_to_overwrite(path)
-    if path.suffix.lower() in films.SUFFIXES:
+    if path.suffix.lower() in video.SUFFIXES:
         _write_frames(recording, path, frames_per_second)
     elif path.suffix.lower() in (".png", ".svg", ".pdf"):
         _write_plots(recording, path)
@@ -36,7 +36,7 @@ def _write_frames(recording: Recording, path: Path, frames_per_second: float) ->
     camera = next((values for values in recording.records.observations if values.ndim == 4), None)
     if camera is None:
         raise TiltyardError("The recording has no camera. Name a .png file to get plots.")
-    films.write_film(map(as_rgb, camera), path, frames_per_second)
+    video.write_video(map(as_rgb, camera), path, frames_per_second)
 
 
 def _write_plots(recording: Recording, path: Path) -> None:

@@ -14,7 +14,7 @@ from envs_api.steps import Actions, Steps, as_values
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 1000  # exchanges to wait for an agent that may never come
+_MAX_IDLE_EXCHANGES = 1000  # to wait for an agent that may never come
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Comparison:
     largest_difference: float = 0.0
 
 
-class _Track:
+class _Playback:
     """One recording, being fed to one agent."""
 
     def __init__(self, file: DemoFile) -> None:
@@ -66,28 +66,28 @@ class _Track:
 
 
 def replay(pool: Pool, files: Sequence[DemoFile]) -> list[Comparison]:
-    """Agents without a recording do as little as they may."""
-    tracks = [_Track(file) for file in files]
-    dispatcher = _Dispatcher(tracks)
-    while not all(track.finished for track in tracks):
+    """Agents without a recording take the idle action."""
+    playbacks = [_Playback(file) for file in files]
+    dispatcher = _Dispatcher(playbacks)
+    while not all(playback.finished for playback in playbacks):
         for exchange in pool.receive():
             dispatcher.idle_exchanges += 1
             pool.send(
                 exchange.worker, {n: dispatcher.answer(n, s) for n, s in exchange.steps.items()}
             )
-        if dispatcher.idle_exchanges > 10 * _PATIENCE:
+        if dispatcher.idle_exchanges > 10 * _MAX_IDLE_EXCHANGES:
             log.warning("No agent is left for some recordings, so they were not replayed in full.")
             break
-    return [track.result for track in tracks]
+    return [playback.result for playback in playbacks]
 
 
 class _Dispatcher:
     """Gives each recording to an agent as it begins an episode."""
 
-    def __init__(self, tracks: Sequence[_Track]) -> None:
+    def __init__(self, playbacks: Sequence[_Playback]) -> None:
         self.idle_exchanges = 0  # since a recording last advanced
-        self._waiting = list(tracks)
-        self._playing: dict[tuple[str, int], _Track] = {}
+        self._waiting = list(playbacks)
+        self._playing: dict[tuple[str, int], _Playback] = {}
         self._mid_episode: set[tuple[str, int]] = set()
 
     def answer(self, name: str, steps: Steps) -> Actions:
@@ -99,8 +99,8 @@ class _Dispatcher:
             elif agent not in self._mid_episode:
                 self._mid_episode.add(agent)
                 self._assign(agent, live)
-            if (track := self._playing.get(agent)) and not track.finished:
-                actions[row], self.idle_exchanges = track.follow(live), 0
+            if (playback := self._playing.get(agent)) and not playback.finished:
+                actions[row], self.idle_exchanges = playback.follow(live), 0
         return actions[steps.endings :]
 
     def _assign(self, agent: tuple[str, int], live: Steps) -> None:
@@ -110,14 +110,16 @@ class _Dispatcher:
         by_id = [
             t for t in self._waiting if (t.file.behavior, t.recording.records.agent_id[0]) == agent
         ]
-        timed_out = self.idle_exchanges > _PATIENCE
+        timed_out = self.idle_exchanges > _MAX_IDLE_EXCHANGES
         others = [t for t in self._waiting if not t.file.is_ours or timed_out]
-        for track in (*by_id, *others):
-            if difference := track.file.spec.difference_from(live.spec):
-                same_behavior = split_name(track.file.behavior)[0] == split_name(agent[0])[0]
+        for playback in (*by_id, *others):
+            if difference := playback.file.spec.difference_from(live.spec):
+                same_behavior = split_name(playback.file.behavior)[0] == split_name(agent[0])[0]
                 if same_behavior or timed_out:
-                    raise TiltyardError(f"{track.file.path} has {difference} as '{agent[0]}' has.")
+                    raise TiltyardError(
+                        f"{playback.file.path} has {difference} as '{agent[0]}' has."
+                    )
                 continue
-            self._waiting.remove(track)
-            self._playing[agent] = track
+            self._waiting.remove(playback)
+            self._playing[agent] = playback
             return

@@ -23,7 +23,7 @@ _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{}\s']\d{{3}})+(?:[{}]\d*)?"
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands?
 
 
-class Notation(NamedTuple):
+class NumberFormat(NamedTuple):
     """How one file writes numbers."""
 
     decimal: str | None  # None if the cells do not settle it
@@ -52,16 +52,16 @@ def _delimiter_in(line: str) -> str:
 
 
 class Sheet:
-    """The table starts at the first line with several headings that match `landmark`."""
+    """The table starts at the first line with several headings that match `header_pattern`."""
 
-    def __init__(self, path: Path, landmark: re.Pattern[str]) -> None:
+    def __init__(self, path: Path, header_pattern: re.Pattern[str]) -> None:
         self.path = path
         with self._text() as file:
             for number, text in enumerate(islice(file, _TITLE_LINES), 1):
                 line = text.strip("\r\n").removeprefix("#").strip(" ").lower()
                 self._delimiter = _delimiter_in(line)
                 self.headings: list[str] = [cell.strip() for cell in next(self._split([line]))]
-                if sum(bool(landmark.fullmatch(heading)) for heading in self.headings) > 1:
+                if sum(bool(header_pattern.fullmatch(heading)) for heading in self.headings) > 1:
                     self._titles = number
                     if text.startswith("#"):  # NumPy writes the heading as it was typed
                         self._delimiter = _delimiter_in(next(file, ""))
@@ -73,34 +73,38 @@ class Sheet:
 
     def numbers(self, columns: Sequence[int]) -> Iterator[tuple[list[int], Array]]:
         """Some rows at a time: their line numbers, and these columns. An empty cell is NaN."""
-        notation = self._notation(columns)
+        number_format = self._detect_format(columns)
         for lines, cells in self._chunks(columns):
-            yield lines, self._convert(lines, cells, columns, notation)
+            yield lines, self._convert(lines, cells, columns, number_format)
 
     def _convert(
-        self, lines: list[int], cells: list[list[str]], columns: Sequence[int], notation: Notation
+        self,
+        lines: list[int],
+        cells: list[list[str]],
+        columns: Sequence[int],
+        number_format: NumberFormat,
     ) -> Array:
-        if notation.decimal != ",":
+        if number_format.decimal != ",":
             with suppress(ValueError):  # plain numbers need no parsing cell by cell
                 return np.array(cells, np.float64)
         rows = zip(lines, cells, strict=True)
-        return np.array([self._parse(line, row, columns, notation) for line, row in rows])
+        return np.array([self._parse(line, row, columns, number_format) for line, row in rows])
 
     def _parse(
-        self, line: int, cells: list[str], columns: Sequence[int], notation: Notation
+        self, line: int, cells: list[str], columns: Sequence[int], number_format: NumberFormat
     ) -> list[float]:
         numbers = []
         for column, cell in zip(columns, cells, strict=True):
             try:
-                numbers.append(notation.number(cell))
-            except ValueError as fault:
+                numbers.append(number_format.number(cell))
+            except ValueError as error:
                 raise TiltyardError(
-                    f"{self.path}, line {line}: {self.headings[column]} is '{cell}', {fault}."
+                    f"{self.path}, line {line}: {self.headings[column]} is '{cell}', {error}."
                 ) from None
         return numbers
 
-    def _notation(self, columns: Sequence[int]) -> Notation:
-        """From the cells that can be read in one way only."""
+    def _detect_format(self, columns: Sequence[int]) -> NumberFormat:
+        """Infer the decimal mark from the unambiguous cells."""
         texts = ("\n".join(map("\n".join, cells)) for _, cells in self._chunks(columns))
         decimals: set[str] = set()
         grouped = has_commas = False
@@ -113,9 +117,9 @@ class Sheet:
                     repeated = marks.count(marks[-1]) > 1
                     decimals.add(_OTHER_MARK[marks[-1]] if repeated else marks[-1])
                     grouped |= len(marks) > 1
-        if not decimals:  # semicolons are there because commas are taken
-            return Notation("," if self._delimiter == ";" and has_commas else None)
-        return Notation(decimals.pop(), grouped) if len(decimals) == 1 else Notation(None)
+        if not decimals:  # semicolon delimiters suggest decimal commas
+            return NumberFormat("," if self._delimiter == ";" and has_commas else None)
+        return NumberFormat(decimals.pop(), grouped) if len(decimals) == 1 else NumberFormat(None)
 
     def _chunks(self, columns: Sequence[int]) -> Iterator[tuple[list[int], list[list[str]]]]:
         rows = self._rows()

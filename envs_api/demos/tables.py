@@ -27,17 +27,17 @@ log = logging.getLogger(__name__)
 
 TABLE_VERSION = 1
 
-Units = Callable[[Actions], Actions]  # from a game's own to ours
+Units = Callable[[Actions], Actions]  # rescales the environment's actions to ours
 
 _PER_RECORD = ("agent_id", "reward", "terminated", "truncated", "group_id", "group_reward")
 _KNOWN = (*_PER_RECORD, "continuous", "discrete", "action_mask", "branches", "version")
 _HEADING = re.compile(r"(obs_\d+|continuous|discrete|action_mask)((?:_\d+)+)")
-_LANDMARK = re.compile(r"(obs_\d+|continuous|discrete|action_mask)(_\d+)*")
+_HEADER_PATTERN = re.compile(r"(obs_\d+|continuous|discrete|action_mask)(_\d+)*")
 _FLAGS = ("terminated", "truncated", "action_mask")
 _IDS = ("agent_id", "group_id")
-_WHOLE = (*_IDS, "discrete", "branches", "version")
-#: Other tools' names, which must not be passed over as if they were notes.
-_FOREIGN = {
+_INTEGERS = (*_IDS, "discrete", "branches", "version")
+#: Other tools' column names, which are reported rather than ignored.
+_ALIASES = {
     **dict.fromkeys(("done", "terminal"), "terminated"),
     **dict.fromkeys(("obs", "observation"), "obs_0_0 and so on"),
     "timeout": "truncated",
@@ -104,7 +104,7 @@ def write_text(path: Path, recording: Recording) -> None:
 
 
 def read_text(path: Path, branches: Sequence[int] = (), units: Units | None = None) -> Recording:
-    sheet = Sheet(path, _LANDMARK)
+    sheet = Sheet(path, _HEADER_PATTERN)
     places: dict[str, dict[tuple[int, ...], int]] = {}
     known = _known(path, [h for h in sheet.headings if h and not h.startswith("unnamed:")])
     if repeated := [heading for heading, count in Counter(known).items() if count > 1]:
@@ -138,8 +138,8 @@ def _read_columns(sheet: Sheet, columns: Mapping[str, list[int]]) -> dict[str, A
         for name, values in chunk.items():
             if name in ("continuous", "discrete"):  # an episode's last row takes no action
                 values[np.isnan(values) & ends] = 0
-            if fault := _first_fault(name, values):
-                (row, column), what = fault
+            if invalid := _first_invalid(name, values):
+                (row, column), what = invalid
                 heading = sheet.headings[columns[name][column]]
                 raise TiltyardError(f"{sheet.path}, line {lines[row]}: {heading} {what}.")
             parts[name].append(values.astype(_dtype(name)))
@@ -147,35 +147,35 @@ def _read_columns(sheet: Sheet, columns: Mapping[str, list[int]]) -> dict[str, A
 
 
 def _known(path: Path, names: Sequence[str]) -> list[str]:
-    """Other columns are left out, unless they look meant for us."""
-    others = [n for n in names if not (n in _KNOWN or _LANDMARK.fullmatch(n))]
+    """Unknown columns are left out, but one that resembles a known name is an error."""
+    others = [n for n in names if not (n in _KNOWN or _HEADER_PATTERN.fullmatch(n))]
     for name in others:
         stem = re.sub(r"[\W\d_]+$", "", name.lower())
-        close = difflib.get_close_matches(stem, [*_KNOWN, *_FOREIGN], n=1, cutoff=0.8)
-        if close and (meant := _FOREIGN.get(close[0], close[0])) not in names:
+        close = difflib.get_close_matches(stem, [*_KNOWN, *_ALIASES], n=1, cutoff=0.8)
+        if close and (meant := _ALIASES.get(close[0], close[0])) not in names:
             raise TiltyardError(
                 f"{path} has '{name}', which is unknown. Did you mean {meant}? Rename or remove it."
             )
     if others:
-        log.warning("%s: leaving out %s, which a recording has no use for.", path, others)
+        log.warning("%s: leaving out %s, which a recording does not store.", path, others)
     return [name for name in names if name not in others]
 
 
 def _dtype(name: str) -> type:
-    return bool if name in _FLAGS else np.int64 if name in _WHOLE else np.float32
+    return bool if name in _FLAGS else np.int64 if name in _INTEGERS else np.float32
 
 
 def check_values(path: Path, name: str, values: Array, kind: str | None = None) -> None:
     """`kind` is our name for what the array holds, if `name` is not."""
-    if fault := _first_fault(kind or name, np.atleast_1d(values)):
-        place, what = fault
+    if invalid := _first_invalid(kind or name, np.atleast_1d(values)):
+        place, what = invalid
         raise TiltyardError(f"{path}: {name}{list(place)} {what}.")
 
 
-def _first_fault(name: str, values: Array) -> tuple[tuple[int, ...], str] | None:
+def _first_invalid(name: str, values: Array) -> tuple[tuple[int, ...], str] | None:
     if name in _FLAGS:
         fits, wanted = (values == 0) | (values == 1), "true, false, 1 or 0"
-    elif name in _WHOLE:
+    elif name in _INTEGERS:
         exact = values.dtype.kind in "iub" or abs(values) < 2**53  # past it, two ids could be one
         fits, wanted = exact & (np.trunc(values + 0.0) == values + 0.0), "a whole number under 9e15"
     else:
@@ -189,7 +189,7 @@ def _first_fault(name: str, values: Array) -> tuple[tuple[int, ...], str] | None
 
 
 def _in_32_bits(ids: Array) -> Array:
-    """A .demo has no room for more, so larger ids are renumbered. 0, which is no group, stays."""
+    """A .demo stores int32, so larger ids are renumbered. 0, which is no group, stays."""
     if (abs(ids) < 2**31).all():
         return ids
     return np.asarray((1 + np.unique(ids, return_inverse=True)[1]) * (ids != 0))

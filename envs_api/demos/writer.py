@@ -87,11 +87,11 @@ class DemoWriter:
         shifted.continuous[1:][ends], shifted.discrete[1:][ends] = 0, 0
         self._last_action = shifted[-1:]
         infos = packed.UnityRLOutputProto.ListAgentInfoProto().value
-        moves = packed.UnityRLInputProto.ListAgentActionProto().value
+        action_messages = packed.UnityRLInputProto.ListAgentActionProto().value
         self._encoder.encode(records, infos)
-        codec.encode_actions(shifted[:-1], moves)
-        for info, move in zip(infos, moves, strict=True):
-            pair = packed.AgentInfoActionPairProto(agent_info=info, action_info=move)
+        codec.encode_actions(shifted[:-1], action_messages)
+        for info, action in zip(infos, action_messages, strict=True):
+            pair = packed.AgentInfoActionPairProto(agent_info=info, action_info=action)
             self._unwritten += delimited(pair.SerializeToString())
         self._records += len(records)
         self._endings += int(ends.sum())
@@ -145,19 +145,19 @@ class DemoWriter:
         return delimited(self._meta.SerializeToString()).ljust(BODY_OFFSET, b"\0")
 
     def _flush(self) -> None:
-        # Opened anew each time, since a crowd of recorded agents would run out of file handles.
+        # Opened anew each time, since many recorded agents would run out of file handles.
         with self.path.open("ab") as file:
             file.write(self._unwritten)
         self._unwritten.clear()
 
 
 def write_demo(path: str | PathLike[str], recording: Recording) -> None:
-    """Whole or not at all, since a part would pass for a shorter recording."""
+    """Write all or nothing, since a partial file would look like a shorter recording."""
     write_parts(path, iter([recording.in_sequence()]))
 
 
 def write_parts(path: str | PathLike[str], parts: Iterator[Recording]) -> None:
-    """The same, of a recording that comes a part at a time."""
+    """`write_demo` for a recording that arrives in parts."""
     first = next(parts)
     writer = DemoWriter(path, first.behavior, first.records.spec)
     try:

@@ -37,7 +37,7 @@ class Canvas(Scene):
     """Five times, move the pen to one of 16 pegs, lifted or not. The figure is a Z.
 
     The last step earns the share of a blank canvas's pixel error that the painting removes. The
-    scene is meant for the discriminator signal, with that reward only as the yardstick.
+    scene is meant for the discriminator signal, with that reward only for evaluation.
     """
 
     behavior = "Canvas"

@@ -14,7 +14,7 @@ _LEFT, _STAY, _RIGHT = range(3)
 class Coop(Scene):
     """Three agents stand in a corridor. The door at one end opens only when someone steps into
     the trap at the other, which removes that agent at a cost to it of 0.1. Reaching the open door
-    then gives a group reward of 1, which the fallen do not live to see.
+    then gives a group reward of 1, which the removed agent does not receive.
 
     The scene is scored by the mean group reward over all agents, at best 2/3.
     """
@@ -24,7 +24,7 @@ class Coop(Scene):
     default_agents = 24
     time_limit = 25
     solved = 0.6
-    seats = (0,) * _MEMBERS
+    agent_teams = (0,) * _MEMBERS
     grouped = True
 
     def allocate(self) -> None:

@@ -12,7 +12,7 @@ _UP, _STAY, _DOWN, _FIRE = range(4)
 
 class Duel(Scene):
     """Two agents face each other across five lanes, and either change lane or fire. A shot hits
-    whoever ends the turn in its lane, and leaves the shooter rooted for four turns.
+    whoever ends the turn in its lane, and leaves the shooter unable to act for four turns.
 
     The winner gets 1 and the loser -1; both hit, or neither in 30 turns, is 0. The scene is scored
     against an opponent that acts at random.
@@ -23,7 +23,7 @@ class Duel(Scene):
     default_agents = 32
     time_limit = 30
     solved = 0.6
-    seats = (0, 1)
+    agent_teams = (0, 1)
 
     def allocate(self) -> None:
         self.lane, self.reloading = np.zeros((2, self.agents), np.int64)

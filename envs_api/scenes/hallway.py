@@ -45,8 +45,8 @@ class Hallway(Scene):
         leaves = (cell == _CELLS - 1) & (choice >= _LEFT_DOOR)
         self.cell[agents] = np.minimum(cell + (choice == _FORWARD), _CELLS - 1)
         self.pause[agents] = self.pauses[agents, self.age[agents]]
-        verdict = np.where(choice - _LEFT_DOOR == self.sign[agents], 1.0, -1.0)
-        return Outcome(np.where(leaves, verdict, -0.01), leaves)
+        door_reward = np.where(choice - _LEFT_DOOR == self.sign[agents], 1.0, -1.0)
+        return Outcome(np.where(leaves, door_reward, -0.01), leaves)
 
     def observe(self, agents: Array) -> list[Array]:
         place = np.eye(_CELLS)[self.cell[agents]]

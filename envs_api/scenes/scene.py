@@ -13,7 +13,7 @@ from envs_api.steps import Actions, Array, Steps
 
 
 class Outcome(NamedTuple):
-    """What one round of actions brought each agent that acted."""
+    """The result of one step, for each agent that acted."""
 
     reward: Array
     terminated: Array
@@ -24,7 +24,7 @@ class Scene(Environment):
     """Independent arenas, stepped together as arrays. An arena restarts once it is empty.
 
     Each arena has a random stream of its own, so what happens in it depends only on the seed, its
-    number and the actions taken there. Agent `i` lives in arena `i // len(seats)`.
+    number and the actions taken there. Agent `i` lives in arena `i // len(agent_teams)`.
     """
 
     behavior: ClassVar[str]
@@ -32,28 +32,28 @@ class Scene(Environment):
     default_agents: ClassVar[int]
     time_limit: ClassVar[int]  # decisions in an episode
     solved: ClassVar[float]  # the mean episode reward that counts as solving the scene
-    seats: ClassVar[tuple[int, ...]] = (0,)  # the team of each agent in an arena
+    agent_teams: ClassVar[tuple[int, ...]] = (0,)  # the team of each agent in an arena
     grouped: ClassVar[bool] = False  # whether an arena's agents share a group reward
 
     def __init__(self, seed: int = 0, agents: int | None = None, fresh_ids: bool = False) -> None:
         """With `fresh_ids` every episode has a new agent id, as in games that spawn agents."""
         super().__init__()
         self.agents = self.default_agents if agents is None else agents
-        seats = len(self.seats)
-        if self.agents < 1 or self.agents % seats:
+        per_arena = len(self.agent_teams)
+        if self.agents < 1 or self.agents % per_arena:
             raise TiltyardError(
                 f"{self.behavior} cannot have {self.agents} agents. "
-                f"Give --agents a positive multiple of {seats}."
+                f"Give --agents a positive multiple of {per_arena}."
             )
-        self.arenas = self.agents // seats
+        self.arenas = self.agents // per_arena
         self.random = [np.random.default_rng([seed % 2**32, a]) for a in range(self.arenas)]
         self.age = np.zeros(self.agents, np.int64)
         self.present = np.ones(self.agents, bool)
         self._ids, self._fresh_ids = np.arange(self.agents), fresh_ids
-        self._team_of = np.tile(self.seats, self.arenas)
-        self._names = {team: full_name(self.behavior, team) for team in self.seats}
+        self._team_of = np.tile(self.agent_teams, self.arenas)
+        self._names = {team: full_name(self.behavior, team) for team in self.agent_teams}
         self._unreported = np.zeros((2, self.agents), np.float32)  # own and group reward
-        self._asked: dict[str, Array] = {}
+        self._deciding: dict[str, Array] = {}
         self.allocate()
 
     @abstractmethod
@@ -62,7 +62,7 @@ class Scene(Environment):
 
     @abstractmethod
     def begin(self, arena: int, random: np.random.Generator) -> None:
-        """Lay out a new episode."""
+        """Reset one arena."""
 
     @abstractmethod
     def advance(self, agents: Array, actions: Actions) -> Outcome:
@@ -90,18 +90,18 @@ class Scene(Environment):
         return self._report([])
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        if not self._asked:
+        if not self._deciding:
             return self._report([])
-        agents = np.concatenate(list(self._asked.values()))
-        outcome = self.advance(agents, Actions.concatenate([actions[n] for n in self._asked]))
+        agents = np.concatenate(list(self._deciding.values()))
+        outcome = self.advance(agents, Actions.concatenate([actions[n] for n in self._deciding]))
         self.age[agents] += 1
         self._unreported[0, agents] += outcome.reward
         if self.grouped:
             self._unreported[1, agents] += outcome.group_reward
-        over = outcome.terminated | (self.age[agents] >= self.time_limit)
-        if not over.any():
+        done = outcome.terminated | (self.age[agents] >= self.time_limit)
+        if not done.any():
             return self._report([])
-        leaving, terminated = agents[over], outcome.terminated[over]
+        leaving, terminated = agents[done], outcome.terminated[done]
         endings = []
         for name, rows in self._by_team(leaving):
             steps = self._steps(leaving[rows])
@@ -114,7 +114,7 @@ class Scene(Environment):
         return self._report(endings)
 
     def _restart(self, arena: int) -> None:
-        members = slice(arena * len(self.seats), (arena + 1) * len(self.seats))
+        members = slice(arena * len(self.agent_teams), (arena + 1) * len(self.agent_teams))
         self.age[members], self.present[members], self._unreported[:, members] = 0, True, 0
         self.begin(arena, self.random[arena])
 
@@ -122,9 +122,9 @@ class Scene(Environment):
         agents = np.flatnonzero(self.due())
         while not (len(agents) or endings):
             agents = np.flatnonzero(self.due())
-        self._asked = {name: agents[rows] for name, rows in self._by_team(agents)}
+        self._deciding = {name: agents[rows] for name, rows in self._by_team(agents)}
         report = dict(endings)
-        for name, asked in self._asked.items():
+        for name, asked in self._deciding.items():
             steps = self._steps(asked)
             report[name] = Steps.concatenate([report[name], steps]) if name in report else steps
         return report
@@ -143,7 +143,7 @@ class Scene(Environment):
             self.observe(agents),
             reward=reward,
             action_mask=self.allowed(agents),
-            group_id=1 + agents // len(self.seats) if self.grouped else None,
+            group_id=1 + agents // len(self.agent_teams) if self.grouped else None,
             group_reward=group_reward,
         )
 

@@ -25,7 +25,7 @@ GOODBYE = packed.UnityMessageProto(header={"status": protocol.GOODBYE}).Serializ
 
 class Stage(Enum):
     UNCONNECTED = auto()
-    GREETED = auto()  # the first request is answered
+    INITIALIZED = auto()  # the first request is answered
     CONFIGURED = auto()  # so is the second, but no agent has reported yet
     PLAYING = auto()
 
@@ -52,7 +52,7 @@ class Conversation:
         self._outgoing = bytearray(options.engine.frames())
         self._action_specs: dict[str, ActionSpec] = {}
         self._decoders: dict[str, codec.StepsDecoder] = {}
-        self._void_decisions: dict[str, list[int]] = {}
+        self._discarded_slots: dict[str, list[int]] = {}
         self._package_layout = ImageLayout.CHW
         self._deprecated_actions = False
         self._fresh = True
@@ -64,21 +64,21 @@ class Conversation:
 
     def shake_hands(self, request: Message) -> bytes:
         """The reply to either of the first two requests."""
-        if self.stage is Stage.GREETED:
+        if self.stage is Stage.INITIALIZED:
             self.stage, self.wants_reset = Stage.CONFIGURED, True
             return self.reply({})
-        greeting = request.unity_output.rl_initialization_output
-        version = protocol.version_numbers(greeting.communication_version)
+        handshake = request.unity_output.rl_initialization_output
+        version = protocol.version_numbers(handshake.communication_version)
         if version[:1] != (1,):
             raise TiltyardError(
-                f"The game speaks protocol version '{greeting.communication_version}', and "
+                f"The game speaks protocol version '{handshake.communication_version}', and "
                 "Tiltyard speaks 1.x. Build it with com.unity.ml-agents 1.0.0 or later."
             )
-        self.stage = Stage.GREETED
+        self.stage = Stage.INITIALIZED
         self._deprecated_actions = version < (1, 3)
-        self._package_layout = package_layout(greeting.package_version)
-        package = protocol.version_numbers(greeting.package_version)
-        log.info("Connected to a game with ML-Agents package %s.", greeting.package_version)
+        self._package_layout = package_layout(handshake.package_version)
+        package = protocol.version_numbers(handshake.package_version)
+        log.info("Connected to a game with ML-Agents package %s.", handshake.package_version)
         if package < (2,):
             log.warning("Unity package 1.x can train, but needs 2.0 or later to run the model.")
         answer = {
@@ -100,7 +100,7 @@ class Conversation:
         if output.HasField("rl_initialization_output"):
             for brain in output.rl_initialization_output.brain_parameters:
                 self._action_specs[brain.brain_name] = codec.decode_action_spec(brain)
-        self._void_decisions = {}
+        self._discarded_slots = {}
         steps, by_behavior = {}, output.rl_output.agentInfos
         for name in sorted(by_behavior):  # a map's own order differs from run to run
             if entries := by_behavior[name].value[:]:
@@ -127,8 +127,8 @@ class Conversation:
             command.command, self.wants_reset, self._fresh = protocol.RESET, False, True
             return bytes(message.SerializeToString())
         for name, chosen in actions.items():
-            if void := self._void_decisions.get(name):
-                before = np.subtract(void, np.arange(len(void)))
+            if discarded := self._discarded_slots.get(name):
+                before = np.subtract(discarded, np.arange(len(discarded)))
                 chosen = Actions(
                     np.insert(chosen.continuous, before, 0, axis=0),
                     np.insert(chosen.discrete, before, 0, axis=0),
@@ -153,7 +153,7 @@ class Conversation:
                     name,
                 )
         if any(entry.done for entry in entries):
-            entries, self._void_decisions[name] = _endings_first(entries)
+            entries, self._discarded_slots[name] = _endings_first(entries)
         return self._decoders[name].decode(entries)
 
     def _read_side_channels(self, data: bytes) -> list[Statistic]:
@@ -177,15 +177,15 @@ def _endings_first(entries: list[Message]) -> tuple[list[Message], list[int]]:
     """
     endings: dict[int, Message] = {}
     decisions: dict[int, tuple[int, Message]] = {}
-    void, slot = [], 0
+    discarded, slot = [], 0
     for entry in entries:
-        if overtaken := decisions.pop(entry.id, None):
-            void.append(overtaken[0])
-            entry.reward += overtaken[1].reward
-            entry.group_reward += overtaken[1].group_reward
+        if superseded := decisions.pop(entry.id, None):
+            discarded.append(superseded[0])
+            entry.reward += superseded[1].reward
+            entry.group_reward += superseded[1].group_reward
         if entry.done:
             endings.setdefault(entry.id, entry)  # a second one ends an episode with no step in it
         else:
             decisions[entry.id] = slot, entry
             slot += 1
-    return [*endings.values(), *(entry for _, entry in decisions.values())], sorted(void)
+    return [*endings.values(), *(entry for _, entry in decisions.values())], sorted(discarded)

@@ -1,4 +1,4 @@
-"""The game's half of the protocol: any `Environment` as a player that a trainer can meet."""
+"""The game's half of the protocol: any `Environment` as a player that connects to a trainer."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from envs_api.unity.quiet_grpc import grpc
 PACKAGE_VERSION = "4.0.1"  # the first whose images need no reordering
 
 
-class _TrainerLeftError(Exception):
+class _DisconnectedError(Exception):
     pass
 
 
 class Player:
-    """Dials a trainer on this machine and plays until it is told to stop."""
+    """Connects to a trainer on this machine and plays until it is told to stop."""
 
     def __init__(
         self,
@@ -47,10 +47,10 @@ class Player:
         )
         self._encoders: dict[str, codec.StepsEncoder] = {}
 
-    def play(self, make_environment: Callable[[int], Environment], patience: float = 60) -> None:
-        """Play an environment made from the trainer's seed, waiting `patience` s for a trainer."""
-        with self._channel, suppress(_TrainerLeftError):
-            environment = make_environment(self._greet(patience))
+    def play(self, make_environment: Callable[[int], Environment], timeout: float = 60) -> None:
+        """Play an environment made from the trainer's seed, waiting `timeout` s for a trainer."""
+        with self._channel, suppress(_DisconnectedError):
+            environment = make_environment(self._handshake(timeout))
             try:
                 self._run(environment)
             except BaseException:
@@ -60,20 +60,20 @@ class Player:
             finally:
                 environment.close()
 
-    def _greet(self, patience: float) -> int:
+    def _handshake(self, timeout: float) -> int:
         try:
-            grpc.channel_ready_future(self._channel).result(patience)
+            grpc.channel_ready_future(self._channel).result(timeout)
         except grpc.FutureTimeoutError as error:
             raise TiltyardError(
                 f"No trainer is listening on port {self._port}. Start `learn` without --env."
             ) from error
-        greeting = {
+        handshake = {
             "name": "AcademySingleton",
             "communication_version": protocol.COMMUNICATION_VERSION,
             "package_version": self._package_version,
             "capabilities": protocol.all_capabilities(),
         }
-        request = packed.UnityMessageProto(unity_output={"rl_initialization_output": greeting})
+        request = packed.UnityMessageProto(unity_output={"rl_initialization_output": handshake})
         return int(self._exchange(request).rl_initialization_input.seed)
 
     def _run(self, environment: Environment) -> None:
@@ -110,10 +110,10 @@ class Player:
         try:
             data = self._call(request.SerializeToString())
         except grpc.RpcError as error:
-            raise _TrainerLeftError from error
+            raise _DisconnectedError from error
         reply = protocol.parse(packed.UnityMessageProto, data)
         if reply.header.status != protocol.OK:
-            raise _TrainerLeftError
+            raise _DisconnectedError
         return reply.unity_input
 
 

@@ -19,15 +19,15 @@ from envs_api.unity.side_channels import SideChannel
 
 log = logging.getLogger(__name__)
 
-_LONGEST_WAIT = 0.25  # seconds; a signal cannot interrupt a wait on Windows
-_EXIT_PATIENCE, _EDITOR_PATIENCE = 5.0, 1.0
+_POLL_SECONDS = 0.25  # seconds; a signal cannot interrupt a wait on Windows
+_EXIT_TIMEOUT, _EDITOR_TIMEOUT = 5.0, 1.0
 _PAST_HANDSHAKE = (Stage.CONFIGURED, Stage.PLAYING)
 _PORTS_TO_TRY = 1000
 
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """Which game to meet, and how. With no `path` it is the Editor."""
+    """Which game to connect to, and how. With no `path` it is the Editor."""
 
     path: str | None = None
     arguments: Sequence[str] = ()
@@ -45,7 +45,7 @@ class LaunchOptions:
     use_grpcio: bool = False
 
     def restart_limit_reached(self, times: Sequence[float]) -> str | None:
-        """Given when one copy of the game has restarted so far."""
+        """The limit that forbids another restart, if any, given one player's restart times."""
         if 0 <= self.max_restarts <= len(times):
             return f"--max-lifetime-restarts is {self.max_restarts}"
         recent = sum(time.monotonic() - at < self.restart_period for at in times)
@@ -64,8 +64,8 @@ class _Worker:
     conversation: Conversation = field(init=False)
     process: PlayerProcess | None = None
     open_call: Call | None = None
-    caller: object = None  # the connection of the game that greeted last
-    dismissed: list[object] = field(default_factory=list)  # and those of the games before it
+    caller: object = None  # the connection of the latest handshake
+    old_callers: list[object] = field(default_factory=list)  # and those of the games before it
     deadline: float = math.inf  # for the game's next request
     restart_times: list[float] = field(default_factory=list)
 
@@ -93,11 +93,11 @@ class UnityPool(Pool):
             raise
 
     def receive(self) -> list[Exchange]:
-        events = self._server.wait(_LONGEST_WAIT)
+        events = self._server.wait(_POLL_SECONDS)
         began = time.perf_counter()
         handled = [self._handle(self._by_port[port], event) for port, event in events]
         self._transport_seconds += time.perf_counter() - began
-        # Only now, with everything read, does silence say anything about a game.
+        # Check timeouts only after every pending request has been read.
         now = time.monotonic()
         for worker in self._workers:
             if now > worker.deadline:
@@ -121,12 +121,12 @@ class UnityPool(Pool):
 
     def close(self) -> None:
         """Answer each game's open or next call with a goodbye, and kill players that linger."""
-        deadline = time.monotonic() + min(_EXIT_PATIENCE, self._launch.timeout)
+        deadline = time.monotonic() + min(_EXIT_TIMEOUT, self._launch.timeout)
         # Unity ignores a goodbye during the handshake, so those are not waited for.
         awaited = {w.port for w in self._workers if w.conversation.stage in _PAST_HANDSHAKE}
         events: list[Event] = [(w.port, w.open_call) for w in self._workers if w.open_call]
         if not self._executable:
-            deadline = time.monotonic() + _EDITOR_PATIENCE
+            deadline = time.monotonic() + _EDITOR_TIMEOUT
         while True:
             for port, event in events:
                 if isinstance(event, Call):
@@ -138,7 +138,7 @@ class UnityPool(Pool):
             }
             if not awaited or time.monotonic() > deadline:
                 break
-            events = self._server.wait(_LONGEST_WAIT)
+            events = self._server.wait(_POLL_SECONDS)
         for worker in self._workers:
             if worker.process:
                 worker.process.stop(patience=0)
@@ -183,7 +183,7 @@ class UnityPool(Pool):
     def _begin_conversation(self, worker: _Worker) -> None:
         options = replace(self._game, seed=(self._game.seed + self._stream(worker)) % 2**31)
         worker.conversation = Conversation(worker.index, options, self._channels)
-        worker.dismissed = [*worker.dismissed[-8:], worker.caller]
+        worker.old_callers = [*worker.old_callers[-8:], worker.caller]
         worker.open_call = worker.caller = None
         self._send_parameters(worker, self._parameters)
 
@@ -208,7 +208,7 @@ class UnityPool(Pool):
             if isinstance(event, ProtocolError):
                 raise event
             assert isinstance(event, Call)
-            if event.caller in worker.dismissed and not _greets(_parse(event)):
+            if event.caller in worker.old_callers and not _is_handshake(_parse(event)):
                 event.answer(GOODBYE)
                 return None
             if worker.open_call:  # another game has taken the port
@@ -223,15 +223,15 @@ class UnityPool(Pool):
         if request.header.status != protocol.OK:
             call.answer(GOODBYE)
             return self._on_goodbye(worker)
-        greets = _greets(request)
-        if greets and worker.conversation.stage is not Stage.UNCONNECTED:
+        is_handshake = _is_handshake(request)
+        if is_handshake and worker.conversation.stage is not Stage.UNCONNECTED:
             # The Editor crashed and is playing again, or a second game has come.
             worker.restart_times.append(time.monotonic())
             self._begin_conversation(worker)
-        if greets:  # perhaps on its old connection, which a new Academy finds still open
+        if is_handshake:  # perhaps on its old connection, which a new Academy finds still open
             worker.caller = call.caller
-            worker.dismissed = [other for other in worker.dismissed if other != call.caller]
-        if worker.conversation.stage in (Stage.UNCONNECTED, Stage.GREETED):
+            worker.old_callers = [other for other in worker.old_callers if other != call.caller]
+        if worker.conversation.stage in (Stage.UNCONNECTED, Stage.INITIALIZED):
             self._answer(worker, call, worker.conversation.shake_hands(request))
             return None
         worker.open_call, worker.deadline = call, math.inf
@@ -246,7 +246,7 @@ class UnityPool(Pool):
 
     def _on_goodbye(self, worker: _Worker) -> Exchange | None:
         if worker.process:
-            worker.process.stop(min(_EXIT_PATIENCE, self._launch.timeout))
+            worker.process.stop(min(_EXIT_TIMEOUT, self._launch.timeout))
             self._fail(worker, f"quit, with code {worker.process.exit_code}")
             return None
         log.info("The Editor left play mode. Press Play to go on, or Ctrl+C here to finish.")
@@ -283,7 +283,7 @@ def _parse(call: Call) -> protocol.Message:
     return protocol.parse(protocol.packed.UnityMessageProto, call.request)
 
 
-def _greets(request: protocol.Message) -> bool:
+def _is_handshake(request: protocol.Message) -> bool:
     return bool(request.unity_output.rl_initialization_output.communication_version)
 
 
@@ -302,6 +302,6 @@ _STARTUP_FAILURES = {
         "never connected: it {}. Check that the build's first scene has an agent; try "
         "--no-graphics without a display, or --timeout-wait if it loads slowly."
     ),
-    Stage.GREETED: _NO_AGENT,
+    Stage.INITIALIZED: _NO_AGENT,
     Stage.CONFIGURED: _NO_AGENT,
 }

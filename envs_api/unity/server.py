@@ -1,4 +1,4 @@
-"""The gRPC server that games dial: any number of loopback ports, served from the calling thread."""
+"""The gRPC server for games: any number of loopback ports, served from the calling thread."""
 
 import errno
 import selectors
@@ -17,7 +17,7 @@ from envs_api.errors import ProtocolError, TiltyardError
 from envs_api.unity import http2
 
 _RECEIVE_BYTES = 2**20
-_TENDING_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class PortInUseError(TiltyardError):
@@ -55,7 +55,7 @@ class Server(ABC):
 
 
 def bind_loopback(port: int) -> list[socket.socket]:
-    """Listening sockets for both spellings of localhost, or for IPv4 alone if there is no IPv6."""
+    """Listening sockets on IPv4 and IPv6 loopback, or on IPv4 alone if there is no IPv6."""
     try:
         if sys.platform != "linux":
             _require_no_wildcard_listener(port)
@@ -90,11 +90,11 @@ class SocketServer(Server):
         self._selector = selectors.DefaultSelector()
         self._events: deque[Event] = deque()
         self._buffer = memoryview(bytearray(_RECEIVE_BYTES))
-        self._alarm, self._bell = socket.socketpair()
-        self._watch(self._alarm, partial(self._alarm.recv_into, self._buffer))
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._watch(self._wakeup_reader, partial(self._wakeup_reader.recv_into, self._buffer))
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._tender = threading.Thread(target=self._tend, daemon=True)
-        self._tender.start()
+        self._poller = threading.Thread(target=self._poll_in_background, daemon=True)
+        self._poller.start()
 
     def listen(self, port: int) -> None:
         with self._lock:
@@ -112,19 +112,19 @@ class SocketServer(Server):
     def post(self, port: int, event: object) -> None:
         self._events.append((port, event))
         with suppress(OSError):
-            self._bell.send(b"!")
+            self._wakeup_writer.send(b"!")
 
     def close(self) -> None:
         self._closed.set()
-        self._tender.join()
+        self._poller.join()
         for key in list(self._selector.get_map().values()):
             key.fileobj.close()  # type: ignore[union-attr]
         self._selector.close()
-        self._bell.close()
+        self._wakeup_writer.close()
 
-    def _tend(self) -> None:
+    def _poll_in_background(self) -> None:
         """While the trainer is in a long update, games must still be able to connect and ping."""
-        while not self._closed.wait(_TENDING_SECONDS):
+        while not self._closed.wait(_POLL_SECONDS):
             if self._lock.acquire(blocking=False):
                 try:
                     self._serve(0)

@@ -133,7 +133,7 @@ class SideChannel:
         self._outgoing += frame(self.channel_id, payload)
 
     @property
-    def is_waiting(self) -> bool:
+    def has_pending(self) -> bool:
         return bool(self._outgoing)
 
     def take_frames(self) -> bytes:

@@ -15,7 +15,7 @@ from envs_api.unity.pool import LaunchOptions
 from envs_api.unity.protocol import EDITOR_PORT
 from envs_api.unity.side_channels import EngineConfiguration, SideChannel
 
-_PATIENCE = 1000  # exchanges to wait for a behavior that may never come
+_MAX_SKIPPED_EXCHANGES = 1000  # to wait for a behavior that may never come
 
 
 class Options(TypedDict, total=False):
@@ -51,14 +51,14 @@ class Game:
         self._channels, self._behavior = options.get("side_channels", ()), options.get("behavior")
         self._parameters, seed = dict(options.get("parameters", {})), options.get("seed", 0)
         self._pool: Pool | None = None
-        self._seed, self._untouched = seed, True
+        self._seed, self._just_launched = seed, True
         self._open(seed)
 
     def reset(self, seed: int | None, parameters: Mapping[str, float] | None) -> dict[str, Steps]:
         """Unity takes a seed only as it connects, so a player is launched again to get one."""
         self._parameters |= parameters or {}
-        as_launched = self._untouched and seed in (None, self._seed) and not parameters
-        as_launched &= not self.has_mail
+        as_launched = self._just_launched and seed in (None, self._seed) and not parameters
+        as_launched &= not self.has_pending_messages
         if seed is not None and self._launch.path and not as_launched:
             self._open(seed)
         elif not as_launched:
@@ -67,17 +67,17 @@ class Game:
             pool.reset()
             pool.send(0, {})
             self._receive(may_be_fresh=True)
-        self._untouched = False
+        self._just_launched = False
         return self.report
 
     @property
-    def has_mail(self) -> bool:
+    def has_pending_messages(self) -> bool:
         """Whether a side channel has a message that the next episode should begin with."""
-        return any(channel.is_waiting for channel in self._channels)
+        return any(channel.has_pending for channel in self._channels)
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         """Teams left out of `actions` stay idle."""
-        self._untouched = False
+        self._just_launched = False
         self._send(actions)
         self._receive(may_be_fresh=False)
         return self.report
@@ -89,7 +89,7 @@ class Game:
 
     def _open(self, seed: int) -> None:
         self.close()
-        self._seed, self._untouched = seed, True
+        self._seed, self._just_launched = seed, True
         options = GameOptions(seed % 2**31, engine=self._engine)
         self._pool = open_pool(self._launch, options, self._channels)
         try:
@@ -105,18 +105,18 @@ class Game:
         return self._pool
 
     def _send(self, actions: Mapping[str, Actions]) -> None:
-        idle = {n: Actions.idle(s.deciding) for n, s in self._everyone.items() if n not in actions}
+        idle = {n: Actions.idle(s.deciding) for n, s in self._all_steps.items() if n not in actions}
         self._require_pool().send(0, {**idle, **actions})
 
     def _receive(self, *, may_be_fresh: bool) -> None:
         """Wait for an exchange that has something to report. At a start, that is a decision."""
-        passed_over: list[str] = []
+        skipped: list[str] = []
         while True:
             for exchange in self._require_pool().receive():
                 if exchange.fresh and not may_be_fresh:
                     self.close()
                     raise TiltyardError("The game stopped in mid-episode. Make a new environment.")
-                self._everyone = exchange.steps
+                self._all_steps = exchange.steps
                 self.report = {
                     name: steps
                     for name, steps in exchange.steps.items()
@@ -125,9 +125,9 @@ class Game:
                 if any(len(s.deciding) or not may_be_fresh for s in self.report.values()):
                     return
                 self._send({})
-                passed_over += exchange.steps if may_be_fresh else ()
-                if len(passed_over) > _PATIENCE:
-                    advice = did_you_mean(str(self._behavior), dict.fromkeys(passed_over))
+                skipped += exchange.steps if may_be_fresh else ()
+                if len(skipped) > _MAX_SKIPPED_EXCHANGES:
+                    advice = did_you_mean(str(self._behavior), dict.fromkeys(skipped))
                     raise TiltyardError(f"No '{self._behavior}' has appeared. {advice}")
 
 

@@ -31,12 +31,12 @@ class Lockstep:
         steps = self._game.reset(seed, parameters).get(self._name)
         while not (steps and len(steps.deciding)):
             steps = self._game.step({}).get(self._name)
-        return self._seat(steps.deciding)
+        return self._assign_slots(steps.deciding)
 
-    def step(self, action: Any, *, patient: bool = True) -> tuple[Steps | None, dict[int, Steps]]:
+    def step(self, action: Any, *, wait: bool = True) -> tuple[Steps | None, dict[int, Steps]]:
         """The next decisions in slot order, and the endings since the last ones by slot.
 
-        Unless `patient`, an ending is returned at once, since no decision may ever follow it.
+        Unless `wait`, an ending is returned at once, since no decision may ever follow it.
         """
         if not self._ids or None in self._ids:
             raise TiltyardError("Call reset() before step().")
@@ -52,17 +52,17 @@ class Lockstep:
                     endings[slot := self._ids.index(agent)] = steps[row : row + 1]
                     self._ids[slot] = None
             if steps and len(steps.deciding):
-                return self._seat(steps.deciding, endings), endings
-            if endings and not patient:
+                return self._assign_slots(steps.deciding, endings), endings
+            if endings and not wait:
                 return None, endings
 
-    def _seat(self, steps: Steps, endings: Mapping[int, Steps] | None = None) -> Steps:
+    def _assign_slots(self, steps: Steps, endings: Mapping[int, Steps] | None = None) -> Steps:
         agents = steps.agent_id.tolist()
         for slot, ending in (endings or {}).items():  # an id that comes back keeps its slot
             if (agent := int(ending.agent_id[0])) in agents:
                 self._ids[slot] = agent
-        newcomers = iter(agent for agent in agents if agent not in self._ids)
-        self._ids = [next(newcomers, None) if held is None else held for held in self._ids]
+        new_agents = iter(agent for agent in agents if agent not in self._ids)
+        self._ids = [next(new_agents, None) if held is None else held for held in self._ids]
         if len(agents) != self.size or set(agents) != set(self._ids):
             raise TiltyardError(
                 f"{len(agents)} agents of {self._name} ask for a decision, where {self.size} did "

@@ -65,7 +65,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._game.close()
 
     def _read(self, report: Mapping[str, Steps]) -> tuple[ByAgent, ...]:
-        news: dict[str, Steps] = {}
+        updates: dict[str, Steps] = {}
         for name, steps in report.items():
             for row, agent in enumerate(_names(name, steps)):
                 entry = steps[row : row + 1]
@@ -74,14 +74,14 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
                 elif self._admitting and agent not in self._latest:
                     self._admit(agent, entry)
                 if agent in self.agents:
-                    news.setdefault(agent, entry)  # an ending comes before the id's next episode
-        self._latest |= news
+                    updates.setdefault(agent, entry)  # an ending comes before the id's next episode
+        self._latest |= updates
         results: tuple[ByAgent, ...] = ({}, {}, {}, {}, {})
         for agent in self.agents:
-            entry, is_news = self._latest[agent], agent in news
-            info = spaces.info(entry, 0) | {"deciding": is_news and not entry.endings}
-            info["group_reward"] *= is_news
-            reward = float(entry.reward[0]) * is_news
+            entry, is_updated = self._latest[agent], agent in updates
+            info = spaces.info(entry, 0) | {"deciding": is_updated and not entry.endings}
+            info["group_reward"] *= is_updated
+            reward = float(entry.reward[0]) * is_updated
             flags = bool(entry.terminated[0]), bool(entry.truncated[0])
             values = spaces.observation(entry.observations, 0), reward, *flags, info
             for result, value in zip(results, values, strict=True):

@@ -25,20 +25,20 @@ class UnityEnv(gymnasium.Env[Any, Any]):
             )
         self.observation_space = spaces.observation_space(team.spec)
         self.action_space = spaces.action_space(team.spec.actions)
-        self._begun: Steps | None = None  # the game starts the next episode by itself
+        self._next_start: Steps | None = None  # the game starts the next episode by itself
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        steps, self._begun = self._begun, None
-        if steps is None or seed is not None or options or self._game.has_mail:
+        steps, self._next_start = self._next_start, None
+        if steps is None or seed is not None or options or self._game.has_pending_messages:
             steps = self._team.reset(seed, options)
         return spaces.observation(steps.observations, 0), spaces.info(steps, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        steps, endings = self._team.step(action, patient=False)
-        self._begun, steps = (steps, endings[0]) if endings else (None, steps)
+        steps, endings = self._team.step(action, wait=False)
+        self._next_start, steps = (steps, endings[0]) if endings else (None, steps)
         assert steps
         outcome = float(steps.reward[0]), bool(steps.terminated[0]), bool(steps.truncated[0])
         return spaces.observation(steps.observations, 0), *outcome, spaces.info(steps, 0)

@@ -1,4 +1,4 @@
-"""A behavior's spec as Gymnasium spaces. What there is only one of is not wrapped in a Tuple."""
+"""A behavior's spec as Gymnasium spaces. A single space is not wrapped in a Tuple."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,13 +39,13 @@ def observation(sensors: Sequence[Array], rows: int | Array) -> Any:
 
 def info(steps: Steps, row: int) -> dict[str, Any]:
     """The mask has all branches end to end, and 1 is allowed."""
-    facts: dict[str, Any] = {
+    entries: dict[str, Any] = {
         "group_id": int(steps.group_id[row]),
         "group_reward": float(steps.group_reward[row]),
     }
     if steps.spec.actions.branches:
-        facts["action_mask"] = steps.action_mask[row].astype(np.int8)
-    return facts
+        entries["action_mask"] = steps.action_mask[row].astype(np.int8)
+    return entries
 
 
 def as_actions(action: Any, spec: ActionSpec, agents: int) -> Actions:

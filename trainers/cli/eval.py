@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from envs_api.demos.films import check_film_path, write_film
+from envs_api.demos.video import check_video_path, write_video
 from envs_api.steps import Array
 from trainers.cli.playing import (
     add_game_arguments,
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--behavior", help="play only this behavior, and leave the others idle")
     add("--deterministic", action="store_true", help="take the most likely action")
     add("--against", metavar="RUN_OR_ONNX", help="plays every team but --team")
-    add("--team", type=int, default=0, metavar="N", help="the first model's (default: 0)")
+    add("--team", type=int, default=0, metavar="N", help="the first model's team (default: 0)")
     add(
         "--parameter",
         type=name_and_number,
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="set an environment parameter, in place of the run's own",
     )
-    add("--video", type=Path, metavar="FILE", help="film the first episode: .mp4 or .gif")
+    add("--video", type=Path, metavar="FILE", help="record the first episode: .mp4 or .gif")
     add("--json", action="store_true")
     add_results_argument(parser)
     add_reading_arguments(parser)
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     frames: list[Array] | None = None
     if arguments.video:
-        check_film_path(arguments.video)
+        check_video_path(arguments.video)
         arguments.video.parent.mkdir(parents=True, exist_ok=True)
         frames = []
     results = scoring.score_source(
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
         frames=frames,
     )
     if frames:
-        write_film(frames, arguments.video, _FRAME_RATE)
+        write_video(frames, arguments.video, _FRAME_RATE)
     if arguments.json:
         print(json.dumps(results, indent=2))
     else:
