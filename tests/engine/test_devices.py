@@ -93,7 +93,7 @@ def test_a_mirror_and_a_rehearsal_before_every_step_leave_the_plain_weights(case
     def rehearsed(step, batches):
         inputs = [Tensors(batch, CPU, len(batch)) for batch in batches]
         with torch.random.fork_rng(devices=[]):
-            cuda_graph.rehearse(lambda: step._function(*inputs))
+            cuda_graph.warm_up(lambda: step._function(*inputs))
         return call(step, batches)
 
     monkeypatch.setattr(Step, "_call", rehearsed)

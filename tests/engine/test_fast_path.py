@@ -13,7 +13,7 @@ import torch
 from tests.helpers import ROOT, small, write_config
 from tests.training.variety import CASES, collect, make_learner
 from trainers.engine import kernels, tape
-from trainers.engine.adam import Adam, pack, runs
+from trainers.engine.adam import Adam, flat_views, pack
 from trainers.engine.recording import phase
 from trainers.engine.step import Compute, Step
 from trainers.experience.agent_buffer import AgentBuffer
@@ -88,7 +88,7 @@ def test_adam_equals_torchs(max_norm, kind):
     ours = torch.nn.Linear(3, 2)
     theirs = copy.deepcopy(ours)
     pack(ours)
-    assert len(runs(ours.parameters())) == 1 < len(runs(theirs.parameters()))
+    assert len(flat_views(ours.parameters())) == 1 < len(flat_views(theirs.parameters()))
     optimizer, reference = (
         Adam(ours.parameters(), 0.01, max_norm),
         torch.optim.Adam(theirs.parameters(), 0.01),

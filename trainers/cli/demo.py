@@ -54,7 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = record.add_argument
     sources = "expert, keyboard, a run's id or folder, an .onnx file, or module:function"
     add("--from", dest="source", required=True, metavar="SOURCE", help=sources)
-    add("--corrected-by", metavar="SOURCE", help="who says what --from should have done")
+    add(
+        "--corrected-by",
+        metavar="SOURCE",
+        help="the expert that relabels --from's actions (DAgger)",
+    )
     add("--out", type=Path, required=True, help="a folder for all agents, or a .demo file for one")
     add("--episodes", type=positive(int), default=10, metavar="N", help="in all (default: 10)")
     add("--behavior", help="record only this behavior's agents")
@@ -67,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     replaying.add_argument(
         "--out", type=Path, help="without a game: the .gif, .mp4 or .png to write"
     )
-    replaying.add_argument("--fps", type=positive(float), default=10, help="of a film")
+    replaying.add_argument("--fps", type=positive(float), default=10, help="of the video")
     replaying.add_argument("--json", action="store_true")
     replaying.add_argument("--editor", action="store_true", help="replay into the Unity Editor")
     add_game_arguments(replaying)
@@ -82,9 +86,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trim.add_argument("--max-return", type=float, default=math.inf, metavar="R")
     convert.add_argument("--behavior", help="its name, if not the table's own or its file's")
     convert.add_argument(
-        "--branches", type=positive(int), nargs="+", default=(), metavar="N", help="their sizes"
+        "--branches",
+        type=positive(int),
+        nargs="+",
+        default=(),
+        metavar="N",
+        help="discrete branch sizes",
     )
-    convert.add_argument("--env", metavar="gym:ID", help="whose units the other format is in")
+    convert.add_argument("--env", metavar="gym:ID", help="the source of the action bounds")
     convert.add_argument(
         "--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line"
     )
@@ -101,10 +110,10 @@ def _files(arguments: argparse.Namespace) -> list[DemoFile]:
 
 def _save(path: Path, episodes: list[editing.Episode]) -> None:
     editing.save(path, editing.read(episodes))
-    _say_written(path, sum(len(episode.rows) for episode in episodes), len(episodes))
+    _log_written(path, sum(len(episode.rows) for episode in episodes), len(episodes))
 
 
-def _say_written(path: Path, records: int, episodes: int) -> None:
+def _log_written(path: Path, records: int, episodes: int) -> None:
     log.info("Wrote %s: %d records in %d episodes.", path, records, episodes)
 
 
@@ -121,8 +130,8 @@ def _record(arguments: argparse.Namespace) -> None:
     out = arguments.out
     if out.suffix.lower() == ".demo" or out.is_file():
         refuse_to_overwrite(out)
-    source, teacher = arguments.source, arguments.corrected_by
-    if source == "keyboard" and teacher:
+    source, expert = arguments.source, arguments.corrected_by
+    if source == "keyboard" and expert:
         raise TiltyardError("--from names the clone to correct. Write --corrected-by keyboard.")
     named = named_modules(game_options(arguments)[0], arguments.imports)
     maker = partial(
@@ -131,23 +140,23 @@ def _record(arguments: argparse.Namespace) -> None:
     make_player = (
         None if source == "keyboard" else maker(source, deterministic=arguments.deterministic)
     )
-    make_teacher = None if teacher in (None, "keyboard") else maker(teacher, deterministic=True)
+    make_expert = None if expert in (None, "keyboard") else maker(expert, deterministic=True)
     with ExitStack() as stack:
-        if not make_player or teacher == "keyboard":
+        if not make_player or expert == "keyboard":
             if not (arguments.env or "").startswith(("scene:", "gym:")):
                 raise TiltyardError(
                     "The keyboard plays scene: and gym: games. In Unity, use its recorder."
                 )
             pool = stack.enter_context(open_game(arguments, source))
             assert isinstance(pool, LocalPool)
-            person = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
-            records = person.corrections(pool, make_player) if make_player else person.records(pool)
+            human = stack.enter_context(keyboard.keyboard(pool.environments[0], arguments.fps))
+            records = human.corrections(pool, make_player) if make_player else human.records(pool)
         else:
             pool = stack.enter_context(open_game(arguments, source))
             records = playing.play(pool, make_player, arguments.behavior)
-        if make_teacher:
+        if make_expert:
             log.info("Rewards are recorded as 0, since the recorded actions did not earn them.")
-            records = corrections.labelled(records, make_teacher)
+            records = corrections.labelled(records, make_expert)
         paths = playing.record_demos(records, arguments.episodes, out)
     if not paths:
         log.warning("No step was recorded, so nothing was written.")
@@ -171,16 +180,16 @@ def _replay(arguments: argparse.Namespace) -> None:
         print(json.dumps([asdict(result) for result in results], indent=2))
         return
     for result in results:
-        verdict = "no divergence"
+        summary = "no divergence"
         if result.first_divergence is not None:
-            verdict = (
+            summary = (
                 f"diverges at record {result.first_divergence}, "
                 f"by up to {result.largest_difference:.3g}"
             )
         print(
             f"{result.file}: return {result.replayed_return:.6g} replayed, "
             f"{result.recorded_return:.6g} recorded; "
-            f"{result.records_replayed} of {result.records} records; {verdict}"
+            f"{result.records_replayed} of {result.records} records; {summary}"
         )
 
 
@@ -235,4 +244,4 @@ def _convert(arguments: argparse.Namespace) -> None:
     )
     recording.behavior = arguments.behavior or recording.behavior
     converting.write(out, recording, game)
-    _say_written(out, len(recording), len(recording.episodes()))
+    _log_written(out, len(recording), len(recording.episodes()))

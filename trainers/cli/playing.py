@@ -47,7 +47,7 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_game(arguments: argparse.Namespace, source: str | Path | None = None) -> Pool:
-    """As the run around `source` played it, if there is one."""
+    """Open the game with the settings of the run that `source` belongs to, if any."""
     if source is None:
         return open_pool(*game_options(arguments))
 

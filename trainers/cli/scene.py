@@ -1,4 +1,4 @@
-"""Run a built-in scene, or any Gymnasium task, as a Unity player would: it dials a trainer.
+"""Run a built-in scene, or any Gymnasium task, as a Unity player would: it connects to a trainer.
 
 To have a trainer launch it: --env tiltyard --env-args scene NAME
 """
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _maker(arguments: argparse.Namespace) -> Callable[[int], Environment]:
-    """From the trainer's seed. A wrong name is refused now, before waiting for a trainer."""
+    """A function of the trainer's seed. A wrong name fails now, before any connection."""
     if not arguments.name.startswith("gym:"):
         scene = scene_class(arguments.name)
         return lambda seed: scene(seed, arguments.agents, arguments.fresh_ids)

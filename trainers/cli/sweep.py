@@ -42,5 +42,5 @@ def run(arguments: argparse.Namespace) -> None:
         outcome = sweep.state.outcome(best)
         log.info("The best is %s: %s. To train with it: learn %s", run, outcome, config)
         if arguments.json:
-            facts = {"trial": best.number, "result": outcome, "parameters": best.parameters}
-            print(json.dumps(facts | {"run": str(run), "config": str(config)}, indent=2))
+            result = {"trial": best.number, "result": outcome, "parameters": best.parameters}
+            print(json.dumps(result | {"run": str(run), "config": str(config)}, indent=2))

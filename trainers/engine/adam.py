@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from trainers.engine.recording import PHASE
 from trainers.engine.step import Compute, Results, Step, Tensors
 
-_SECOND_DECAY, _EPSILON = 0.999, 1e-8
+_BETA2, _EPSILON = 0.999, 1e-8
 
 
 def pack(network: nn.Module) -> None:
-    """Lay a network's parameters end to end in memory, so that `runs` finds few of them."""
+    """Lay a network's parameters end to end in memory, so that `flat_views` returns few views."""
     parameters = list(network.parameters())
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
     parts = flat.split([parameter.numel() for parameter in parameters])
@@ -20,7 +20,7 @@ def pack(network: nn.Module) -> None:
         parameter.data = part.view_as(parameter)
 
 
-def runs(parameters: Iterable[Tensor]) -> list[Tensor]:
+def flat_views(parameters: Iterable[Tensor]) -> list[Tensor]:
     """The parameters as flat views, with neighbours in memory joined: each view costs a call."""
     views: list[Tensor] = []
     for parameter in parameters:
@@ -38,13 +38,13 @@ def _follows(first: Tensor, second: Tensor) -> bool:
 
 
 @torch.no_grad()
-def update_target(target: nn.Module, live: nn.Module, tau: float) -> None:
-    """Move a target network a share `tau` of the way to the live one."""
-    slow, fast = runs(target.parameters()), runs(live.parameters())
-    if list(map(len, slow)) != list(map(len, fast)):  # they lie differently in memory
-        slow, fast = list(target.parameters()), list(live.parameters())
-    for behind, ahead in zip(slow, fast, strict=True):
-        behind.lerp_(ahead, tau)
+def update_target(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """Polyak averaging: move the target network a fraction `tau` towards the online one."""
+    targets, sources = flat_views(target.parameters()), flat_views(online.parameters())
+    if list(map(len, targets)) != list(map(len, sources)):  # they lie differently in memory
+        targets, sources = list(target.parameters()), list(online.parameters())
+    for old, new in zip(targets, sources, strict=True):
+        old.lerp_(new, tau)
 
 
 class Adam(nn.Module):
@@ -99,34 +99,34 @@ class Adam(nn.Module):
         norm = gradient.dot(gradient).sqrt()
         if self._max_norm is not None:
             gradient = gradient * (self._max_norm / norm.clamp(min=self._max_norm))
-        unusable = 1 - (norm < torch.inf).float()
-        self.skipped += unusable
-        self.steps += 1 - unusable
-        move = self._move_fused if PHASE.get() == "recording" else self._move
-        move(runs(self._trained), gradient, unusable)
+        nonfinite = 1 - (norm < torch.inf).float()
+        self.skipped += nonfinite
+        self.steps += 1 - nonfinite
+        step = self._step_fused if PHASE.get() == "recording" else self._step
+        step(flat_views(self._trained), gradient, nonfinite)
         return norm
 
     @torch.no_grad()
     def shrink(self, decay: float) -> None:
         """Decoupled weight decay (Loshchilov and Hutter, 2019)."""
         kept = 1 - decay * self.learning_rate
-        for weights in runs(self._trained):
+        for weights in flat_views(self._trained):
             weights *= kept
 
-    def _move(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
-        usable, steps = 1 - unusable, self.steps.clamp(min=1)
-        gradient = gradient.nan_to_num(0, 0, 0).mul_(usable)
-        self.first_moment.lerp_(gradient, usable * (1 - self._momentum))
-        self.second_moment.lerp_(gradient.square_(), usable * (1 - _SECOND_DECAY))
-        spread = (self.second_moment / (1 - _SECOND_DECAY**steps)).sqrt_().add_(_EPSILON)
-        rate = usable * self.learning_rate / (1 - self._momentum**steps)
-        changes = (self.first_moment / spread).mul_(rate).split(list(map(len, weights)))
-        for run, change in zip(weights, changes, strict=True):
-            run -= change
+    def _step(self, weights: list[Tensor], gradient: Tensor, nonfinite: Tensor) -> None:
+        finite, steps = 1 - nonfinite, self.steps.clamp(min=1)
+        gradient = gradient.nan_to_num(0, 0, 0).mul_(finite)
+        self.first_moment.lerp_(gradient, finite * (1 - self._momentum))
+        self.second_moment.lerp_(gradient.square_(), finite * (1 - _BETA2))
+        denominator = (self.second_moment / (1 - _BETA2**steps)).sqrt_().add_(_EPSILON)
+        rate = finite * self.learning_rate / (1 - self._momentum**steps)
+        changes = (self.first_moment / denominator).mul_(rate).split(list(map(len, weights)))
+        for view, change in zip(weights, changes, strict=True):
+            view -= change
 
-    def _move_fused(self, weights: list[Tensor], gradient: Tensor, unusable: Tensor) -> None:
-        """A private operator, so it is used only where a failure falls back to `_move`."""
-        sizes = [len(run) for run in weights]
+    def _step_fused(self, weights: list[Tensor], gradient: Tensor, nonfinite: Tensor) -> None:
+        """A private operator, so it is used only where a failure falls back to `_step`."""
+        sizes = [len(view) for view in weights]
         torch._fused_adam_(
             weights,
             gradient.split(sizes),
@@ -136,10 +136,10 @@ class Adam(nn.Module):
             [self.steps] * len(weights),
             lr=self.learning_rate,
             beta1=self._momentum,
-            beta2=_SECOND_DECAY,
+            beta2=_BETA2,
             weight_decay=0.0,
             eps=_EPSILON,
             amsgrad=False,
             maximize=False,
-            found_inf=unusable,
+            found_inf=nonfinite,
         )

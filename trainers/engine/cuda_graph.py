@@ -21,26 +21,26 @@ _GRAPHS: dict[int, WeakSet[Any]] = defaultdict(WeakSet)  # by device. They share
 
 
 @contextmanager
-def alone_on(device: torch.device) -> Iterator[None]:
+def device_lock(device: torch.device) -> Iterator[None]:
     """Graphs use the thread's current device, and a capture monopolises the random generator."""
     with _LAUNCHING, torch.cuda.device(device.index if device.index is not None else -1):
         yield
 
 
-def rehearse(function: Function) -> dict[str, Tensor]:
+def warm_up(function: Function) -> dict[str, Tensor]:
     """Libraries set themselves up on first use, which a capture forbids. So run it, and undo that.
 
     Returns tensors like its results.
     """
-    from trainers.engine.recorder import Rehearsal
+    from trainers.engine.recorder import DryRun
 
-    rehearsal = Rehearsal()
+    dry_run = DryRun()
     try:
-        with phase("recording"), rehearsal:
+        with phase("recording"), dry_run:
             results = function()
         return {name: value.detach().clone() for name, value in results.items()}
     finally:
-        rehearsal.undo()
+        dry_run.undo()
 
 
 def capture(function: Function) -> Function:
@@ -52,10 +52,10 @@ def capture(function: Function) -> Function:
     # Not `torch.cuda.graph`, which leaves the thread on the side stream if a capture fails.
     with torch.cuda.stream(stream):
         try:
-            results = rehearse(function)
+            results = warm_up(function)
         finally:
             stream.synchronize()
-        torch.cuda.empty_cache()  # the pool cannot use what the rehearsal has freed
+        torch.cuda.empty_cache()  # the pool cannot use what the warm-up has freed
         with _capturing(graph, pool), phase("recording"):
             # Results must lie outside the pool, where any other graph's replay may write.
             for name, value in function().items():

@@ -1,4 +1,4 @@
-"""Running means of what learning reports."""
+"""Running means of training metrics."""
 
 import threading
 from collections import Counter
@@ -33,12 +33,12 @@ class Metrics:
         if size := np.size(values):
             self._accumulate((tag,), np.sum(values, dtype=np.float64).reshape(1), size)
 
-    def defer(self, adding: Callable[[], None]) -> None:
-        """Put off some adding that needs values on the host until the means are wanted."""
+    def defer(self, callback: Callable[[], None]) -> None:
+        """Delay a callback that needs values on the host until the means are read."""
         with self._lock:
-            self._deferred.append(adding)
+            self._deferred.append(callback)
             if len(self._deferred) > _MOST_DEFERRED:
-                self._catch_up()
+                self._run_deferred()
 
     def take_means(self) -> dict[str, float]:
         with self._lock:
@@ -47,9 +47,9 @@ class Metrics:
         return means
 
     def means(self) -> dict[str, float]:
-        """Of each tag, since they were last taken."""
+        """Each tag's mean since the last `take_means`."""
         with self._lock:
-            self._catch_up()
+            self._run_deferred()
             sums, counts = dict(self._sums), dict(self._counts)
         return {
             tag: total / counts[tags]
@@ -57,9 +57,9 @@ class Metrics:
             for tag, total in zip(tags, totals.tolist(), strict=True)
         }
 
-    def _catch_up(self) -> None:
-        for adding in self._deferred:
-            adding()
+    def _run_deferred(self) -> None:
+        for callback in self._deferred:
+            callback()
         self._deferred = []
 
     def _accumulate(self, tags: tuple[str, ...], sums: Tensor | Array, count: int) -> None:

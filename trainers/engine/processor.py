@@ -1,5 +1,5 @@
-"""Kernels that are faster on one kind of processor. Shapes choose among them, and never a
-stopwatch, so that a seed repeats.
+"""Kernels that are faster on one kind of processor. They are chosen by shape, never by
+timing, so that runs are reproducible.
 
 On AMD's processors MKL, which torch calls for products and `tanh`, does not run its best code.
 """
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 _NARROW, _DEEP = 48, 32  # a product's columns, and the terms in each of its sums
-_LARGE_PRODUCT = 2**24  # multiplications that repay a call to oneDNN
+_LARGE_PRODUCT = 2**24  # multiplications above which oneDNN is faster
 _MANY_VALUES = 2**12
 
 
@@ -26,8 +26,8 @@ class Processor(NamedTuple):
 
 @cache
 def this_processor() -> Processor:
-    facts = Path("/proc/cpuinfo")
-    description = facts.read_text() if facts.exists() else platform.processor()
+    cpuinfo = Path("/proc/cpuinfo")
+    description = cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
     return Processor(
         "AuthenticAMD" in description and torch.backends.mkl.is_available(),
         torch.backends.cpu.get_cpu_capability() == "AVX512",
@@ -73,5 +73,5 @@ def _transposed_product(left: Tensor, right: Tensor, result: Tensor) -> Callable
     """A first layer's gradients are narrow, and take MKL up to ten times as long as if wide."""
     wide = result.new_empty(result.shape[::-1])
     multiply = partial(torch.mm, right.T, left.T, out=wide)
-    turn = partial(np.copyto, result.numpy(), wide.numpy().T)
-    return lambda: (multiply(), turn())
+    transpose = partial(np.copyto, result.numpy(), wide.numpy().T)
+    return lambda: (multiply(), transpose())

@@ -1,4 +1,4 @@
-"""Noting the operators that a function runs. This needs torch's private dispatch mode."""
+"""Recording the operators that a function runs. This needs torch's private dispatch mode."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ class _Undoable(TorchDispatchMode):
                 self.overwritten[view] = tensor.detach(), tensor.detach().clone()
 
 
-class Rehearsal(_Undoable):
+class DryRun(_Undoable):
     """Runs operators as usual while it is entered, and holds on to none of their results."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Rehearsal(_Undoable):
 
 
 class Recorder(_Undoable):
-    """Runs operators as usual while it is entered, and notes each one."""
+    """Runs operators as usual while it is entered, and records each one."""
 
     def __init__(self, max_bytes: float) -> None:
         super().__init__()

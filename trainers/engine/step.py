@@ -138,7 +138,7 @@ class Step:
     def __call__(self, *batches: Columns) -> Results:
         if self._device.type != "cuda":
             return self._call(batches)
-        with cuda_graph.alone_on(self._device):
+        with cuda_graph.device_lock(self._device):
             return self._call(batches)
 
     def _call(self, batches: tuple[Columns, ...]) -> Results:
@@ -151,8 +151,8 @@ class Step:
                 if not (recording and loaded):
                     recording = self._record(sizes, batches)
                 return recording.replay()
-            except NotRecordableError as obstacle:
-                log.debug("A step runs eagerly: %s.", obstacle)
+            except NotRecordableError as reason:
+                log.debug("A step runs eagerly: %s.", reason)
             except Exception as error:  # torch's internals may have changed in any way
                 failure = f"{type(error).__name__}: {error}"
             self._recordings[sizes] = None

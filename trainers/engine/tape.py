@@ -23,7 +23,7 @@ class Tape:
     """Calls a function of fixed `inputs`. If a call raises, it has changed nothing.
 
     Until the tape is trusted, each call runs the function, undoes that, and checks a replay against
-    it. The replay stands, so the first calls round exactly as later ones do, and a resumed run
+    it. The replay is kept, so the first calls round exactly as later ones do, and a resumed run
     matches one that never stopped.
     """
 
@@ -32,7 +32,7 @@ class Tape:
     ) -> None:
         self._function, self._inputs = function, inputs
         self._program: list[str] | None = None
-        self._checks_left, self._has_strayed = _CHECKS, False
+        self._checks_left, self._has_mismatched = _CHECKS, False
 
     def __call__(self) -> dict[str, Tensor]:
         if self._checks_left <= 0:
@@ -72,15 +72,15 @@ class Tape:
             self._checks_left -= 1 if same_inputs else _CHECKS
             return self._results
         # Rounding can tip a discrete choice, so one difference costs only more checks.
-        if self._has_strayed:
+        if self._has_mismatched:
             raise ValueError("its replay came out differently")
-        self._has_strayed, self._checks_left = True, 2 * _CHECKS
+        self._has_mismatched, self._checks_left = True, 2 * _CHECKS
         for tensor, _, after in effects:
             tensor.copy_(after)
         return expected
 
     def _replay_poisoned(self, noises: list[list[Tensor]]) -> None:
-        """With the eager run's random numbers, and no old answer for an idle kernel to leave."""
+        """Replay with the eager run's noise, over NaNs that expose an unwritten result."""
         for tensor in self._intermediates:
             tensor.fill_(torch.nan if tensor.is_floating_point() else 0)
         draws = iter(noises)
@@ -92,14 +92,14 @@ class Tape:
                         drawn.copy_(noise.where(~drawn.isnan(), drawn))
 
 
-def _close(got: Tensor, wanted: Tensor, origin: Tensor | int, share: float, floor: float) -> bool:
-    """Within a share of how far `wanted` is from `origin`, beyond float32's own rounding."""
+def _close(got: Tensor, wanted: Tensor, origin: Tensor | int, rtol: float, atol: float) -> bool:
+    """Within `rtol` of how far `wanted` is from `origin`, beyond float32's own rounding."""
     got, wanted, start = (
         torch.as_tensor(t).double().nan_to_num(1e99, 1e99, -1e99) for t in (got, wanted, origin)
     )
     # Sizes are sums, not roots of squares: Adam gives full steps to a few gradients of pure noise.
-    margin = share * (wanted - start).abs() + 1e-6 * wanted.abs()
-    return bool((got - wanted).abs().sum() <= margin.sum() + floor)
+    margin = rtol * (wanted - start).abs() + 1e-6 * wanted.abs()
+    return bool((got - wanted).abs().sum() <= margin.sum() + atol)
 
 
 def _without_unused(recorder: Recorder, results: dict[str, Tensor]) -> list[Call]:

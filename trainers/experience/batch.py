@@ -14,7 +14,7 @@ from trainers.experience.device import Mirror, upload
 from trainers.experience.keys import Key
 
 PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
-_MOVES = (f"{keys.AHEAD}/", f"{keys.EXTENDED}/")
+_SHIFTS = (f"{keys.AHEAD}/", f"{keys.EXTENDED}/")
 
 
 class Batch:
@@ -35,7 +35,7 @@ class Batch:
         self._host_rows, self._sequence_length = rows, sequence_length
         self.may_have_padding = padded or sequence_length > 1
         self.extras: dict[Key, Array] = {}  # columns of this batch alone
-        self._moved: dict[tuple[str, str], Batch] = {}
+        self._shifted: dict[tuple[str, str], Batch] = {}
 
     def __len__(self) -> int:
         return len(self._host_rows)
@@ -48,11 +48,11 @@ class Batch:
         if key in self.extras:
             return self.extras[key]
         rows, name = self._rows, str(key)
-        if name.startswith(_MOVES):
-            move, steps, name = name.split("/", 2)
-            if (move, steps) not in self._moved:
-                self._moved[move, steps] = self._move(move, int(steps))
-            return self._moved[move, steps][Key(name)]
+        if name.startswith(_SHIFTS):
+            shift, steps, name = name.split("/", 2)
+            if (shift, steps) not in self._shifted:
+                self._shifted[shift, steps] = self._shift(shift, int(steps))
+            return self._shifted[shift, steps][Key(name)]
         if key == keys.LOSS_MASK:
             real = rows != PADDING
             return real.float() if isinstance(real, Tensor) else np.asarray(real, np.float32)
@@ -70,10 +70,10 @@ class Batch:
             values[padding] = filler
         return values
 
-    def _move(self, move: str, steps: int) -> "Batch":
-        """Padding stays in no fixed place here, so what is read for it must be masked."""
+    def _shift(self, shift: str, steps: int) -> "Batch":
+        """Padding rows read arbitrary data here, so the caller must mask them."""
         rows, left = self._host_rows, self._store[keys.STEPS_LEFT].take(self._host_rows)
-        if move == keys.AHEAD:
+        if shift == keys.AHEAD:
             rows = rows + (left - 1).clip(0, steps)
         else:
             starts = slice(None, None, self._sequence_length)
@@ -94,24 +94,24 @@ class Batch:
 class JoinedBatch:
     """Rows of live play, and then rows of demonstrations."""
 
-    def __init__(self, live: Batch, shown: Batch) -> None:
-        self.live, self._shown = live, shown
+    def __init__(self, live: Batch, demonstrations: Batch) -> None:
+        self.live, self._demonstrations = live, demonstrations
         self.may_have_padding = live.may_have_padding
 
     def __len__(self) -> int:
-        return len(self.live) + len(self._shown)
+        return len(self.live) + len(self._demonstrations)
 
     def __getitem__(self, key: Key) -> Array | Tensor:
         if key == keys.DEMONSTRATED:
             return np.asarray(np.arange(len(self)) >= len(self.live), np.float32)
-        parts = [self.live[key], self._shown[key]]
+        parts = [self.live[key], self._demonstrations[key]]
         if not (devices := [part.device for part in parts if isinstance(part, Tensor)]):
-            return np.concatenate(_alike(parts))
-        return torch.cat(_alike([upload(part, devices[0]) for part in parts]))
+            return np.concatenate(_same_dtype(parts))
+        return torch.cat(_same_dtype([upload(part, devices[0]) for part in parts]))
 
 
-def _alike(parts: list[Any]) -> list[Any]:
-    """A camera's bytes stand for 0 to 1, so beside its floats they become those."""
+def _same_dtype(parts: list[Any]) -> list[Any]:
+    """If some parts are uint8 images and others floats, scale the former to [0, 1]."""
     if len({part.itemsize == 1 for part in parts}) == 1:
         return parts
     return [part / np.float32(255) if part.itemsize == 1 else part for part in parts]

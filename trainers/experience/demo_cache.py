@@ -45,7 +45,7 @@ class DemonstrationCache:
                     f"The demonstration {file.path} has {difference} as the agent has. "
                     "Record it again with the agent as it is now."
                 )
-        if (key := _identity(source)) not in self._loaded:
+        if (key := _cache_key(source)) not in self._loaded:
             self._loaded[key] = load_demonstrations(files)
         return self._loaded[key]
 
@@ -56,8 +56,8 @@ class DemonstrationCache:
                 f"The discriminator's sensor is {source.sensor}, but the agent has "
                 f"{len(spec.observations)}, counted from 0."
             )
-        if pictures := _example_images(source):
-            return load_images(pictures, spec, source.sensor)
+        if images := _example_images(source):
+            return load_images(images, spec, source.sensor)
         rows = self.load(DemonstrationSource(demo_path=source.examples_path), spec).rows
         if not len(finals := np.flatnonzero(rows[keys.TERMINATED] | rows[keys.TRUNCATED]) + 1):
             raise TiltyardError(f"No episode ends in {source.examples_path}. Record whole ones.")
@@ -65,7 +65,7 @@ class DemonstrationCache:
         return {index: rows[keys.observation(index)][finals] for index in sensors}
 
     def _open(self, source: DemonstrationSource, agent: ActionSpec | None = None) -> list[DemoFile]:
-        if (key := _identity(source)) not in self._files:
+        if (key := _cache_key(source)) not in self._files:
             self._files[key] = open_demos(
                 _path(source), source.demo_pairing, source.demo_image_layout, agent
             )
@@ -79,13 +79,13 @@ def _path(source: DemonstrationSource) -> Path:
 def _example_images(source: DiscriminatorSettings) -> list[Path]:
     """Empty if the examples are demonstrations."""
     path = _path(DemonstrationSource(demo_path=source.examples_path))
-    pictures = image_paths(path)
-    if not (pictures or path.is_file() or any(path.glob("*.[dD][eE][mM][oO]"))):
+    images = image_paths(path)
+    if not (images or path.is_file() or any(path.glob("*.[dD][eE][mM][oO]"))):
         raise TiltyardError(
             f"There are no images or demonstrations in {path}. Check examples_path."
         )
-    return pictures
+    return images
 
 
-def _identity(source: DemonstrationSource) -> tuple[str, ...]:
+def _cache_key(source: DemonstrationSource) -> tuple[str, ...]:
     return source.demo_path, source.demo_pairing, source.demo_image_layout

@@ -112,7 +112,7 @@ def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
 
 
 def add_previous(demonstrations: Trajectories, spec: ActionSpec) -> None:
-    """The column that live play gets from its policy. A closing row hands on zeros."""
+    """Add the previous action and reward column, which is zero at the start of an episode."""
     rows = demonstrations.rows
-    handed_on = previous.after(spec, rows) * demonstrations.is_step[:, None]
-    rows[keys.PREVIOUS] = np.roll(handed_on, 1, axis=0)
+    for_next_row = previous.after(spec, rows) * demonstrations.is_step[:, None]
+    rows[keys.PREVIOUS] = np.roll(for_next_row, 1, axis=0)

@@ -11,7 +11,7 @@ from envs_api.specs import ObservationSpec
 from envs_api.steps import Array
 
 _SMALLEST_PLANE = 2048  # bytes. Below this, the bookkeeping would undo the saving
-_OVERHEAD = 300  # bytes of that for each plane
+_OVERHEAD = 300  # bytes of bookkeeping for each plane
 
 
 def may_be_stacked(sensor: ObservationSpec) -> bool:
@@ -19,7 +19,7 @@ def may_be_stacked(sensor: ObservationSpec) -> bool:
 
 
 def least_bytes(sensor: ObservationSpec) -> int:
-    """For one step, if it is a stack of grey or colour frames."""
+    """The bytes that one step needs, if it is a stack of grey or colour frames."""
     return (_plane(sensor) + _OVERHEAD) * (1 if sensor.shape[0] % 3 else 3)
 
 

@@ -1,4 +1,4 @@
-"""What each agent's groupmates were seeing, doing and earning."""
+"""The observations, actions and rewards of each agent's groupmates."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -22,7 +22,7 @@ class Groups:
         self._shared = shared
         self._group = np.zeros(0, np.int64)  # by slot; 0 is no group, or an empty slot
         self._latest_row = np.zeros(0, np.int64)
-        self._mates_earned = np.zeros(0, np.float32)  # since the agent's own last entry
+        self._mates_reward = np.zeros(0, np.float32)  # since the agent's own last entry
 
     def remove(self, slots: Array) -> None:
         self._group[slots] = 0
@@ -39,10 +39,10 @@ class Groups:
         size = int(slots.max()) + 1
         self._group = with_room(self._group, size)
         self._latest_row = with_room(self._latest_row, size)
-        self._mates_earned = with_room(self._mates_earned, size)
+        self._mates_reward = with_room(self._mates_reward, size)
         group = np.where(steps.group_id != 0, (workers << 32) + steps.group_id % 2**32, 0)
         self._group[slots], self._latest_row[slots] = group, rows
-        self._mates_earned[slots[first]] = 0
+        self._mates_reward[slots[first]] = 0
 
         def by_slot(flags: Array) -> Array:
             marked = np.zeros(len(self._group), bool)
@@ -52,18 +52,18 @@ class Groups:
         ending = steps.ends
         entries, mates = self._pairs(group, slots)
         # One exchange can end a group's episode and begin its next. Those two must not mix.
-        is_old, plays_on = ~by_slot(first)[mates], ~by_slot(ending)[mates]
-        earned = (steps.reward * ~first)[entries] * is_old
-        self._mates_earned += np.bincount(mates, earned, len(self._group))
+        is_old, is_active = ~by_slot(first)[mates], ~by_slot(ending)[mates]
+        rewards = (steps.reward * ~first)[entries] * is_old
+        self._mates_reward += np.bincount(mates, rewards, len(self._group))
         columns = {
-            keys.MATES_REWARD: self._mates_earned[slots],
-            keys.MATES_REMAIN: np.bincount(entries[is_old & plays_on], minlength=len(slots)) > 0,
+            keys.MATES_REWARD: self._mates_reward[slots],
+            keys.MATES_REMAIN: np.bincount(entries[is_old & is_active], minlength=len(slots)) > 0,
         }
-        self._mates_earned[slots] = 0
+        self._mates_reward[slots] = 0
         if self._shared:
             columns[keys.DEPARTED] = steps.terminated & columns[keys.MATES_REMAIN]
             at_the_end = is_old & ~by_slot(steps.terminated)[mates]
-            is_seen = np.where(ending[entries], at_the_end, plays_on)
+            is_seen = np.where(ending[entries], at_the_end, is_active)
             counts = np.bincount(entries[is_seen], minlength=len(slots))
             columns |= self._copy_from_mates(pool, counts, mates[is_seen])
         pool.put(rows, columns)

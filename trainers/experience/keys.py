@@ -1,4 +1,4 @@
-"""The names of columns. A row holds what an agent saw, what it did, and what came of that."""
+"""The names of columns. A row holds one transition: observation, action and outcome."""
 
 from typing import NewType
 
@@ -9,12 +9,12 @@ def observation(sensor: int) -> Key:
     return Key(f"observation:{sensor}")
 
 
-# What the agent had to go on, besides its observations.
+# Policy inputs, besides the observations.
 ACTION_MASK = Key("action_mask")  # True is allowed
 MEMORY = Key("memory")  # the actor's, before this step
 PREVIOUS = Key("previous")  # the step before's action and reward, as inputs to the memory
 
-# What it did.
+# The action.
 CONTINUOUS = Key("continuous")  # as the game received it, from -1 to 1
 RAW_CONTINUOUS = Key("raw_continuous")  # in the policy's own units, before clipping
 DISCRETE = Key("discrete")
@@ -22,13 +22,13 @@ LOG_PROBS = Key("log_probs")  # one for each continuous dimension and branch
 ENTROPY = Key("entropy")  # of the distribution that the action came from
 POLICY_VERSION = Key("policy_version")  # how many updates the acting policy had had
 
-# What came of it.
+# The outcome.
 REWARD = Key("reward")
 GROUP_REWARD = Key("group_reward")
 TERMINATED = Key("terminated")
 TRUNCATED = Key("truncated")
 
-# Where the row stands.
+# The row's place in its trajectory.
 AGENT = Key("agent")  # tells agents apart; reused once an episode is over
 WORKER = Key("worker")  # which copy of the game
 FIRST = Key("first")  # the first step of an episode
@@ -39,8 +39,10 @@ LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
 
 # The rest of its group.
 MATES_REWARD = Key("mates_reward")  # the sum of their own rewards
-MATES_REMAIN = Key("mates_remain")  # whether any of them plays on after this step
-DEPARTED = Key("departed")  # on a closing row: the agent is gone, and its group plays on
+MATES_REMAIN = Key("mates_remain")  # whether any of them is still active after this step
+DEPARTED = Key(
+    "departed"
+)  # on a closing row: the agent terminated, and its group's episode goes on
 MATES_PREFIX = "mates/"
 
 
@@ -51,7 +53,7 @@ def mates(key: Key) -> Key:
 
 MATES_PRESENT = mates(Key("present"))
 
-# What an update works out.
+# Computed during an update.
 ADVANTAGE = Key("advantage")
 RETURNS = Key("returns")  # one for each reward signal
 CRITIC_MEMORY = Key("critic_memory")

@@ -1,4 +1,4 @@
-"""The last action and reward, as the one column that a memory may read."""
+"""The previous action and reward, as one input column for a recurrent policy."""
 
 import numpy as np
 

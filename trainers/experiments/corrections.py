@@ -1,4 +1,4 @@
-"""Demonstrations of what to do where a clone goes, rather than where the demonstrator would."""
+"""Interactive imitation: expert actions for the states that the learner's policy visits."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,8 +10,8 @@ from trainers.rollout.playing import Record
 from trainers.rollout.policy import Agents, Policy, PolicyMaker
 
 
-def labelled(records: Iterator[Record], make_teacher: PolicyMaker) -> Iterator[Record]:
-    """DAgger (Ross et al., 2011): each record with the action that the teacher would have taken.
+def labelled(records: Iterator[Record], make_expert: PolicyMaker) -> Iterator[Record]:
+    """DAgger (Ross et al., 2011): each record with the action that the expert would have taken.
 
     Its reward is dropped, since another action earned it.
     """
@@ -19,20 +19,20 @@ def labelled(records: Iterator[Record], make_teacher: PolicyMaker) -> Iterator[R
     for record in records:
         name, steps = record.agent.name, record.steps
         if name not in teams:
-            teams[name] = Agents(name), make_teacher(name, steps.spec)
-        agents, teacher = teams[name]
-        label = agents.decide(teacher, np.array([record.agent.worker]), steps).actions
-        nothing = np.zeros_like(steps.reward)
+            teams[name] = Agents(name), make_expert(name, steps.spec)
+        agents, expert = teams[name]
+        label = agents.decide(expert, np.array([record.agent.worker]), steps).actions
+        zeros = np.zeros_like(steps.reward)
         yield record._replace(
-            steps=replace(steps, reward=nothing, group_reward=nothing),
+            steps=replace(steps, reward=zeros, group_reward=zeros),
             actions=label if len(label) else record.actions,
         )
 
 
-def taken_over(records: Iterator[Record], is_steering: Callable[[], bool]) -> Iterator[Record]:
+def interventions(records: Iterator[Record], is_steering: Callable[[], bool]) -> Iterator[Record]:
     """HG-DAgger (Kelly et al., 2019): only the stretches in which a person steered one agent.
 
-    Each becomes an episode, which is cut short where they handed back.
+    Each becomes an episode, which is truncated where they gave back control.
     """
     was_steering = False
     for record in records:

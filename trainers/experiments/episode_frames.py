@@ -17,14 +17,14 @@ _COLUMN, _LINE = 8, 16  # pixels for a character
 
 def capture_frames(records: Iterator[Record], pool: Pool, frames: list[Array]) -> Iterator[Record]:
     """Pass the records on, adding to `frames` the first agent's camera or the game's picture."""
-    star: AgentKey | None = None
+    followed: AgentKey | None = None
     for record in records:
-        star = star or record.agent
-        over = record.agent == star and record.steps.endings
-        if record.agent == star and not over:
+        followed = followed or record.agent
+        done = record.agent == followed and record.steps.endings
+        if record.agent == followed and not done:
             frames.append(_frame(record, pool))
         yield record
-        if over or len(frames) >= _MOST_FRAMES:
+        if done or len(frames) >= _MOST_FRAMES:
             break
     yield from records
 
@@ -35,11 +35,13 @@ def _frame(record: Record, pool: Pool) -> Array:
             return as_rgb(sensor[0])
     picture = pool.environments[0].picture() if isinstance(pool, LocalPool) else None
     if picture is None:
-        raise TiltyardError("There is nothing to film: the agent has no camera. Leave out --video.")
-    return _typeset(picture) if isinstance(picture, str) else picture.copy()
+        raise TiltyardError(
+            "There is no image to record: the agent has no camera. Leave out --video."
+        )
+    return _render_text(picture) if isinstance(picture, str) else picture.copy()
 
 
-def _typeset(text: str) -> Array:
+def _render_text(text: str) -> Array:
     lines = text.splitlines()
     size = _COLUMN * (max(map(len, lines)) + 2), _LINE * (len(lines) + 1)
     draw = ImageDraw.Draw(image := Image.new("RGB", size, "white"))

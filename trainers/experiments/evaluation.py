@@ -16,7 +16,7 @@ from trainers.rollout.policy import Policy, PolicyMaker
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_NEWS = 30
+_PROGRESS_SECONDS = 30
 
 
 @dataclass
@@ -26,8 +26,8 @@ class Episode:
     group_reward: float = 0.0
     length: int = 0
     outcome: float = 0.0  # the last step's reward, whose sign says who won, as in self-play
-    speaks_for_group: bool = True  # as the last of it to leave, or as an agent on its own
-    group_total: float = 0.0  # the most that any of its group has seen of their reward
+    is_last_of_group: bool = True  # to finish. True for an agent with no group
+    group_total: float = 0.0  # the largest group return among its members
 
 
 def behavior_of(name: str) -> str:
@@ -41,7 +41,9 @@ def play_episodes(
     episodes: dict[str, list[Episode]] = defaultdict(list)
     playing: dict[AgentKey, Episode] = {}
     try:
-        chosen = whole_episodes(_with_news(records, episodes, side), count, lambda a: side(a.name))
+        chosen = whole_episodes(
+            _with_progress(records, episodes, side), count, lambda a: side(a.name)
+        )
         for agent, steps, _, first in chosen:
             if first:
                 playing[agent] = Episode(int(steps.group_id[0]))
@@ -56,22 +58,22 @@ def play_episodes(
                 episode.group_total = max(episode.group_total, episode.group_reward, key=abs)
                 for other, mate in playing.items() if episode.group else ():
                     if other[:2] == agent[:2] and mate.group == episode.group:
-                        episode.speaks_for_group = False
+                        episode.is_last_of_group = False
                         mate.group_total = max(mate.group_total, episode.group_total, key=abs)
     except KeyboardInterrupt:
         log.warning("Stopped early. Only episodes that had ended count, which favours short ones.")
     return {name: played for name, played in episodes.items() if played}
 
 
-def _with_news(
+def _with_progress(
     records: Iterator[Record], episodes: dict[str, list[Episode]], side: Callable[[str], str]
 ) -> Iterator[Record]:
-    """Say what is being waited for, since some behaviors never end an episode."""
-    due, names = time.monotonic() + _SECONDS_BETWEEN_NEWS, set()
+    """Log the episode counts now and then, since some behaviors never end an episode."""
+    due, names = time.monotonic() + _PROGRESS_SECONDS, set()
     for record in records:
         names.add(record.agent.name)
         if time.monotonic() > due:
-            due += _SECONDS_BETWEEN_NEWS
+            due += _PROGRESS_SECONDS
             counts = ", ".join(f"{s} {len(episodes[s])}" for s in sorted(set(map(side, names))))
             log.info("Episodes so far: %s. Ctrl+C reports them; --behavior picks one.", counts)
         yield record
@@ -86,7 +88,7 @@ def summarise(episodes: list[Episode], *, contest: bool = False) -> dict[str, An
 
     summary = mean_of([e.reward for e in episodes])
     summary |= {"episodes": len(episodes), "length": fmean(e.length for e in episodes)}
-    matches = [episode for episode in episodes if episode.speaks_for_group]
+    matches = [episode for episode in episodes if episode.is_last_of_group]
     if any(e.group_total for e in matches):
         summary |= mean_of([e.group_total for e in matches], "group_")
     if contest:

@@ -21,7 +21,7 @@ from envs_api.pool import Pool
 from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps
 from trainers.experience.keys import CONTINUOUS, DISCRETE
-from trainers.experiments.corrections import taken_over
+from trainers.experiments.corrections import interventions
 from trainers.experiments.policies import FunctionPolicy
 from trainers.rollout.playing import Record, play
 from trainers.rollout.policy import Policy, PolicyMaker
@@ -42,9 +42,9 @@ if sys.platform == "win32":
     def _unbuffered_keys() -> Iterator[None]:
         yield
 
-    def _read_key(patience: float | None) -> str:
-        deadline = time.monotonic() + (patience or 0)
-        while patience is not None and not msvcrt.kbhit():
+    def _read_key(timeout: float | None) -> str:
+        deadline = time.monotonic() + (timeout or 0)
+        while timeout is not None and not msvcrt.kbhit():
             if time.monotonic() >= deadline:
                 return ""
             time.sleep(0.005)  # the console cannot be waited on with a time limit
@@ -65,8 +65,8 @@ else:
         finally:
             termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
 
-    def _read_key(patience: float | None) -> str:
-        if not select.select([sys.stdin], [], [], patience)[0]:
+    def _read_key(timeout: float | None) -> str:
+        if not select.select([sys.stdin], [], [], timeout)[0]:
             return ""
         key = os.read(sys.stdin.fileno(), 1) or b"q"  # the terminal has closed
         if key == b"\x1b" and select.select([sys.stdin], [], [], 0.01)[0]:
@@ -92,8 +92,8 @@ class Keyboard:
     def corrections(self, pool: Pool, make_clone: PolicyMaker) -> Iterator[Record]:
         """The clone plays until a key takes over, and again after Enter."""
         self._is_steering, self._can_hand_back = False, True
-        played = play(pool, lambda behavior, spec: _Overruled(make_clone(behavior, spec), self))
-        return taken_over(_own(played), lambda: self._is_steering)
+        played = play(pool, lambda behavior, spec: _HumanOverride(make_clone(behavior, spec), self))
+        return interventions(_own(played), lambda: self._is_steering)
 
     def steer(self, steps: Steps, actions: Actions) -> Actions:
         """These actions, with the first agent's replaced while a person steers it."""
@@ -158,11 +158,11 @@ def _own(records: Iterator[Record]) -> Iterator[Record]:
     return (record for record in records if record.agent.id == _PLAYER)
 
 
-class _Overruled:
-    """A policy whose memory follows the game, whoever steers."""
+class _HumanOverride:
+    """A policy that the keyboard can override. Its recurrent state advances either way."""
 
     def __init__(self, clone: Policy, person: Keyboard) -> None:
-        self._clone, self._person = clone, person
+        self._clone, self._keyboard = clone, person
         self.memory_size, self.reads_previous = clone.memory_size, clone.reads_previous
 
     def __call__(
@@ -172,7 +172,7 @@ class _Overruled:
         proposed = Actions(
             columns.get(CONTINUOUS, idle.continuous), columns.get(DISCRETE, idle.discrete)
         )
-        actions = self._person.steer(steps, proposed)
+        actions = self._keyboard.steer(steps, proposed)
         return columns | {CONTINUOUS: actions.continuous, DISCRETE: actions.discrete}
 
 

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 MODEL_VERSION = 3
-PREVIOUS_INPUT = "previous_action_and_reward"  # ours alone: Unity has nothing to feed it
+PREVIOUS_INPUT = "previous_action_and_reward"  # Unity cannot feed this input
 SELF_CONTAINED_KEY = "tiltyard.self_contained"
 SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say how sensors are to be fed
 
@@ -52,7 +52,7 @@ def contract_problems(
     if not for_unity:
         inputs.pop(PREVIOUS_INPUT, None)
     problems = list(_mismatches(inputs, outputs, constants, spec))
-    return problems + list(_twin_outputs(model)) if for_unity else problems
+    return problems + list(_duplicate_outputs(model)) if for_unity else problems
 
 
 def implied_spec(model: onnx.ModelProto) -> BehaviorSpec:
@@ -77,7 +77,7 @@ def _inputs(model: onnx.ModelProto) -> dict[str, list[int]]:
     }
 
 
-def _twin_outputs(model: onnx.ModelProto) -> Iterator[str]:
+def _duplicate_outputs(model: onnx.ModelProto) -> Iterator[str]:
     """Importers drop Identity and merge equal nodes, and then know each output by its value."""
     numbers: dict[object, int] = {}
     values: dict[str, object] = {}
@@ -85,13 +85,20 @@ def _twin_outputs(model: onnx.ModelProto) -> Iterator[str]:
         inputs = tuple(values.get(name, name) for name in node.input)
         is_random = node.op_type in ("Multinomial", "RandomNormalLike")
         for place, name in enumerate(node.output):
-            recipe = node.op_type, inputs, place, *(a.SerializeToString() for a in node.attribute)
-            number = numbers.setdefault(name if is_random or not inputs else recipe, len(numbers))
+            signature = (
+                node.op_type,
+                inputs,
+                place,
+                *(a.SerializeToString() for a in node.attribute),
+            )
+            number = numbers.setdefault(
+                name if is_random or not inputs else signature, len(numbers)
+            )
             values[name] = inputs[0] if node.op_type == "Identity" else number
     first: dict[object, str] = {}
     for name in (output.name for output in model.graph.output):
-        if (twin := first.setdefault(values.get(name, name), name)) != name:
-            yield f"the outputs {twin} and {name} are one value, which Sentis cannot import"
+        if (original := first.setdefault(values.get(name, name), name)) != name:
+            yield f"the outputs {original} and {name} are one value, which Sentis cannot import"
 
 
 def _has_actions(outputs: set[str], kind: str) -> bool:

@@ -41,7 +41,7 @@ class Graph:
         self._outputs.append(_batch_of(name, shape, dtype))
 
     def take_outputs(self, but: str) -> dict[str, Value]:
-        """They are outputs no longer, and their values can be built on."""
+        """Remove every output except `but`, and return their values for further nodes."""
         names = {output.name for output in self._outputs} - {but}
         self._outputs = [output for output in self._outputs if output.name == but]
         taken = {node.output[0]: node.input[0] for node in self._nodes if node.output[0] in names}

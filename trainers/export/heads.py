@@ -1,4 +1,4 @@
-"""From an actor's features to the actions that a model puts out."""
+"""From an actor's features to the actions that a model outputs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,23 +17,23 @@ from trainers.networks.rssm import DreamerActor
 Pick = Callable[[Graph, Value], Value]  # from logits to a choice
 
 
-class Pair(NamedTuple):
+class ActionOutputs(NamedTuple):
     """Unity reads one or the other. For a greedy actor they are the same."""
 
     sampled: Value
-    likeliest: Value
+    deterministic: Value
 
 
-def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
+def continuous_actions(actor: Actor, graph: Graph, features: Value) -> ActionOutputs:
     def in_game_units(raw: Value) -> Value:
         if actor.squashed or isinstance(actor, DreamerActor):
             return graph.op("Tanh", raw)
         return graph.op("Div", graph.op("Clip", raw, min=-RAW_RANGE, max=RAW_RANGE), RAW_RANGE)
 
     assert actor.log_std is not None
-    likeliest = in_game_units(mean := _mean(actor, graph, features, _best))
+    deterministic = in_game_units(mean := _mean(actor, graph, features, _argmax))
     if actor.greedy:
-        return Pair(likeliest, likeliest)
+        return ActionOutputs(deterministic, deterministic)
     if actor.modes and actor.draws_modes:
         mean = _mean(actor, graph, features, _sample)
     if isinstance(actor.log_std, nn.Linear):
@@ -43,7 +43,7 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Pair:
     else:
         std = graph.constant(actor.log_std.exp())
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=TensorProto.FLOAT), std)
-    return Pair(in_game_units(graph.op("Add", mean, noise)), likeliest)
+    return ActionOutputs(in_game_units(graph.op("Add", mean, noise)), deterministic)
 
 
 def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
@@ -58,14 +58,14 @@ def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
         mean = graph.op("Add", mean, graph.op("Gemm", kept, *adding, alpha=1.0, beta=1.0, transB=1))
     if actor.converts_mean and actor.squashed:
         action = graph.op("Div", mean, RAW_RANGE)
-        held = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
-        odds = graph.op("Div", graph.op("Add", held, 1.0), graph.one_minus(held))
+        clipped = graph.op("Clip", action, min=-TANH_LIMIT, max=TANH_LIMIT)
+        odds = graph.op("Div", graph.op("Add", clipped, 1.0), graph.one_minus(clipped))
         atanh = graph.op("Mul", graph.op("Log", odds), 0.5)
-        return graph.op("Add", atanh, graph.op("Sub", action, held))
+        return graph.op("Add", atanh, graph.op("Sub", action, clipped))
     return graph.op("Mul", graph.op("Tanh", mean), RAW_RANGE) if actor.converts_mean else mean
 
 
-def _best(graph: Graph, logits: Value) -> Value:
+def _argmax(graph: Graph, logits: Value) -> Value:
     return graph.op("ArgMax", logits, axis=1, keepdims=1)
 
 
@@ -74,19 +74,27 @@ def _sample(graph: Graph, logits: Value) -> Value:
     return graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1)
 
 
-def discrete_actions(actor: Actor, graph: Graph, features: Value, masks: Value) -> list[Pair]:
-    """For each branch."""
+def discrete_actions(
+    actor: Actor, graph: Graph, features: Value, masks: Value
+) -> list[ActionOutputs]:
+    """The outputs of each discrete branch."""
     if actor.logits is None:
-        chains = (_chain(actor, graph, features, masks, pick) for pick in (_sample, _best))
-        return list(map(Pair, *chains))
+        chains = (
+            _autoregressive(actor, graph, features, masks, pick) for pick in (_sample, _argmax)
+        )
+        return list(map(ActionOutputs, *chains))
     logits, pairs = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT), []
     for part in actor.spec.actions.branch_slices:
-        likeliest = _best(graph, branch := graph.slice(logits, part.start, part.stop))
-        pairs.append(Pair(likeliest if actor.greedy else _sample(graph, branch), likeliest))
+        deterministic = _argmax(graph, branch := graph.slice(logits, part.start, part.stop))
+        pairs.append(
+            ActionOutputs(deterministic if actor.greedy else _sample(graph, branch), deterministic)
+        )
     return pairs
 
 
-def _chain(actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick) -> list[Value]:
+def _autoregressive(
+    actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick
+) -> list[Value]:
     chain, choices = actor.chain, []
     assert chain is not None
     for number, part in enumerate(actor.spec.actions.branch_slices):

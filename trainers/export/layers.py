@@ -32,8 +32,10 @@ def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     """Add a layer of one input to the graph, and return its output."""
     layer = layer.folded() if isinstance(layer, NormedStack) else layer
     # A subclass with a forward pass of its own would come out as its parent.
-    author = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
-    return _emit.dispatch(author if author in _emit.registry else object)(layer, graph, value)
+    defining_class = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+    return _emit.dispatch(defining_class if defining_class in _emit.registry else object)(
+        layer, graph, value
+    )
 
 
 @singledispatch
@@ -195,15 +197,15 @@ def emit_entities(
     own: Value | None,
 ) -> Value:
     """`sensors` pairs each variable-length input with its shape."""
-    beside = None
+    own_embedding = None
     if layer.own is not None and own is not None:
-        beside = graph.reshape(emit(layer.own, graph, own), -1, 1, ENTITY_WIDTH)
+        own_embedding = graph.reshape(emit(layer.own, graph, own), -1, 1, ENTITY_WIDTH)
     members, empty = [], []
     for embed, (rows, (count, features)) in zip(layer.embeddings, sensors, strict=True):
         squares = graph.op("ReduceSum", graph.op("Mul", rows, rows), axes=[2], keepdims=0)
         empty.append(graph.cast(graph.op("Less", squares, EMPTY_ROW_BELOW)))
-        if beside:
-            rows = graph.concat([graph.concat([beside] * count), rows], axis=2)
+        if own_embedding:
+            rows = graph.concat([graph.concat([own_embedding] * count), rows], axis=2)
             features += ENTITY_WIDTH
         embedded = emit(embed, graph, graph.reshape(rows, -1, features))
         members.append(graph.reshape(embedded, -1, count, ENTITY_WIDTH))

@@ -9,9 +9,9 @@ from envs_api.errors import TiltyardError
 from trainers.experience import previous
 from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, SPEC_KEY, contract_problems
 from trainers.export.graph import Graph, Value
-from trainers.export.heads import Pair, continuous_actions, discrete_actions
+from trainers.export.heads import ActionOutputs, continuous_actions, discrete_actions
 from trainers.export.layers import emit, emit_entities, emit_hyper_dense, emit_memory
-from trainers.export.rssm import emit_advance, emit_code
+from trainers.export.rssm import emit_advance, emit_latent
 from trainers.networks.actor import Actor
 from trainers.networks.rssm import DreamerActor
 
@@ -48,16 +48,18 @@ def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Va
     """Adds the outputs that Unity reads, and the memory's input."""
     features, size = _encode(actor, graph, observations), actor.memory_size
     if not size:
-        _put_out_actions(actor, graph, features, masks)
+        _emit_actions(actor, graph, features, masks)
     else:
-        remember = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
-        after = remember(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
+        recurrent_step = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
+        after = recurrent_step(
+            actor, graph, features, masks, graph.input("recurrent_in", [1, size])
+        )
         graph.output("recurrent_out", after, [1, size])
 
 
 def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
     body, encoder = actor.body, actor.body.encoder
-    # An empty sensor is not read, and nodes that lead nowhere break onnxruntime before 1.27.
+    # An empty sensor is not read, and unused nodes break onnxruntime before 1.27.
     normalized = {
         i: emit(actor.senses.normalizers[i], graph, observations[i])
         for i in sorted([*encoder.fixed, *encoder.variable])
@@ -82,7 +84,7 @@ def _step_lstm(
         column = graph.input(PREVIOUS_INPUT, [previous.width(actor.spec.actions)])
         features = graph.concat([features, graph.slice(column, read.start, read.stop)])
     features, memory = emit_memory(actor.body.memory, graph, features, memory)
-    _put_out_actions(actor, graph, features, masks)
+    _emit_actions(actor, graph, features, masks)
     return memory
 
 
@@ -91,34 +93,34 @@ def _step_dreamer(
 ) -> Value:
     assert isinstance(actor, DreamerActor)
     memory = graph.reshape(memory, -1, actor.memory_size)
-    code = emit_code(actor.dynamics, graph, memory, encoded)
+    code = emit_latent(actor.dynamics, graph, memory, encoded)
     features = emit(actor.trunk, graph, graph.concat([memory, code]))
-    continuous, branches = _put_out_actions(actor, graph, features, masks)
+    continuous, branches = _emit_actions(actor, graph, features, masks)
     sizes = zip(branches, actor.spec.actions.branches, strict=True)
-    action = [continuous.likeliest] if continuous else []
-    action += (graph.one_hot(branch.likeliest, np.arange(size)[None]) for branch, size in sizes)
+    action = [continuous.deterministic] if continuous else []
+    action += (graph.one_hot(branch.deterministic, np.arange(size)[None]) for branch, size in sizes)
     memory = emit_advance(actor.dynamics, graph, memory, code, graph.concat(action))
     return graph.reshape(memory, -1, 1, actor.memory_size)
 
 
-def _put_out_actions(
+def _emit_actions(
     actor: Actor, graph: Graph, features: Value, masks: Value | None
-) -> tuple[Pair | None, list[Pair]]:
+) -> tuple[ActionOutputs | None, list[ActionOutputs]]:
     actions, continuous, branches = actor.spec.actions, None, []
     if actions.continuous:
         continuous, size = continuous_actions(actor, graph, features), [actions.continuous]
         sampled = continuous.sampled
-        if sampled == continuous.likeliest:  # Unity's importers need two values for two outputs
+        if sampled == continuous.deterministic:  # Unity's importers need two values for two outputs
             sampled = graph.op("Clip", sampled, min=-1.0, max=1.0)
         graph.output("continuous_actions", sampled, size)
         graph.constant_output("continuous_action_output_shape", size)
-        graph.output("deterministic_continuous_actions", continuous.likeliest, size)
+        graph.output("deterministic_continuous_actions", continuous.deterministic, size)
     if masks:
         branches, size = discrete_actions(actor, graph, features, masks), [len(actions.branches)]
-        sampled, likeliest = map(graph.concat, zip(*branches, strict=True))
-        if all(branch.sampled == branch.likeliest for branch in branches):
+        sampled, deterministic = map(graph.concat, zip(*branches, strict=True))
+        if all(branch.sampled == branch.deterministic for branch in branches):
             sampled = graph.cast(graph.cast(sampled), onnx.TensorProto.INT64)
         graph.output("discrete_actions", sampled, size, dtype=np.int64)
         graph.constant_output("discrete_action_output_shape", [actions.branches])
-        graph.output("deterministic_discrete_actions", likeliest, size, dtype=np.int64)
+        graph.output("deterministic_discrete_actions", deterministic, size, dtype=np.int64)
     return continuous, branches

@@ -7,8 +7,8 @@ from trainers.export.layers import emit
 from trainers.networks.rssm import CLASSES, Dynamics
 
 
-def emit_code(dynamics: Dynamics, graph: Graph, memory: Value, encoded: Value) -> Value:
-    """The likeliest latents."""
+def emit_latent(dynamics: Dynamics, graph: Graph, memory: Value, encoded: Value) -> Value:
+    """The posterior's mode, one-hot."""
     size = dynamics.code_size
     logits = emit(dynamics.posterior, graph, graph.concat([memory, encoded]))
     classes = graph.op(
@@ -24,5 +24,5 @@ def emit_advance(
     gates, size = emit(dynamics.gates, graph, graph.concat(inputs)), dynamics.size
     reset, candidate, update = (graph.slice(gates, i * size, (i + 1) * size) for i in range(3))
     candidate = graph.op("Tanh", graph.op("Mul", graph.op("Sigmoid", reset), candidate))
-    share = graph.op("Sigmoid", graph.op("Sub", update, 1.0))
-    return graph.op("Add", memory, graph.op("Mul", share, graph.op("Sub", candidate, memory)))
+    update_gate = graph.op("Sigmoid", graph.op("Sub", update, 1.0))
+    return graph.op("Add", memory, graph.op("Mul", update_gate, graph.op("Sub", candidate, memory)))

@@ -26,7 +26,7 @@ def export_self_contained(
     if difference := adapter.spec.difference_from(actor.spec):
         raise TiltyardError(f"The environment has {difference} as the policy has.")
     graph, choices = Graph(prefix="tiltyard/"), actor.spec.actions.choices
-    observations = [_sense(graph, sensor) for sensor in adapter.sensors]
+    observations = [_emit_observation(graph, sensor) for sensor in adapter.sensors]
     masks = None
     if choices:
         given = graph.input(MASK, [choices], np.int8) if adapter.is_masked else None
@@ -35,21 +35,21 @@ def export_self_contained(
     found = graph.take_outputs(but="recurrent_out")
     for name, kind in (("action", "deterministic_"), ("sampled_action", "")):
         actions = (found.get(f"{kind}{part}_actions", "") for part in ("continuous", "discrete"))
-        _act(graph, adapter, name, *actions)
+        _emit_action(graph, adapter, name, *actions)
     model = graph.model()
-    about = {
+    metadata = {
         "version": VERSION,
         "units": "the environment's own",
         "observation_space": str(adapter.observation_space),
         "action_space": str(adapter.action_space),
         "wrappers": list(wrappers),
     }
-    model.metadata_props.add(key=SELF_CONTAINED_KEY, value=json.dumps(about))
+    model.metadata_props.add(key=SELF_CONTAINED_KEY, value=json.dumps(metadata))
     onnx.checker.check_model(model, full_check=True)
     return model
 
 
-def _sense(graph: Graph, sensor: Sensor) -> Value:
+def _emit_observation(graph: Graph, sensor: Sensor) -> Value:
     shape, spec = sensor.space.shape, sensor.spec
     name = f"observation.{spec.name}" if spec.name.split(".")[0] in _OUR_NAMES else spec.name
     value = graph.cast(graph.input(name, shape, sensor.space.dtype))
@@ -66,7 +66,7 @@ def _sense(graph: Graph, sensor: Sensor) -> Value:
     return graph.op("Div", value, 255.0) if spec.dtype == "uint8" else value
 
 
-def _act(
+def _emit_action(
     graph: Graph, adapter: SpaceAdapter, name: str, continuous: Value, discrete: Value
 ) -> None:
     for path, space, columns, is_continuous, origin, unit in adapter.action_parts:

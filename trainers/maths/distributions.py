@@ -22,12 +22,12 @@ def gaussian_log_prob(value: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
     return -0.5 * z * z - (log_std + _LOG_SQRT_2PI)
 
 
-def tanh_log_slope(squashed: Tensor) -> Tensor:
-    """What squashing takes from a log-density: log(1 - tanh²u), given tanh u."""
+def tanh_log_jacobian(squashed: Tensor) -> Tensor:
+    """The log-probability correction for squashing: log(1 - tanh²u), given tanh u."""
     return torch.log((1 + 1e-7) - squashed * squashed)
 
 
-def stable_tanh_log_slope(raw: Tensor) -> Tensor:
+def stable_tanh_log_jacobian(raw: Tensor) -> Tensor:
     """The same, given u."""
     return 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
 
@@ -38,7 +38,7 @@ def categorical_entropy(log_probs: Tensor) -> Tensor:
 
 
 def gumbel_choice(logits: Tensor, exponential_noise: Tensor) -> Tensor:
-    """An exact sample of softmax(logits): [rows, choices] -> [rows, 1]."""
+    """A Gumbel-max sample of softmax(logits): [rows, choices] -> [rows, 1]."""
     return (logits - exponential_noise.clamp(min=1e-20).log()).argmax(dim=1, keepdim=True)
 
 
@@ -63,7 +63,7 @@ class Gaussian:
     log_std: Tensor  # [rows, K], or [1, K] if it is the same in every state
 
     def sample(self) -> Tensor:
-        """Differentiable with respect to the parameters."""
+        """A reparameterised sample, differentiable in the mean and deviation."""
         return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
 
 
@@ -95,9 +95,9 @@ class ActionDistribution:
         if not (gaussian := self.gaussian):
             return [], join(entropies)
         action = (raw := gaussian.sample()).tanh()
-        slope = stable_tanh_log_slope(raw) if stable else tanh_log_slope(action)
-        surprise = slope - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
-        return [action], join([surprise.sum(dim=1, keepdim=True), *entropies])
+        log_jacobian = stable_tanh_log_jacobian(raw) if stable else tanh_log_jacobian(action)
+        neg_log_prob = log_jacobian - gaussian_log_prob(raw, gaussian.mean, gaussian.log_std)
+        return [action], join([neg_log_prob.sum(dim=1, keepdim=True), *entropies])
 
     def entropy(self) -> Tensor:
         """The mean over continuous dimensions plus the sum over branches, as in ML-Agents."""

@@ -23,8 +23,8 @@ def masked_variance(values: Tensor, mask: Tensor) -> Tensor:
 
 def standardized(values: Tensor, mask: Tensor, least_spread: float = 0) -> Tensor:
     centred = values - masked_mean(values, mask)
-    spread = masked_mean(centred.square(), mask).sqrt()
-    return centred / (spread.clamp(min=least_spread) + 1e-10)
+    std = masked_mean(centred.square(), mask).sqrt()
+    return centred / (std.clamp(min=least_spread) + 1e-10)
 
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> 
 
 
 def evenly_clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
-    """APPO's objective, which clips to [1 / (1 + ε), 1 + ε] and holds stale ratios in bounds."""
+    """APPO's objective, which clips to [1 / (1 + ε), 1 + ε] and clamps stale ratios."""
     unclipped = log_ratio.clamp(-_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT).exp() * advantage
     ceiling = torch.where(advantage > 0, advantage * (1 + epsilon), advantage / (1 + epsilon))
     return torch.where(unclipped < ceiling, unclipped, ceiling)
@@ -53,6 +53,6 @@ def binary_cross_entropy(logits: Tensor, target: Tensor | float) -> Tensor:
 def clipped_squared_error(
     value: Tensor, old: Tensor, target: Tensor, epsilon: Tensor | float
 ) -> Tensor:
-    """The larger of the squared errors of `value`, and of `value` held within ε of `old`."""
-    held = old + (value - old).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
-    return torch.maximum((target - value).square(), (target - held).square())
+    """The larger of the squared errors of `value`, and of `value` clipped to within ε of `old`."""
+    clipped = old + (value - old).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
+    return torch.maximum((target - value).square(), (target - clipped).square())

@@ -15,11 +15,11 @@ def discounted_sum(term_t: Tensor, decay_t: Tensor, longest: int) -> Tensor:
     """
     wide = torch.float32 if term_t.is_mps else torch.float64
     total, decay = (t.expand_as(term_t).to(wide, copy=True) for t in (term_t, decay_t))
-    reach = 1
-    while reach < min(longest, len(total)):
-        total[:-reach] += decay[:-reach] * total[reach:]
-        decay[:-reach] = decay[:-reach] * decay[reach:]
-        reach *= 2
+    span = 1
+    while span < min(longest, len(total)):
+        total[:-span] += decay[:-span] * total[span:]
+        decay[:-span] = decay[:-span] * decay[span:]
+        span *= 2
     return total.to(term_t.dtype)
 
 
@@ -45,7 +45,7 @@ def lambda_returns(steps: Transitions, lambd: float) -> Tensor:
 
 
 def vtrace(steps: Transitions, rho_t: Tensor, c_t: Tensor) -> tuple[Tensor, Tensor]:
-    """V-trace (Espeholt et al., 2018): value targets and advantages, given the limited ratios."""
+    """V-trace (Espeholt et al., 2018): value targets and advantages, given the clipped ratios."""
     r_t, discount_t, continues_t, v_t, v_next, longest = steps
     delta_t = r_t + discount_t * v_next - v_t
     correction = discounted_sum(rho_t * delta_t, c_t * discount_t * continues_t, longest)

@@ -1,4 +1,4 @@
-"""Taming numbers whose size is not known in advance."""
+"""Transforms and categorical encodings for values of unknown scale."""
 
 import torch
 from torch import Tensor
@@ -24,12 +24,12 @@ def two_hot(values: Tensor, bins: Tensor) -> Tensor:
     return functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
 
 
-def project(probabilities: Tensor, values: Tensor, reach: float) -> Tensor:
-    """Share each value's probability between the two nearest of as many atoms, which lie evenly
-    from -reach to reach along the last axis (Bellemare et al., 2017).
+def project(probabilities: Tensor, values: Tensor, v_max: float) -> Tensor:
+    """C51's projection (Bellemare et al., 2017): split each value's probability between the two
+    nearest atoms, which lie evenly from -v_max to v_max along the last axis.
     """
     last = values.shape[-1] - 1
-    places = ((values + reach) * (last / (2 * reach))).nan_to_num().clamp(0, last)
+    places = ((values + v_max) * (last / (2 * v_max))).nan_to_num().clamp(0, last)
     below = places.floor().clamp(max=last - 1)
     upper, index = probabilities * (places - below), below.long()
     shared = torch.zeros_like(upper).scatter_add_(-1, index, probabilities - upper)

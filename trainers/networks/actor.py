@@ -50,7 +50,7 @@ def stored_log_probs(policy: ActionDistribution, batch: Tensors) -> Tensor:
 class Actor(nn.Module):
     """A `squashed` actor, as SAC needs, passes actions through tanh and varies σ with the state."""
 
-    #: True if it is random only in order to explore, so that once trained it plays its best guess.
+    #: True if it is random only in order to explore, so that the exported model is deterministic.
     greedy: ClassVar[bool] = False
 
     def __init__(
@@ -72,15 +72,17 @@ class Actor(nn.Module):
         self.log_std: nn.Linear | nn.Parameter | None = None
         if continuous:
             unit = 1 if squashed else RAW_RANGE
-            first = math.log(unit * settings.initial_std) if settings.initial_std else 0.0
-            free = nn.Parameter(torch.full((1, continuous), first))
+            initial = math.log(unit * settings.initial_std) if settings.initial_std else 0.0
+            free = nn.Parameter(torch.full((1, continuous), initial))
             kind = settings.action_std
-            varies = squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
-            self.log_std = dense(features, continuous, gain=0.2) if varies else free
+            state_dependent = (
+                squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
+            )
+            self.log_std = dense(features, continuous, gain=0.2) if state_dependent else free
             if isinstance(self.log_std, nn.Linear):
-                nn.init.constant_(self.log_std.bias, first)
+                nn.init.constant_(self.log_std.bias, initial)
         self.modes = None
-        self.draws_modes = False  # by their chances, rather than always the likeliest
+        self.draws_modes = False  # samples a mixture component, instead of taking the top one
         if continuous and (modes := settings.action_modes or 1) > 1:
             self.modes = Modes(features, continuous, modes, spread=RAW_RANGE / 2)
         self.logits = self.chain = None
@@ -98,7 +100,7 @@ class Actor(nn.Module):
         return self.distribution(batch, self.features(batch, self.senses.read(batch)))
 
     def forward_pass(self, batch: Tensors) -> ForwardPass:
-        """`policy`, with all that leads to it and follows from it."""
+        """`policy`, with its intermediate features and the stored action's log-probabilities."""
         encoded = self.body.encode(observations := self.senses.read(batch))
         policy = self.distribution(batch, features := self.recall(batch, encoded))
         return ForwardPass(observations, encoded, features, policy, stored_log_probs(policy, batch))
@@ -109,7 +111,7 @@ class Actor(nn.Module):
         return evaluate(lambda rows: body.encode(self.senses.read(rows)), batches, context.compute)
 
     def published(self, *, weights: bool) -> dict[str, Tensor]:
-        """What a copy needs to catch up: the normalisers, and perhaps the rest."""
+        """The state to sync to an acting copy: the normalisers, and optionally the weights."""
         return self.state_dict() if weights else self.senses.state_dict(prefix="senses.")
 
     def recall(self, batch: Tensors, encoded: Tensor) -> Tensor:
@@ -155,9 +157,9 @@ class Actor(nn.Module):
         return self.in_game_units(self._in_raw_units(means)), log_probs
 
     def _in_raw_units(self, mean: Tensor) -> Tensor:
-        if self.converts_mean and self.squashed:  # going on straight past the limit keeps a slope
-            held = (action := mean / RAW_RANGE).clamp(-TANH_LIMIT, TANH_LIMIT)
-            return held.atanh() + (action - held)
+        if self.converts_mean and self.squashed:  # linear past the limit, to keep a gradient
+            clipped = (action := mean / RAW_RANGE).clamp(-TANH_LIMIT, TANH_LIMIT)
+            return clipped.atanh() + (action - clipped)
         return RAW_RANGE * mean.tanh() if self.converts_mean else mean
 
     def branches(self, features: Tensor, mask: Tensor) -> list[Tensor]:
@@ -213,7 +215,7 @@ class Actor(nn.Module):
 
 
 class GreedyActor(Actor):
-    """Its logits are the choices' values. It takes the best, or by chance any that is allowed."""
+    """ε-greedy over the allowed actions. Its logits are Q-values."""
 
     greedy = True
     exploration: Tensor
@@ -224,10 +226,10 @@ class GreedyActor(Actor):
 
     def decide(self, batch: Tensors, features: Tensor, *, deterministic: bool) -> Results:
         mask, mixtures = batch[keys.ACTION_MASK], []
-        chance = 0.0 if deterministic else self.exploration
+        epsilon = 0.0 if deterministic else self.exploration
         pairs = zip(self.branches(features, mask), self.by_branch(mask.float()), strict=True)
         for values, allowed in pairs:
             (best,) = one_hot(choose_one(values, greedy=True), [values.shape[1]])
-            mixture = (1 - chance) * best + chance * allowed / allowed.sum(dim=1, keepdim=True)
+            mixture = (1 - epsilon) * best + epsilon * allowed / allowed.sum(dim=1, keepdim=True)
             mixtures.append(mixture.log().clamp(min=FORBIDDEN_LOGIT))
         return self.draw(ActionDistribution(None, mixtures), deterministic)

@@ -69,19 +69,21 @@ class SelfAttention(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Pools the rows of all variable-length sensors, each seen beside the agent's other senses."""
+    """Pools the rows of all variable-length sensors, each joined with the agent's other inputs."""
 
     def __init__(self, features: Sequence[int], own_size: int) -> None:
         super().__init__()
         self.own = embedding(own_size, ENTITY_WIDTH) if own_size else None
-        beside = ENTITY_WIDTH if own_size else 0
-        self.embeddings = nn.ModuleList(embedding(beside + size, ENTITY_WIDTH) for size in features)
+        own_part = ENTITY_WIDTH if own_size else 0
+        self.embeddings = nn.ModuleList(
+            embedding(own_part + size, ENTITY_WIDTH) for size in features
+        )
         self.attention = SelfAttention(ENTITY_WIDTH)
 
     def forward(self, sensors: Sequence[Tensor], own: Tensor | None) -> Tensor:
         present = join([(rows * rows).sum(dim=2) >= EMPTY_ROW_BELOW for rows in sensors])
         if self.own is not None:
-            beside = self.own(own).unsqueeze(1)
-            sensors = [torch.cat([beside.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
+            own_part = self.own(own).unsqueeze(1)
+            sensors = [torch.cat([own_part.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
         members = join([embed(rows) for embed, rows in zip(self.embeddings, sensors, strict=True)])
         return self.attention.forward(members, present)

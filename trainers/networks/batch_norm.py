@@ -44,7 +44,7 @@ class NormedStack(nn.Sequential):
     """Normalises its input, and each layer's output."""
 
     def __init__(self, inputs: int, widths: Sequence[int], activation: Activation) -> None:
-        super().__init__(BatchNorm(inputs, shifts=False))  # the next would take a shift away
+        super().__init__(BatchNorm(inputs, shifts=False))  # the next norm would cancel a bias
         is_relu = activation is Activation.RELU
         activate = partial(nn.ReLU, inplace=True) if is_relu else ACTIVATIONS[activation]
         for fan_in, width in pairwise([inputs, *widths]):
@@ -84,7 +84,7 @@ def batch_statistics(*networks: nn.Module) -> Iterator[None]:
 
 @torch.no_grad()
 def normalize_weights(*networks: nn.Module) -> None:
-    """Scale each unit's incoming weights to length 1, so that the effective step size holds."""
+    """Scale each unit's incoming weights to length 1, to keep the effective step size constant."""
     for layer in (m for network in networks for m in network.modules()):
         if isinstance(layer, nn.Linear):
             layer.weight.div_(torch.linalg.vector_norm(layer.weight, dim=1, keepdim=True) + 1e-12)

@@ -1,4 +1,4 @@
-"""CPC|A (Guo et al., 2018): memory learns to recognise where its next actions will lead."""
+"""CPC|A (Guo et al., 2018): an action-conditional contrastive loss on the recurrent state."""
 
 import torch
 from torch import Tensor, nn
@@ -31,18 +31,18 @@ class ActionConditionalCPC(nn.Module):
         return self.forward(actor.encoded, actor.features, actions, batch[keys.LOSS_MASK], length)
 
     def forward(
-        self, encoded: Tensor, remembered: Tensor, actions: Tensor, real: Tensor, length: int
+        self, encoded: Tensor, hidden: Tensor, actions: Tensor, real: Tensor, length: int
     ) -> Tensor:
         """The loss over sequences of `length` rows. None of them crosses an episode's end.
 
         Every start and offset is used, each against one encoding from anywhere in the batch.
         """
-        encoded = encoded[:, : self._encoding]  # without the previous action, a giveaway
+        encoded = encoded[:, : self._encoding]  # the previous action would leak the answer
         others = torch.randint(len(encoded), (len(encoded),), device=encoded.device)
-        decoys = encoded.index_select(0, others), real.gather(0, others)
-        truth, decoy, real_decoy, state, actions, real = (
+        negatives = encoded.index_select(0, others), real.gather(0, others)
+        positive, negative, negative_mask, state, actions, real = (
             column.unflatten(0, (-1, length))
-            for column in (encoded, *decoys, remembered, self.embed(actions), real)
+            for column in (encoded, *negatives, hidden, self.embed(actions), real)
         )
         predictions, later = [], range(1, min(self._horizon, length - 1) + 1)
         for offset in later:
@@ -57,7 +57,7 @@ class ActionConditionalCPC(nn.Module):
             scores = self.score(torch.cat([torch.cat(predictions), at_offsets(candidates)], dim=1))
             return masked_mean(binary_cross_entropy(scores, target), at_offsets(mask))
 
-        return loss(truth, 1, real) + loss(decoy, 0, real * real_decoy)
+        return loss(positive, 1, real) + loss(negative, 0, real * negative_mask)
 
 
 def cpc_for(context: Context, actor: Actor) -> ActionConditionalCPC | None:

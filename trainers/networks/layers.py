@@ -43,9 +43,9 @@ def dense_stack(
     return stack
 
 
-def bound_slopes(network: nn.Module) -> None:
-    """Spectral normalisation. It keeps a judge's scores graded, so that near misses earn more than
-    wild ones. The norms' estimates move only under `train()`.
+def apply_spectral_norm(network: nn.Module) -> None:
+    """Bounds a discriminator's Lipschitz constant, so that its reward stays smooth. The norms'
+    estimates are updated only under `train()`.
     """
     for layer in [m for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d)]:
         spectral_norm(layer)

@@ -13,7 +13,7 @@ from trainers.maths.distributions import join
 
 # torch's fused LSTM repacks its weights on every CPU call. That makes it three times slower than
 # plain arithmetic for one step, and faster only for sequences longer than this.
-_LONGEST_BY_HAND = 8
+_MAX_UNFUSED_LENGTH = 8
 
 
 class Memory(nn.Module):
@@ -28,12 +28,12 @@ class Memory(nn.Module):
                 if name.startswith("weight"):
                     nn.init.xavier_uniform_(values)
                 else:
-                    values.fill_(1.0 if gate == 1 else 0.0)  # start by forgetting little
+                    values.fill_(1.0 if gate == 1 else 0.0)  # a forget-gate bias of 1
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Run each row of `memory` over an equal share of `features`; return outputs and memory."""
         sequences = features.unflatten(0, (len(memory), -1))
-        if features.is_cpu and sequences.shape[1] <= _LONGEST_BY_HAND:
+        if features.is_cpu and sequences.shape[1] <= _MAX_UNFUSED_LENGTH:
             return self._step_by_step(sequences, memory)
         hidden, cell = (half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
         outputs, state = self.lstm(sequences, (hidden, cell))
@@ -53,12 +53,12 @@ class Memory(nn.Module):
         input_weights, hidden_weights, input_bias, hidden_bias = self.lstm.parameters()
         hidden, cell = memory.chunk(2, dim=1)
         outputs = []
-        drives = functional.linear(sequences, input_weights, input_bias + hidden_bias)
-        for drive in drives.unbind(1):
-            gates = torch.addmm(drive, hidden, hidden_weights.t())
-            write, keep, candidate, show = gates.chunk(4, dim=1)
-            cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
-            outputs.append(hidden := show.sigmoid() * cell.tanh())
+        projections = functional.linear(sequences, input_weights, input_bias + hidden_bias)
+        for projection in projections.unbind(1):
+            gates = torch.addmm(projection, hidden, hidden_weights.t())
+            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            outputs.append(hidden := output_gate.sigmoid() * cell.tanh())
         return join(outputs).view(-1, self.width), torch.cat([hidden, cell], dim=1)
 
 
@@ -95,8 +95,10 @@ class RecurrentState:
         depths = np.repeat(first_depths, sizes) + positions_within(sizes)
         order = upload(np.argsort(depths, kind="stable"), features.device)
         sources = upload(source, features.device)
-        for wave in order.split(np.bincount(depths).tolist()):
-            after[wave] = self._memory.forward(features[wave], after[sources[wave]])[1]
+        for same_depth in order.split(np.bincount(depths).tolist()):
+            after[same_depth] = self._memory.forward(
+                features[same_depth], after[sources[same_depth]]
+            )[1]
         self._latest = {agent: after[row].clone() for agent, (row, _) in latest.items()}
         buffer.set_column(self._key, after[sources])
         return after[:rows, : self._memory.width]

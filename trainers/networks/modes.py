@@ -1,4 +1,4 @@
-"""Several ways to act in one state, where their average would be an action that nobody took."""
+"""A mixture head for multimodal continuous actions, whose mean would be a poor action."""
 
 import torch
 from torch import Tensor, nn
@@ -8,14 +8,14 @@ from trainers.networks.layers import dense
 
 
 class Modes(nn.Module):
-    """Offsets from the mean of a continuous action, and the chance of each."""
+    """Offsets from the mean of a continuous action, and their mixture weights."""
 
     def __init__(self, features: int, actions: int, count: int, spread: float) -> None:
         super().__init__()
         self.count, self.actions = count, actions
         self.gate = dense(features, count, gain=0.1)
         self.offsets = dense(features, count * actions, gain=0.1)
-        # Modes that began together would get the same gradient, and never part.
+        # Break symmetry: identical components would get identical gradients.
         ranks = torch.rand(count, actions).argsort(dim=0)
         self.offsets.bias.data.copy_(torch.linspace(-spread, spread, count)[ranks].flatten())
 

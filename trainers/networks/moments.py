@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Moments(nn.Module):
-    """`size` of each. They are exact for the first 1 / `rate` values, then moving averages."""
+    """`size` means and variances: exact for the first 1 / `rate` values, then moving averages."""
 
     count: Tensor
     mean: Tensor

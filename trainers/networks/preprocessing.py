@@ -36,7 +36,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        # Statistics start from one imaginary sample at zero. Doubles stay exact past 2^31 steps.
+        # Statistics start from one pseudo-sample at zero. Doubles stay exact past 2^31 steps.
         self.register_buffer("count", torch.ones((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("squares", torch.ones(size, dtype=torch.float64))
@@ -50,7 +50,7 @@ class Normalizer(nn.Module):
     def update(self, rows: Array) -> None:
         values = upload(rows, self.mean.device).to(self.mean.dtype)
         if self._may_be_new:
-            # For a feature such as a world coordinate, the imaginary sample would be an outlier
+            # For a feature such as a world coordinate, the pseudo-sample would be an outlier
             # that swamps the variance for millions of steps. There it moves to the data.
             variance, mean = torch.var_mean(values, dim=0, correction=0)
             far = (self.count == 1) & (mean.abs() > _FAR_FROM_ZERO + 10 * variance.sqrt())
@@ -92,7 +92,7 @@ class ObservationPreprocessor(nn.Module):
         previous: bool = False,
         otherwise: type[nn.Module] = nn.Identity,
     ) -> None:
-        """`otherwise` treats what is neither normalised nor an image."""
+        """`otherwise` is the transform for sensors that are neither normalised nor images."""
         super().__init__()
         self.reads_previous = previous
         self._keys = [keys.observation(index) for index in range(len(spec.observations))]

@@ -18,8 +18,8 @@ from trainers.networks.preprocessing import ObservationPreprocessor, Symlog
 from trainers.settings.network import DREAMER_MEMORY, ActionMean, Deviation, NetworkSettings
 
 CLASSES = 4  # in each latent. Their axis comes first, since torch is slow along a short last one
-_UNIFORM_SHARE = 0.01
-_LEAST_STD = 0.1
+_UNIMIX = 0.01
+_MIN_STD = 0.1
 
 
 def code_size(width: int) -> int:
@@ -36,8 +36,8 @@ def blocks(inputs: int, width: int, count: int = 1) -> nn.Sequential:
 
 def latent_probabilities(logits: Tensor) -> Tensor:
     """[rows, code] -> [rows, CLASSES, latents]. None is ever quite 0, which bounds the KL."""
-    sharp = torch.unflatten(logits, 1, (CLASSES, -1)).softmax(dim=1)
-    return (1 - _UNIFORM_SHARE) * sharp + _UNIFORM_SHARE / CLASSES
+    probabilities = torch.unflatten(logits, 1, (CLASSES, -1)).softmax(dim=1)
+    return (1 - _UNIMIX) * probabilities + _UNIMIX / CLASSES
 
 
 def latent_code(probabilities: Tensor, *, greedy: bool = False) -> Tensor:
@@ -59,7 +59,7 @@ class Dynamics(nn.Module):
         super().__init__()
         self.size, self.code_size = size, code_size(width)
         self.posterior = blocks(size + encoding, width).append(dense(width, self.code_size))
-        # Apart, or the few inputs of the action would be lost among the latents' many.
+        # Embedded separately, or the many latent inputs would drown out the action's few.
         self.of_code, self.of_action = blocks(self.code_size, width), blocks(actions, width)
         self.gates = nn.Sequential(dense(2 * width + size, 3 * size), Standardize())
 
@@ -94,7 +94,7 @@ class DreamerActor(Actor):
     def gaussian(self, features: Tensor, *, any_mode: bool = False) -> Gaussian | None:
         if self.mean is None or not isinstance(self.log_std, nn.Linear):
             return None
-        std = _LEAST_STD + (1 - _LEAST_STD) * torch.sigmoid(self.log_std(features) + 2)
+        std = _MIN_STD + (1 - _MIN_STD) * torch.sigmoid(self.log_std(features) + 2)
         return Gaussian(self.mean(features).tanh(), std.log())
 
     def in_game_units(self, raw: Tensor) -> Tensor:

@@ -13,12 +13,12 @@ from trainers.networks.layers import dense
 from trainers.networks.rssm import blocks, code_size, latent_probabilities
 
 # Dreamer's 255 bins out to e^20 would be most of the arithmetic at this size.
-_BINS, _LOG_REACH = 65, 12.0
+_BINS, _SYMLOG_LIMIT = 65, 12.0
 _DECODER_CHANNELS = (32, 16, 8)
 
 
 class BinnedHead(nn.Module):
-    """Predicts a number of any size as a distribution over bins. At first it predicts 0."""
+    """Two-hot regression over symexp bins. It is initialised to predict 0."""
 
     bins: Tensor
 
@@ -26,7 +26,7 @@ class BinnedHead(nn.Module):
         super().__init__()
         self.layers = blocks(inputs, width, depth).append(last := dense(width, _BINS))
         nn.init.zeros_(last.weight)
-        half = symexp(torch.linspace(0, _LOG_REACH, _BINS // 2 + 1))
+        half = symexp(torch.linspace(0, _SYMLOG_LIMIT, _BINS // 2 + 1))
         self.register_buffer("bins", torch.cat([-half[1:].flip(0), half]), persistent=False)
 
     def forward(self, states: Tensor, more_logits: Tensor | None = None) -> Tensor:
@@ -57,7 +57,7 @@ class ActionEffect(nn.Module):
         nn.init.zeros_(last.weight)
 
     def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """To the reward's bins, and to the discount's logit."""
+        """Offsets for the reward's logits, and for the discount's."""
         logits: Tensor = self.logits(self.of_state(states) * self.of_action(actions))
         return logits[:, :-1], logits[:, -1]
 
@@ -89,11 +89,11 @@ class Predictions(nn.Module):
             for s in spec.observations
         )
         self.reward = BinnedHead(state, width, 1)
-        #: Logits: of the discount, which is 0 at a termination, then of each choice's being open.
+        #: Logits: of the discount, which is 0 at a termination, then of the action mask.
         self.flags = blocks(state, width).append(dense(width, 1 + spec.actions.choices))
 
     def expect(self, memory: Tensor) -> Tensor:
-        """The latents' probabilities before the observation is seen."""
+        """The prior: the latents' probabilities before the observation is seen."""
         return latent_probabilities(self.prior(memory))
 
     def observations(self, states: Tensor) -> list[Tensor]:

@@ -36,7 +36,7 @@ class Curiosity(LearnedSignal):
 
     def reward(self, batch: Tensors) -> Tensor:
         surprise = self._surprise(batch, *self._encode(batch))
-        ceiling = 1 / max(self.strength, 1e-30)  # so that what is paid is at most 1
+        ceiling = 1 / max(self.strength, 1e-30)  # so that the scaled reward is at most 1
         return surprise.clamp(max=ceiling) * self.optimizer.steps.clamp(max=1)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
@@ -62,7 +62,7 @@ class Curiosity(LearnedSignal):
         return 0.5 * (predicted - after).square().sum(dim=1)
 
     def _inverse_error(self, batch: Tensors, before: Tensor, after: Tensor) -> Tensor:
-        """How badly the action can be told from its effect. This keeps the encoding relevant."""
+        """The inverse dynamics loss, which keeps the features about what actions affect."""
         features, errors = self.inverse_model(torch.cat([before, after], dim=1)), []
         if self.continuous is not None:
             errors.append((self.continuous(features) - batch[keys.RAW_CONTINUOUS]).square())

@@ -18,16 +18,16 @@ from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.losses import binary_cross_entropy
 from trainers.networks.body import Body
-from trainers.networks.layers import bound_slopes, xavier_dense
+from trainers.networks.layers import apply_spectral_norm, xavier_dense
 from trainers.networks.preprocessing import Normalizer, ObservationPreprocessor, View, as_floats
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.rewards import DiscriminatorSettings, Payment
 
-_KEPT = 128  # of the agent's latest endings, and as many drawn from all of them
+_CAPACITY = 128  # of the buffer of recent final observations, and of the reservoir
 _BATCH = 16  # from each of those two
 
 
-class Outcomes(nn.Module):
+class OutcomeBuffer(nn.Module):
     """Final observations, a table for each sensor. The first `count` rows are filled."""
 
     count: Tensor
@@ -44,14 +44,14 @@ class Outcomes(nn.Module):
     def tables(self) -> list[Tensor]:
         return list(self.buffers())[1:]
 
-    def add(self, observations: Sequence[Tensor], *, fairly: bool) -> None:
-        """Overwrite the oldest, or else `fairly`, so that any ever added may be held."""
+    def add(self, observations: Sequence[Tensor], *, reservoir: bool) -> None:
+        """Overwrite the oldest rows, or use reservoir sampling over all rows ever added."""
         size = len(self.tables[0]) - 1  # the last row takes what is not kept
         numbers = self.count + torch.arange(len(observations[0]), device=self.count.device)
         rows = numbers % size
-        if fairly:
-            lots = (torch.rand(len(rows), device=rows.device) * numbers).long().clamp(max=size)
-            rows = torch.where(numbers < size, rows, lots)
+        if reservoir:
+            draws = (torch.rand(len(rows), device=rows.device) * numbers).long().clamp(max=size)
+            rows = torch.where(numbers < size, rows, draws)
         for table, values in zip(self.tables, observations, strict=True):
             table[rows] = values
         self.count += len(rows)
@@ -70,20 +70,20 @@ class Discriminator(RewardSignal):
         examples = context.demo_cache.outcomes(settings, context.spec)
         self._keys = [keys.observation(index) for index in examples]
         sensors = tuple(context.spec.observations[index] for index in examples)
-        judged = BehaviorSpec(sensors, context.spec.actions)
-        self.senses = ObservationPreprocessor(judged, settings.network_settings)
+        input_spec = BehaviorSpec(sensors, context.spec.actions)
+        self.senses = ObservationPreprocessor(input_spec, settings.network_settings)
         for normalizer, values in zip(self.senses.normalizers, examples.values(), strict=True):
             if isinstance(normalizer, Normalizer):
                 normalizer.update(as_values(values))
-        self.body = Body(judged, settings.network_settings, recurrent=False)
+        self.body = Body(input_spec, settings.network_settings, recurrent=False)
         self.verdict = xavier_dense(self.body.size, 1)
-        bound_slopes(self)
+        apply_spectral_norm(self)
         self.optimizer = Adam(self.parameters(), settings.learning_rate, momentum=0.5)
-        self.examples = Outcomes([torch.from_numpy(v) for v in examples.values()], given=True)
-        # Without the earlier endings it would forget old mistakes, and the agent would go back.
+        self.examples = OutcomeBuffer([torch.from_numpy(v) for v in examples.values()], given=True)
+        # Without the reservoir it would forget earlier policies, and the agent would cycle.
         self.latest, self.earlier = (
-            Outcomes(
-                [torch.from_numpy(np.zeros((_KEPT + 1, *s.shape), s.dtype)) for s in sensors],
+            OutcomeBuffer(
+                [torch.from_numpy(np.zeros((_CAPACITY + 1, *s.shape), s.dtype)) for s in sensors],
                 given=False,
             )
             for _ in range(2)
@@ -97,15 +97,15 @@ class Discriminator(RewardSignal):
         return after * (batch[keys.TERMINATED] | batch[keys.TRUNCATED])
 
     def observe(self, trajectories: Trajectories) -> None:
-        if len(finals := trajectories.closings[trajectories.ends_episode][-_KEPT:]):
+        if len(finals := trajectories.closings[trajectories.ends_episode][-_CAPACITY:]):
             columns = [
                 upload(trajectories.rows[k][finals], self.context.device) for k in self._keys
             ]
-            self.latest.add(columns, fairly=False)
-            self.earlier.add(columns, fairly=True)
+            self.latest.add(columns, reservoir=False)
+            self.earlier.add(columns, reservoir=True)
 
     def learn(self, batch: Batch) -> None:
-        """Endings are too rare in a batch, so it learns from those that it has kept."""
+        """Final observations are too rare in a batch, so it trains on its own buffers."""
         self.context.metrics.add(self._step())
 
     def _score(self, batch: Tensors, view: View) -> Tensor:
@@ -119,7 +119,7 @@ class Discriminator(RewardSignal):
         samples = [self.examples.sample(2 * _BATCH)]
         samples += (outcomes.sample(_BATCH) for outcomes in (self.latest, self.earlier))
         inputs = [torch.cat(sensor) for sensor in zip(*samples, strict=True)]
-        self.train()  # only now do the spectral norms' estimates move
+        self.train()  # updates the spectral norms' estimates
         wanted, produced = self._logits(inputs).chunk(2)
         self.eval()
         loss = (binary_cross_entropy(wanted, 1) + binary_cross_entropy(produced, 0)).mean()

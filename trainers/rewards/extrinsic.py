@@ -13,7 +13,7 @@ class Extrinsic(RewardSignal):
 
 
 class GroupExtrinsic(Extrinsic):
-    """For POCA, where each agent is also paid what its groupmates earn."""
+    """For POCA, where each agent also receives its groupmates' rewards."""
 
     def reward(self, batch: Tensors) -> Tensor:
         return super().reward(batch) + batch[keys.MATES_REWARD]

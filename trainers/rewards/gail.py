@@ -1,4 +1,4 @@
-"""GAIL (Ho and Ermon, 2016): a reward for being mistaken for the demonstrator."""
+"""GAIL (Ho and Ermon, 2016): a reward from a discriminator between policy and expert."""
 
 import torch
 from torch import Tensor, nn
@@ -16,20 +16,20 @@ from trainers.networks.layers import dense, xavier_dense
 from trainers.rewards.signal import LearnedSignal
 from trainers.settings.rewards import GAILSettings, RewardForm
 
-_TINY = 1e-7
+_EPSILON = 1e-7
 _PENALTY_WEIGHT = 10.0
-_CODE_SIZE, _INFORMATION_LIMIT, _MULTIPLIER_RATE = 128, 0.5, 5e-4
+_LATENT_SIZE, _INFORMATION_LIMIT, _MULTIPLIER_RATE = 128, 0.5, 5e-4
 
 
 class Bottleneck(nn.Module):
-    """VAIL (Peng et al., 2019): a noisy code that limits what the discriminator can know."""
+    """VAIL (Peng et al., 2019): a variational information bottleneck in the discriminator."""
 
     multiplier: Tensor
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.mean = dense(inputs, _CODE_SIZE, gain=0.1)
-        self.std = nn.Parameter(torch.ones(_CODE_SIZE))
+        self.mean = dense(inputs, _LATENT_SIZE, gain=0.1)
+        self.std = nn.Parameter(torch.ones(_LATENT_SIZE))
         self.register_buffer("multiplier", torch.zeros(()))
 
     def loss(
@@ -69,25 +69,27 @@ class GAIL(AdversarialImitation):
         )
         self.bottleneck = Bottleneck(self.body.size) if settings.use_vail else None
         self.verdict = xavier_dense(
-            _CODE_SIZE if settings.use_vail else self.body.size, 1, gain=0.2
+            _LATENT_SIZE if settings.use_vail else self.body.size, 1, gain=0.2
         )
         self.optimise(self.parameters())
         self.load_expert(settings)
 
     def reward(self, batch: Tensors) -> Tensor:
-        expert_like = self._judge(self._code(self._inputs(batch)), noisy=False)
-        reward = -torch.log(1 - expert_like * (1 - _TINY))
+        probability = self._expert_probability(self._latent(self._inputs(batch)), noisy=False)
+        reward = -torch.log(1 - probability * (1 - _EPSILON))
         if self._settings.reward_form is RewardForm.UNBIASED:
-            reward = reward + torch.log(expert_like + _TINY)
+            reward = reward + torch.log(probability + _EPSILON)
         return reward
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         mask = batches[0].loss_mask()
         policy, expert = map(self._inputs, batches)
-        codes = self._code([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
-        on_policy, on_expert = self._judge(codes, noisy=True).chunk(2)
-        confusion = -masked_mean((on_expert + _TINY).log() + (1 - on_policy + _TINY).log(), mask)
-        penalty = _PENALTY_WEIGHT * masked_mean(self._slope_penalty(policy, expert), mask)
+        codes = self._latent([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
+        on_policy, on_expert = self._expert_probability(codes, noisy=True).chunk(2)
+        confusion = -masked_mean(
+            (on_expert + _EPSILON).log() + (1 - on_policy + _EPSILON).log(), mask
+        )
+        penalty = _PENALTY_WEIGHT * masked_mean(self._gradient_penalty(policy, expert), mask)
         loss = confusion + penalty
         statistics: Results = {}
         if self.bottleneck is not None:
@@ -109,25 +111,27 @@ class GAIL(AdversarialImitation):
             inputs += [*flat_action(batch, self.context.spec.actions, keys.CONTINUOUS), done]
         return inputs
 
-    def _code(self, inputs: list[Tensor]) -> Tensor:
+    def _latent(self, inputs: list[Tensor]) -> Tensor:
         sensors = len(self.context.spec.observations)
         features = self.body.encode(self.senses(inputs[:sensors]), inputs[sensors:])
         return features if self.bottleneck is None else self.bottleneck.mean(features)
 
-    def _judge(self, code: Tensor, *, noisy: bool) -> Tensor:
+    def _expert_probability(self, code: Tensor, *, noisy: bool) -> Tensor:
         """The probability that each row is the demonstrator's."""
         if noisy and self.bottleneck is not None:
             code = code + self.bottleneck.std * torch.randn_like(code)
         return torch.sigmoid(self.verdict(code)).squeeze(1)
 
-    def _slope_penalty(self, policy: list[Tensor], expert: list[Tensor]) -> Tensor:
-        """Holds the slope near 1 between the two sets, so that the reward stays informative."""
+    def _gradient_penalty(self, policy: list[Tensor], expert: list[Tensor]) -> Tensor:
+        """WGAN-GP's penalty: keeps the gradient norm near 1 between policy and expert samples."""
         pairs = zip(policy, expert, strict=True)
         mixed = [
             torch.lerp(ours, theirs, torch.rand_like(ours)).requires_grad_()
             for ours, theirs in pairs
         ]
-        verdicts = self._judge(self._code(mixed), noisy=True).sum()
-        slopes = torch.autograd.grad(verdicts, mixed, create_graph=True, materialize_grads=True)
-        squared = torch.stack([slope.square().flatten(1).sum(dim=1) for slope in slopes]).sum(dim=0)
-        return ((squared + _TINY).sqrt() - 1).square()
+        probabilities = self._expert_probability(self._latent(mixed), noisy=True).sum()
+        gradients = torch.autograd.grad(
+            probabilities, mixed, create_graph=True, materialize_grads=True
+        )
+        squared = torch.stack([g.square().flatten(1).sum(dim=1) for g in gradients]).sum(dim=0)
+        return ((squared + _EPSILON).sqrt() - 1).square()

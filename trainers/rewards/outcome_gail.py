@@ -1,8 +1,8 @@
-"""GAIL for replay (after Kostrikov et al., 2019): a reward for going where the demonstrator went.
+"""Off-policy GAIL with absorbing states (after Kostrikov et al., 2019).
 
-A step earns 2D - 1, where D judges the observation that it led to and whether the episode
-terminated there. A termination earns that for ever. So a good ending is worth seeking and a bad one
-worth avoiding, where a reward that is always positive pays for stalling.
+The reward is 2D - 1, where the discriminator D sees the next observation and whether the episode
+terminated there. A termination enters an absorbing state, which repeats that reward at every later
+step. This removes the survival bias of a reward that is always positive.
 """
 
 import torch
@@ -14,26 +14,26 @@ from trainers.experience import keys
 from trainers.maths.losses import binary_cross_entropy, masked_mean
 from trainers.networks.body import Body
 from trainers.networks.critics import flat_action
-from trainers.networks.layers import bound_slopes, xavier_dense
+from trainers.networks.layers import apply_spectral_norm, xavier_dense
 from trainers.rewards.gail import AdversarialImitation
 from trainers.settings.rewards import GAILSettings
 
-_ENDING_WEIGHT = 21  # terminations are rare, and much hangs on each
-_LONGEST_FOR_EVER = 1000  # steps
+_TERMINAL_WEIGHT = 21  # terminations are rare, and each has a large return
+_MAX_ABSORBING_STEPS = 1000
 
 
 class OutcomeGAIL(AdversarialImitation):
     def __init__(self, context: Context, settings: GAILSettings) -> None:
         super().__init__(context, settings)
         self._use_actions = settings.use_actions
-        self._for_ever = 1 / max(1 - self.gamma, 1 / _LONGEST_FOR_EVER)
-        self.largest_return = self._for_ever
+        self._absorbing_scale = 1 / max(1 - self.gamma, 1 / _MAX_ABSORBING_STEPS)
+        self.largest_return = self._absorbing_scale
         extra = 1 + context.spec.actions.flat_size * settings.use_actions
         self.body = Body(
             context.spec, settings.network_settings, extra_inputs=extra, recurrent=False
         )
         self.verdict = xavier_dense(self.body.size, 1)
-        bound_slopes(self)
+        apply_spectral_norm(self)
         self.optimise(self.parameters())
         self.load_expert(settings)
 
@@ -41,15 +41,15 @@ class OutcomeGAIL(AdversarialImitation):
         reward = (self._logits(self._inputs(batch)) / 2).tanh()  # which is 2D - 1
         if not self.episodic:
             return reward
-        return torch.where(batch[keys.TERMINATED], self._for_ever * reward, reward)
+        return torch.where(batch[keys.TERMINATED], self._absorbing_scale * reward, reward)
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
         policy, expert = batches
         pairs = zip(self._inputs(policy), self._inputs(expert), strict=True)
-        self.train()  # only now do the spectral norms' estimates move
+        self.train()  # updates the spectral norms' estimates
         on_policy, on_expert = self._logits([torch.cat(pair) for pair in pairs]).chunk(2)
         self.eval()
-        loss = _confusion(on_policy, 0, policy) + _confusion(on_expert, 1, expert)
+        loss = _discriminator_loss(on_policy, 0, policy) + _discriminator_loss(on_expert, 1, expert)
         return loss, {
             "Losses/GAIL Loss": loss,
             "Policy/GAIL Policy Estimate": masked_mean(on_policy.sigmoid(), policy.loss_mask()),
@@ -57,7 +57,7 @@ class OutcomeGAIL(AdversarialImitation):
         }
 
     def _inputs(self, batch: Tensors) -> list[Tensor]:
-        """An action means something only beside the observation that it answered."""
+        """(s, a) with `use_actions`, or else the next observation; then the terminal flag."""
         ended = batch[keys.TERMINATED].float().unsqueeze(1)
         if not self._use_actions:
             return [*self.senses.read(batch, keys.following), ended]
@@ -70,6 +70,6 @@ class OutcomeGAIL(AdversarialImitation):
         return logits.squeeze(1)
 
 
-def _confusion(logits: Tensor, target: float, batch: Tensors) -> Tensor:
-    weights = (1 + (_ENDING_WEIGHT - 1) * batch[keys.TERMINATED].float()) * batch[keys.LOSS_MASK]
+def _discriminator_loss(logits: Tensor, target: float, batch: Tensors) -> Tensor:
+    weights = (1 + (_TERMINAL_WEIGHT - 1) * batch[keys.TERMINATED].float()) * batch[keys.LOSS_MASK]
     return masked_mean(binary_cross_entropy(logits, target), weights)

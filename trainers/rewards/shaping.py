@@ -33,8 +33,8 @@ class Shaping(nn.Module):
             self.moments = Moments(1)
             self.register_buffer("running_sums", torch.zeros(AGENTS))
         elif self._scaling is not Scaling.NONE:
-            apart = self._scaling is Scaling.PER_ENVIRONMENT
-            self.moments = Moments(_ENVIRONMENTS if apart else 1, _RATE)
+            per_environment = self._scaling is Scaling.PER_ENVIRONMENT
+            self.moments = Moments(_ENVIRONMENTS if per_environment else 1, _RATE)
 
     def forward(self, reward: Tensor, batch: Tensors) -> Tensor:
         reward = self._clipped(reward)
@@ -50,7 +50,7 @@ class Shaping(nn.Module):
         return (reward - mean) / std * math.sqrt(max(1 - self._gamma**2, 1e-4))
 
     def observe(self, reward: Tensor, trajectories: Trajectories) -> None:
-        """Take in the unshaped reward of every row of new experience."""
+        """Update the running statistics from the raw rewards of new experience."""
         if self._scaling is Scaling.NONE:
             return
         steps = np.flatnonzero(trajectories.is_new)

@@ -1,4 +1,4 @@
-"""What every reward signal is."""
+"""The base classes of reward signals."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ from trainers.settings.rewards import LearnedSignalSettings, SignalSettings
 class RewardSignal(nn.Module, ABC):
     """Gives a batch a reward column. It has its own discount, and its own head in each critic."""
 
-    #: False if the signal's value runs on past a termination, so that dying is no escape from it.
+    #: False if the signal's value is bootstrapped past a termination (non-episodic returns).
     episodic = True
-    #: What no discounted sum of `reward` can exceed in size, if that is known.
+    #: A bound on the absolute discounted return, if one is known.
     largest_return: float | None = None
     #: The class of a plug-in's section under `reward_signals`.
     Settings: ClassVar[type[SignalSettings]] = SignalSettings

@@ -72,16 +72,16 @@ class RewardSignals(nn.Module):
 
     @torch.no_grad()
     def rewards(self, batch: Tensors) -> Tensor:
-        """[rows, signals], as they are paid."""
+        """[rows, signals], after clipping, normalising and strength."""
         require_recordable(*self)
-        return self._paid([signal.reward(batch) for signal in self], batch)
+        return self._shaped([signal.reward(batch) for signal in self], batch)
 
-    def _paid(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
+    def _shaped(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
         pairs = zip(self, rewards, strict=True)
         return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
 
     def discounts(self, terminated: Tensor) -> Tensor:
-        """[rows, signals]: each signal's γ, or 0 where the episode's end is the end of it."""
+        """[rows, signals]: each signal's γ, or 0 at a termination if it is episodic."""
         return self.gammas * (~(terminated.unsqueeze(1) & self.episodic)).float()
 
     def score(self, buffer: UpdateBuffer) -> Tensor:
@@ -94,7 +94,7 @@ class RewardSignals(nn.Module):
         ).unbind(1)
         for signal, reward in zip(self, unshaped, strict=True):
             signal.shaping.observe(reward, trajectories)
-        rewards = self._paid(unshaped, Tensors(trajectories.rows, context.device))
+        rewards = self._shaped(unshaped, Tensors(trajectories.rows, context.device))
         # A step's reward goes to its trajectory's sum, and any other row's to a spare one.
         owners = np.repeat(np.arange(len(trajectories)), trajectories.lengths + 1)
         owners[~trajectories.is_new] = len(trajectories)

@@ -22,7 +22,7 @@ from trainers.runtime.resources import most_threads, usable_cores
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import TorchSettings
 
-_WORK_PER_THREAD = 2**23  # multiplications in a forward pass that repay waking one more thread
+_WORK_PER_THREAD = 2**23  # multiplications in a forward pass that justify one more thread
 _IMAGE_WORK_PER_VALUE = 80  # about what the `simple` encoder's convolutions cost
 _MOST_THREADS = 8
 _GET_CUDA = "Install a build of torch for this card, from pytorch.org/get-started"
@@ -63,7 +63,7 @@ def best_device(settings: TorchSettings) -> torch.device:
 
 
 def device_warning(settings: TorchSettings) -> str | None:
-    """What a user should know about a GPU that is there."""
+    """A warning if there is a GPU that is unusable or untested."""
     name = (settings.device or "auto").lower()
     if best_device(settings).type == "mps":
         return "Training on mps is untried, and runs without the fast path. The CPU may be faster."
@@ -80,7 +80,7 @@ def device_warning(settings: TorchSettings) -> str | None:
 
 @cache
 def _failure_on(device: str) -> str | None:
-    """torch lists cards that are too old or too new for its kernels."""
+    """The error from a test kernel, if any: torch also lists cards that it cannot run on."""
     try:
         ones = torch.ones(2, 2, device=device)
         (ones @ ones).sum().item()
@@ -127,7 +127,7 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
 def keep_freed_memory() -> None:
     """Stop glibc from returning each large temporary to the system, only to fault it in again.
 
-    That churn is a quarter of the cost of a convolution. Other allocators do not have the habit.
+    That churn is a quarter of the cost of a convolution. Other allocators do not do this.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

@@ -20,11 +20,11 @@ from trainers.settings.rewards import LearnedSignalSettings
 
 log = logging.getLogger(__name__)
 
-_BYTES_A_WEIGHT = 16  # itself, its gradient and Adam's two moments
+_BYTES_PER_WEIGHT = 16  # itself, its gradient and Adam's two moments
 
 
 def check_settings_fit(behavior: str, settings: BehaviorSettings, spec: BehaviorSpec) -> None:
-    """These are the least that each could need."""
+    """Raise if a lower bound on the memory of the networks and buffers exceeds the total."""
     tuning, total = settings.hyperparameters, resources.memory().total
     needs = dict(_network_needs("network_settings", settings.network_settings, spec))
     for name, signal in settings.reward_signals.items():
@@ -52,16 +52,16 @@ def _network_needs(
 ) -> Iterator[tuple[str, int]]:
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
     sizes = inputs, *network.widths, spec.actions.flat_size
-    yield f"{key}.hidden_units", _BYTES_A_WEIGHT * sum(a * b for a, b in pairwise(sizes))
+    yield f"{key}.hidden_units", _BYTES_PER_WEIGHT * sum(a * b for a, b in pairwise(sizes))
     if network.memory and key == "network_settings":
         width = network.memory.memory_size // 2
-        yield f"{key}.memory.memory_size", _BYTES_A_WEIGHT * 4 * width * (width + sizes[-2])
+        yield f"{key}.memory.memory_size", _BYTES_PER_WEIGHT * 4 * width * (width + sizes[-2])
 
 
 def check_replay_fits(
     behavior: str, spec: BehaviorSpec, memory_size: int, rows: int, claimed: int = 0
 ) -> int:
-    """Say and return how many bytes a full replay buffer takes, and refuse one that cannot fit.
+    """Log and return how many bytes a full replay buffer takes, and refuse one that cannot fit.
 
     Other behaviors' buffers have `claimed` memory that they have yet to fill.
     """
@@ -84,7 +84,7 @@ def check_replay_fits(
 
 
 def fits_on(device: torch.device, size: int) -> bool:
-    """With half of a GPU's free memory left for the networks."""
+    """Whether `size` bytes fit, leaving half of a GPU's free memory for the networks."""
     return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2
 
 

@@ -17,7 +17,7 @@ class Memory(NamedTuple):
 
 
 def _numbers(*names: str) -> list[int]:
-    """In a control group's files. None if one is missing, or says that there is no limit."""
+    """The numbers in these cgroup files. Empty if one is missing, or sets no limit."""
     with suppress(OSError, ValueError):
         return [int(word) for name in names for word in (CONTROL_GROUP / name).read_text().split()]
     return []
@@ -34,7 +34,7 @@ def usable_cores() -> int:
 
 
 def most_threads() -> int:
-    """For arithmetic."""
+    """The most threads that torch should use."""
     stated = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(usable_cores(), int(stated) or 1) if stated.isdecimal() else usable_cores()
 

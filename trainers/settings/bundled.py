@@ -12,7 +12,7 @@ ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.par
 
 
 def here_or_bundled(path: Path) -> Path:
-    """So that the manual's commands run in any folder. A user's own file comes first."""
+    """`path` if it exists, or else the bundled file, so that examples run in any folder."""
     top = path.parts[0] if path.parts else ""
     if top not in ("config", "demos") or path.exists() or not (ROOT / path).exists():
         return path

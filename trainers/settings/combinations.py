@@ -74,7 +74,7 @@ def conflicts(
         yield InvalidError(
             "hyperparameters",
             "has end_of_episode_bootstrap, which discards the final observations that the "
-            "discriminator judges. Remove one of the two.",
+            "discriminator scores. Remove one of the two.",
         )
     if isinstance(tuning, XQCHyperparameters) and tuning.batch_size < 8:
         yield InvalidError(
@@ -96,7 +96,7 @@ def _dreamers_conflicts(
     if cloning:
         yield InvalidError(
             "behavioral_cloning",
-            "cannot serve dreamer, whose actor learns only in imagination. Use the gail signal.",
+            "is not for dreamer, whose actor learns only in imagination. Use the gail signal.",
         )
     if len({signal.gamma for signal in signals.values()}) > 1 or any(
         signal.episodic is False for signal in signals.values()

@@ -56,11 +56,11 @@ def load_settings(
         everywhere["early_stopping"] = Section({"max_minutes": minutes}, "--minutes")
     if demos is not None:
         everywhere["behavioral_cloning"] = Section({"demo_path": demos}, "--demos")
-    _lay_over_every_behavior(tree, everywhere)
+    _override_every_behavior(tree, everywhere)
 
     structurer = Structurer()
     _apply_default_settings(tree, structurer, skip=complete)
-    settings = _settle_start(structurer.structure(tree, RunSettings), overrides)
+    settings = _resolve_resume(structurer.structure(tree, RunSettings), overrides)
     environment = settings.env_settings
     chosen = environment.base_port != EnvSettings().base_port
     chosen |= "base_port" in (overrides.get("env_settings") or ())
@@ -113,7 +113,7 @@ def _listed(tree: Mapping[str, Any]) -> Mapping[str, Any]:
     return behaviors if isinstance(behaviors, Mapping) else {}
 
 
-def _lay_over_every_behavior(tree: Section, layer: Mapping[str, Any]) -> None:
+def _override_every_behavior(tree: Section, layer: Mapping[str, Any]) -> None:
     def amended(own: Any) -> Any:
         return merge(own or {}, layer) if isinstance(own, Mapping | None) else own
 
@@ -150,7 +150,7 @@ def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str
         behaviors[name] = merge(base, own or {})
 
 
-def _settle_start(settings: RunSettings, overrides: Section) -> RunSettings:
+def _resolve_resume(settings: RunSettings, overrides: Section) -> RunSettings:
     """Leave at most one of resuming and initialising: the command line's, or else resuming."""
     start, typed = settings.checkpoint_settings, overrides.get("checkpoint_settings") or {}
     if start.train_model:

@@ -52,7 +52,7 @@ class Activation(StrEnum):
 
 @frozen
 class MemorySettings(Lenient):
-    sequence_length: int = setting(64, "Steps that gradients flow back through.", minimum=1)
+    sequence_length: int = setting(64, "Steps of backpropagation through time.", minimum=1)
     memory_size: int = setting(128, "The LSTM's hidden and cell state together. Even.", minimum=2)
     previous_action: bool = setting(False, "Feed it the last action. Not for Unity.", ours=True)
     previous_reward: bool = setting(False, "Feed it the last reward. Not for Unity.", ours=True)
@@ -94,25 +94,26 @@ class NetworkSettings(Lenient):
     activation: Activation = setting(Activation.SWISH, "Follows each dense layer.", ours=True)
     action_std: Deviation = setting(
         Deviation.AUTO,
-        "The spread of continuous actions. `auto` depends on the state for sac, xqc and dreamer.",
+        "The standard deviation of continuous actions. `auto` is state-dependent for sac, xqc "
+        "and dreamer.",
         ours=True,
     )
     initial_std: float | None = setting(
         None,
-        "Their first spread, where -1 to 1 is the whole range. Null is 1/3, or 1 before a tanh.",
+        "Its initial value, for actions from -1 to 1. Null is 1/3, or 1 before a tanh.",
         minimum=1e-6,
         ours=True,
     )
     action_mean: ActionMean = setting(
         ActionMean.AUTO,
-        "How the last layer gives the likeliest continuous action. `auto` follows the weights that "
+        "How the last layer gives the mean continuous action. `auto` follows the weights that "
         "a run starts from, and otherwise the trainer: tanh for sac and xqc.",
         ours=True,
     )
     action_modes: int | None = setting(
         None,
-        "Alternatives for a continuous action, which only bc learns to choose between: other "
-        "trainers take the likeliest. Null follows the weights that a run starts from, or is 1.",
+        "Mixture components for continuous actions. Only bc trains the mixture: other trainers "
+        "take the most likely. Null follows the weights that a run starts from, or is 1.",
         minimum=1,
         ours=True,
     )
@@ -123,7 +124,7 @@ class NetworkSettings(Lenient):
         ours=True,
     )
     autoregressive: bool = setting(
-        False, "Choose each discrete branch knowing the choices before it.", ours=True
+        False, "Condition each discrete branch on the branches before it.", ours=True
     )
 
     @property

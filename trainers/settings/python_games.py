@@ -52,7 +52,7 @@ def read_teams(given: Any) -> tuple[tuple[str, ...], ...]:
     )
     names = [name for team in teams for name in team]
     if not all(teams) or len(set(names)) < len(names):
-        raise ValueError("must have someone in every team, and nobody in two.")
+        raise ValueError("must have an agent in every team, and no agent in two.")
     return teams
 
 

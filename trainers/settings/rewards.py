@@ -44,19 +44,19 @@ class SignalSettings:
     clip: Clipping = setting(Clipping.NONE, "Applied before `normalize` and `strength`.", ours=True)
     normalize: Scaling = setting(
         Scaling.NONE,
-        "Standardise the reward. `returns` only divides it, by the spread of its discounted sum.",
+        "Standardise the reward. `returns` only divides it by the return's standard deviation.",
         ours=True,
     )
     episodic: bool | None = setting(
         None,
-        "Whether its value ends with the episode. Null is false for curiosity and rnd only.",
+        "Whether its return stops at a termination. Null is false for curiosity and rnd only.",
         ours=True,
     )
 
 
 @frozen
 class LearnedSignalSettings(SignalSettings):
-    learning_rate: float = setting(3e-4, "Constant.", minimum=0)
+    learning_rate: float = setting(3e-4, "Its learning rate, which is constant.", minimum=0)
     encoding_size: int | None = setting(
         None, "Obsolete. Sets `hidden_units` if there are no `network_settings`.", minimum=1
     )
@@ -64,7 +64,7 @@ class LearnedSignalSettings(SignalSettings):
 
 @frozen
 class RNDSettings(LearnedSignalSettings):
-    learning_rate: float = setting(1e-4, "Constant.", minimum=0)
+    learning_rate: float = setting(1e-4, "Its learning rate, which is constant.", minimum=0)
 
 
 class RewardForm(StrEnum):
@@ -80,7 +80,7 @@ class GAILSettings(DemonstrationSource, LearnedSignalSettings):
     reward_form: RewardForm = setting(
         RewardForm.POSITIVE,
         "`positive` is -log(1 - D), which favours long episodes; `unbiased` is log D - log(1 - D); "
-        "`outcome` is 2D - 1 of where a step led, and a termination earns it for ever.",
+        "`outcome` is 2D - 1 of the next observation, with termination as an absorbing state.",
         ours=True,
     )
 
@@ -99,25 +99,26 @@ class DiscriminatorSettings(LearnedSignalSettings):
     examples_path: str = setting(
         REQUIRED, "Wanted outcomes: a folder of images, or demonstrations, whose endings are used."
     )
-    learning_rate: float = setting(1e-4, "Constant.", minimum=0)
+    learning_rate: float = setting(1e-4, "Its learning rate, which is constant.", minimum=0)
     payment: Payment = setting(
         Payment.EPISODE_END, "The final observation's score, or each step's change in score."
     )
     sensor: int | None = setting(
-        None, "The one to judge. Null is all, or the one that the images fit.", minimum=0
+        None, "The sensor to score. Null is all, or the one that the images fit.", minimum=0
     )
 
 
 @frozen
 class CloningSettings(DemonstrationSource, Lenient):
-    steps: int = setting(0, "Cloning fades out by this step; 0 never fades.", minimum=0)
+    steps: int = setting(0, "Cloning is annealed to zero by this step; 0 never anneals.", minimum=0)
     strength: float = setting(1.0, "Multiplies the trainer's learning rate.", minimum=0)
     samples_per_update: int = setting(0, "The most steps in one pass; 0 is all.", minimum=0)
     num_epoch: int | None = setting(None, "Passes after each update; null is 3.", minimum=0)
     batch_size: int | None = setting(None, "Null is the trainer's.", minimum=0)
     in_replay: bool | None = setting(
         None,
-        "Under xqc, sac or dqn, they make up a quarter of every batch. Null is true for xqc only.",
+        "Under xqc, sac or dqn, demonstrations make up a quarter of every replay batch. "
+        "Null is true for xqc only.",
         ours=True,
     )
 

@@ -17,7 +17,7 @@ from envs_api.errors import TiltyardError
 log = logging.getLogger(__name__)
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 32, 200_000
-_CHARACTERS_A_VALUE = 64  # longer text counts as several
+_CHARACTERS_PER_VALUE = 64  # longer text counts as several
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
@@ -182,7 +182,7 @@ def _check_limits(data: bytes, origin: str) -> None:
                 )
             size, height = anchored.get(event.anchor, (1, 0))
         elif isinstance(event, yaml.ScalarEvent):
-            size += len(event.value) // _CHARACTERS_A_VALUE
+            size += len(event.value) // _CHARACTERS_PER_VALUE
             anchored[event.anchor] = size, 0
         values += size
         deepest[-1] = max(deepest[-1], len(opened) + height)

@@ -48,7 +48,7 @@ class Structurer:
     """Reads one configuration. It knows the key it is at, so that every message can name it."""
 
     def __init__(self) -> None:
-        self._trail: list[tuple[str, str]] = []  # each key on the way here, and its place
+        self._key_path: list[tuple[str, str]] = []  # each key on the way here, and its place
         self._warned: set[tuple[str, str]] = set()
         self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
         when = converter.register_structure_hook_func  # the last one that applies is used
@@ -73,13 +73,13 @@ class Structurer:
 
     @contextmanager
     def at(self, section: Section, key: str) -> Iterator[None]:
-        self._trail.append((str(key), section.place_of(key)))
+        self._key_path.append((str(key), section.place_of(key)))
         try:
             yield
         except ValueError as error:
             raise SettingsError(f"{self._here()} {error}") from error
         finally:
-            self._trail.pop()
+            self._key_path.pop()
 
     def structure(self, value: Any, kind: type[T]) -> T:
         return self._converter.structure(value, kind)
@@ -89,14 +89,14 @@ class Structurer:
             raise ValueError(
                 f"is {values.describe(value)}, but must be a section of `key: value` lines."
             )
-        return Section(value, self._trail[-1][1] if self._trail else "")
+        return Section(value, self._key_path[-1][1] if self._key_path else "")
 
     def _here(self) -> str:
-        place = next((place for _, place in reversed(self._trail) if place), "The settings")
-        return f"{place}: {'.'.join(key for key, _ in self._trail)}"
+        place = next((place for _, place in reversed(self._key_path) if place), "The settings")
+        return f"{place}: {'.'.join(key for key, _ in self._key_path)}"
 
     def _warn(self, problem: str) -> None:
-        key, place = self._trail[-1]
+        key, place = self._key_path[-1]
         if (place, key) not in self._warned:  # anchors and defaults repeat a line many times
             self._warned.add((place, key))
             log.warning("%s %s", self._here(), problem)
@@ -168,7 +168,7 @@ class Structurer:
             trainer = section.get("trainer_type", AUTO if is_auto else "ppo")
             trainer = values.read_choice(trainer, [*HYPERPARAMETERS, AUTO])
         if is_auto or trainer == AUTO:
-            return self._to_be_chosen(section, trainer)
+            return self._auto_behavior(section, trainer)
         with self.at(section, "hyperparameters"):
             given = section.get("hyperparameters")
             given = self._without_plugin_keys(given) if trainer == "dqn" else given
@@ -194,7 +194,7 @@ class Structurer:
         return behavior
 
     def _without_plugin_keys(self, value: Any) -> Any:
-        """Those of the DQN that ML-Agents ships as an example plug-in."""
+        """Translate or drop the keys of the DQN that ML-Agents ships as an example plug-in."""
         if not isinstance(value, Mapping):
             return value
         section = self.section(value)
@@ -207,7 +207,7 @@ class Structurer:
                 del section[key]
         return section
 
-    def _to_be_chosen(self, section: Section, trainer: str) -> BehaviorSettings:
+    def _auto_behavior(self, section: Section, trainer: str) -> BehaviorSettings:
         """Check what is stated now, under a trainer that can take it."""
         if trainer == AUTO:
             section.pop("trainer_type", None)
@@ -253,7 +253,7 @@ class Structurer:
 
 
 def trainers_for(stated: Mapping[str, Any]) -> list[str]:
-    """Those that `auto` may choose, given what is stated. PPO explains any mistake."""
+    """The trainers that accept the stated settings, or PPO, whose checks report the mistake."""
     tuning, network, cloning = (
         part if isinstance(part := stated.get(name), Mapping) else {}
         for name in ("hyperparameters", "network_settings", "behavioral_cloning")

@@ -1,4 +1,4 @@
-"""The `sweep` section, which `tiltyard sweep` reads and `learn` passes over."""
+"""The `sweep` section, which `tiltyard sweep` reads and `learn` ignores."""
 
 from enum import StrEnum
 from typing import Any

@@ -1,4 +1,4 @@
-"""Keeping what ML-Agents wrote in a folder that we go on with."""
+"""Backing up ML-Agents' files in a run folder that is resumed here."""
 
 import logging
 import shutil

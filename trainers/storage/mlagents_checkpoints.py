@@ -112,7 +112,7 @@ def read_mlagents_checkpoint(path: Path) -> Checkpoint:
 
 
 def mlagents_checkpoints(folder: Path) -> list[Path]:
-    """Newest first, less those of an earlier run that this one was forced over."""
+    """Newest first, less those of an earlier run that this one overwrote with --force."""
     matches = (re.fullmatch(r".*-(\d+)\.pt", path.name) for path in folder.glob("*.pt"))
     kept: list[Path] = []
     for path in (folder / m[0] for m in sorted(filter(None, matches), key=lambda m: int(m[1]))):
@@ -122,7 +122,7 @@ def mlagents_checkpoints(folder: Path) -> list[Path]:
 
 
 def newest_mlagents_checkpoint(folder: Path) -> Checkpoint:
-    """The newest that is whole."""
+    """The newest checkpoint that can be read."""
     for path, older in pairwise(paths := mlagents_checkpoints(folder)):
         try:
             return read_mlagents_checkpoint(path)

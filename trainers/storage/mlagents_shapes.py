@@ -1,6 +1,6 @@
-"""The network and the agent behind one of ML-Agents' checkpoints.
+"""Inferring network settings and a behavior spec from an ML-Agents checkpoint.
 
-Its run may have been killed, forced over or shared in part. So the weights decide, and the models
+Its run may have been killed, overwritten or shared in part. So the weights decide, and the models
 beside them supply only what weights cannot show, such as an image's size.
 """
 
@@ -33,7 +33,7 @@ _ENCODERS = {  # by the first layer's filters and kernel
 
 
 def _shapes(checkpoint: Checkpoint, pattern: str) -> list[tuple[int, ...]]:
-    """Of the actor's tensors that match, in the order of the pattern's number."""
+    """The shapes of the actor's tensors that match, in the order of the pattern's number."""
     actor = checkpoint.part("algorithm.actor")
     found = [(m, t) for name, t in actor.items() if (m := re.fullmatch(pattern, name))]
     return [tuple(t.shape) for m, t in sorted(found, key=lambda f: [*map(int, f[0].groups())])]
@@ -57,7 +57,7 @@ def implied_network(checkpoint: Checkpoint) -> NetworkSettings:
 
 
 def possible_specs(checkpoint: Checkpoint) -> Iterator[BehaviorSpec]:
-    """Likeliest first. Each has the checkpoint's actions, and is yet to be tried on its weights."""
+    """Most likely first. Each has the checkpoint's actions, but may not fit its weights."""
     assert checkpoint.path
     continuous = sum(shape[0] for shape in _shapes(checkpoint, r"mean\.bias"))
     actions = ActionSpec(continuous, tuple(checkpoint.state["branches"]))

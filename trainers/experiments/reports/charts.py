@@ -18,17 +18,17 @@ _MOST_POINTS = 200
 
 
 def pooled(curves: Sequence[Array], axis: int) -> tuple[Array, Array, Array | None]:
-    """Places along an axis, the mean there, and half the 95% interval if there are several seeds.
+    """Points on the x axis, the mean there, and half the 95% interval if there are several seeds.
 
     It covers only the stretch that every seed has reached, so the mean never changes membership.
     """
     start, stop = max(c[0, axis] for c in curves), min(c[-1, axis] for c in curves)
     count = min(max(map(len, curves)), _MOST_POINTS)
-    places = np.linspace(min(start, stop), stop, count)
+    xs = np.linspace(min(start, stop), stop, count)
     if len(curves) == 1 and len(curves[0]) == count:
-        places = curves[0][:, axis]
-    values = np.array([np.interp(places, curve[:, axis], curve[:, 2]) for curve in curves])
-    return places, values.mean(axis=0), half_width(values) if len(curves) > 1 else None
+        xs = curves[0][:, axis]
+    values = np.array([np.interp(xs, curve[:, axis], curve[:, 2]) for curve in curves])
+    return xs, values.mean(axis=0), half_width(values) if len(curves) > 1 else None
 
 
 def chart(groups: Mapping[int, Sequence[Array]], axis: int) -> str:
@@ -40,18 +40,16 @@ def chart(groups: Mapping[int, Sequence[Array]], axis: int) -> str:
     axes = figure.subplots()
     for number, curves in groups.items():
         style = {"color": COLOURS[number % len(COLOURS)], "gid": f"group-{number}"}
-        places, mean, margin = pooled(curves, axis)
-        axes.plot(places, mean, linewidth=1.6, marker="." if len(places) < 3 else "", **style)
+        xs, mean, margin = pooled(curves, axis)
+        axes.plot(xs, mean, linewidth=1.6, marker="." if len(xs) < 3 else "", **style)
         if margin is not None:
             for curve in curves:
                 axes.plot(curve[:, axis], curve[:, 2], linewidth=0.5, alpha=0.45, **style)
-            axes.fill_between(
-                places, mean - margin, mean + margin, alpha=0.15, linewidth=0, **style
-            )
+            axes.fill_between(xs, mean - margin, mean + margin, alpha=0.15, linewidth=0, **style)
     values = np.concatenate([curve[:, 2] for curves in groups.values() for curve in curves])
-    room = 0.1 * np.ptp(values) or 0.1 * abs(values[0]) or 1  # a wide interval may not flatten all
+    padding = 0.1 * np.ptp(values) or 0.1 * abs(values[0]) or 1  # from the curves, not the bands
     axes.set(xlabel="steps" if axis == STEPS else "seconds", xlim=0)
-    axes.set_ylim(values.min() - room, values.max() + room)
+    axes.set_ylim(values.min() - padding, values.max() + padding)
     if axis == STEPS:
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)

@@ -77,7 +77,7 @@ def render(folders: Sequence[Path]) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Training report</title><style>{_STYLE}{hiding}</style>
 <body><h1>Training report</h1>
-<p>Runs with the same settings are taken together: their mean, its 95% interval, and each seed.</p>
+<p>Runs with the same settings are grouped: their mean, its 95% interval, and each seed.</p>
 {body}
 </body></html>
 """
@@ -145,7 +145,7 @@ def _standings(groups: list[Group], titles: list[str]) -> Iterator[str]:
 
 def _diagnoses(runs: list[StoredRun]) -> Iterator[str]:
     if rows := [[run.name, *diagnosis] for run in runs for diagnosis in run.diagnoses]:
-        yield "<h2>What stood in the way of learning</h2>"
+        yield "<h2>Diagnostics</h2>"
         yield _table(["Run", "Behavior", "Step", "Diagnosis"], rows, "diagnoses")
 
 
@@ -186,7 +186,7 @@ def _differences(groups: list[Group], titles: list[str]) -> Iterator[str]:
 
 
 def _short(text: str) -> str:
-    """A sweep's draws have sixteen digits."""
+    """Round a sampled float, which would show sixteen digits."""
     return f"{float(text):.6g}" if re.fullmatch(r"\d\.\d{9,}(e-\d+)?", text) else text
 
 
@@ -210,7 +210,7 @@ def _sweep(name: str, record: SweepState) -> Iterator[str]:
         [
             str(t.number),
             record.outcome(t),
-            *(space.shown(t.parameters[k]) for k in keys),
+            *(space.format_value(t.parameters[k]) for k in keys),
             t.error or "",
         ]
         for t in _ranked(record)

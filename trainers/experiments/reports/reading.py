@@ -66,10 +66,10 @@ def _is_mlagents(folder: Path) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError):
         status = json.loads((folder / LOGS / "training_status.json").read_bytes())
         return "tiltyard_version" not in status["metadata"]
-    return any(folder.glob("*/*.pt")) or any(map(_is_torchs, folder.glob("*.onnx")))
+    return any(folder.glob("*/*.pt")) or any(map(_is_torch_export, folder.glob("*.onnx")))
 
 
-def _is_torchs(model: Path) -> bool:
+def _is_torch_export(model: Path) -> bool:
     with model.open("rb") as file:
         return b"pytorch" in file.read(32)  # the producer's name comes first
 
@@ -82,9 +82,9 @@ def _diagnoses(folder: Path) -> list[tuple[str, str, str]]:
 
 
 def _read_curves(folder: Path) -> dict[str, Array]:
-    """Each resume has a file. Time between them is left out, as is what a later one did again."""
+    """Each resume has a file. Time between them is left out, as are steps that were redone."""
     points: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
-    for path in sorted(folder.glob(EVENT_FILES), key=lambda path: (_begun(path), path.name)):
+    for path in sorted(folder.glob(EVENT_FILES), key=lambda path: (_start_time(path), path.name)):
         events = list(LegacyEventFileLoader(str(path)).Load())
         scalars = [
             (value.tag, event.step, event.wall_time - events[0].wall_time, value.simple_value)
@@ -101,5 +101,5 @@ def _read_curves(folder: Path) -> dict[str, Array]:
     return {tag: np.array(curve) for tag, curve in points.items() if curve}
 
 
-def _begun(path: Path) -> float:
+def _start_time(path: Path) -> float:
     return float(next((event.wall_time for event in LegacyEventFileLoader(str(path)).Load()), 0))

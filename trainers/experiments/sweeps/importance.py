@@ -7,11 +7,11 @@ from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.settings.structure import Structurer
 from trainers.settings.sweep import Method, SweepSettings
 
-_TRIALS_A_PARAMETER = 8  # with fewer, the best few trials share a value by chance
+_TRIALS_PER_PARAMETER = 8  # with fewer, the best few trials share a value by chance
 
 
 def fewest_trials(sweep_state: SweepState) -> int:
-    return _TRIALS_A_PARAMETER * len(sweep_state.sweep["parameters"])
+    return _TRIALS_PER_PARAMETER * len(sweep_state.sweep["parameters"])
 
 
 def importances(sweep_state: SweepState) -> dict[str, float]:

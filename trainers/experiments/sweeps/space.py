@@ -57,8 +57,8 @@ def distributions(ranges: Mapping[str, Range]) -> dict[str, Any]:
 
 
 def describe(parameters: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]} {shown(v)}" for key, v in parameters.items())
+    return ", ".join(f"{key.rpartition('.')[2]} {format_value(v)}" for key, v in parameters.items())
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)

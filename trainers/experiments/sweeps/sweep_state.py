@@ -18,7 +18,7 @@ from trainers.storage.layout import SWEEP
 FORMAT_VERSION = 1
 #: Added to a last score, this ranks runs that missed the target below all that reached it.
 MISSED = -1e12
-_LESSON = 1e9
+_LESSON_PENALTY = 1e9
 
 
 class State(StrEnum):
@@ -38,7 +38,7 @@ class Point(NamedTuple):
     @property
     def merit(self) -> float:
         """Any score in a later lesson beats any in an earlier one."""
-        return self.score - _LESSON * self.lessons_left
+        return self.score - _LESSON_PENALTY * self.lessons_left
 
 
 @define
@@ -63,7 +63,7 @@ class Trial:
         return f"trial_{self.number:03}" + (f"_seed_{seed}" if seed else "")
 
 
-def _spread(by_seed: list[float]) -> str:
+def _seed_range(by_seed: list[float]) -> str:
     return f" ({min(by_seed):,.4g} to {max(by_seed):,.4g} by seed)" * (len(by_seed) > 1)
 
 
@@ -87,13 +87,13 @@ class SweepState:
         if self.objective is Objective.REWARD:
             left = max(curve[-1].lessons_left for curve in trial.curves)
             score = fmean(ends := [curve[-1].score for curve in trial.curves])
-            return f"score {score:.4g}{_spread(ends)}" + f", {left} lessons short" * bool(left)
+            return f"score {score:.4g}{_seed_range(ends)}" + f", {left} lessons short" * bool(left)
         if trial.value < MISSED / (2 * len(trial.curves)):
             return "target missed"
         ends = [
             c[-1].step if self.objective is Objective.STEPS else c[-1].seconds for c in trial.curves
         ]
-        return f"{-trial.value:,.6g} {self.objective}{_spread(ends)}"
+        return f"{-trial.value:,.6g} {self.objective}{_seed_range(ends)}"
 
     def save(self, folder: Path) -> None:
         content = {"version": FORMAT_VERSION, **cattrs.unstructure(self)}

@@ -51,10 +51,10 @@ class Cluster:
         self.ray, self._variables = ray, variables
 
     def place(self, kind: type, number: int, *arguments: object) -> Any:
-        """Start an actor. Successive numbers go to the living nodes in turn."""
+        """Start an actor. Successive numbers go to the live nodes in turn."""
         ray = self.ray
-        living = [node for node in ray.nodes() if node["Alive"]]
-        working = [node for node in living if node["Resources"].get("CPU")] or living
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        working = [node for node in alive if node["Resources"].get("CPU")] or alive
         node = sorted(node["NodeID"] for node in working)[number % len(working)]
         affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": affinity}
