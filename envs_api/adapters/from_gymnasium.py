@@ -74,9 +74,7 @@ class GymnasiumEnvironment(Environment):
     def _report(self, stepped: list[Entry], resetting: Sequence[int]) -> dict[str, Steps]:
         deciding = [entry for entry in stepped if not entry.ends]
         if resetting:
-            deciding = sorted(
-                deciding + self._reset_copies(resetting), key=lambda entry: entry.agent_id
-            )
+            deciding = sorted(deciding + self._reset_copies(resetting), key=lambda e: e.agent_id)
         self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
         self._stepped, self._deciding = None, [entry.agent_id for entry in deciding]
         return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}

@@ -57,9 +57,7 @@ class Sensor:
         try:
             return self._column(observations)
         except (LookupError, TypeError, ValueError):
-            return np.concatenate(
-                [self._single_column(observation) for observation in observations]
-            )
+            return np.concatenate([self._single_column(each) for each in observations])
 
     def members(self, column: Array) -> list[Any]:
         """The inverse of `column`, for this leaf."""

@@ -106,10 +106,6 @@ class InVector:
             masks, masked = self._vector.unwrapped.call("action_masks"), [True] * len(self)  # type: ignore[attr-defined]
         each = utils.iterate(self._vector.observation_space, observations)
         return [
-            Entry(
-                agent,
-                observation,
-                {MASK: masks[agent]} if masks is not None and masked[agent] else {},
-            )
-            for agent, observation in enumerate(each)
+            Entry(agent, obs, {MASK: masks[agent]} if masks is not None and masked[agent] else {})
+            for agent, obs in enumerate(each)
         ]

@@ -73,30 +73,26 @@ class Sheet:
 
     def numbers(self, columns: Sequence[int]) -> Iterator[tuple[list[int], Array]]:
         """Some rows at a time: their line numbers, and these columns. An empty cell is NaN."""
-        number_format = self._detect_format(columns)
+        style = self._detect_format(columns)
         for lines, cells in self._chunks(columns):
-            yield lines, self._convert(lines, cells, columns, number_format)
+            yield lines, self._convert(lines, cells, columns, style)
 
     def _convert(
-        self,
-        lines: list[int],
-        cells: list[list[str]],
-        columns: Sequence[int],
-        number_format: NumberFormat,
+        self, lines: list[int], cells: list[list[str]], columns: Sequence[int], style: NumberFormat
     ) -> Array:
-        if number_format.decimal != ",":
+        if style.decimal != ",":
             with suppress(ValueError):  # plain numbers need no parsing cell by cell
                 return np.array(cells, np.float64)
         rows = zip(lines, cells, strict=True)
-        return np.array([self._parse(line, row, columns, number_format) for line, row in rows])
+        return np.array([self._parse(line, row, columns, style) for line, row in rows])
 
     def _parse(
-        self, line: int, cells: list[str], columns: Sequence[int], number_format: NumberFormat
+        self, line: int, cells: list[str], columns: Sequence[int], style: NumberFormat
     ) -> list[float]:
         numbers = []
         for column, cell in zip(columns, cells, strict=True):
             try:
-                numbers.append(number_format.number(cell))
+                numbers.append(style.number(cell))
             except ValueError as error:
                 raise TiltyardError(
                     f"{self.path}, line {line}: {self.headings[column]} is '{cell}', {error}."

@@ -54,11 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = record.add_argument
     sources = "expert, keyboard, a run's id or folder, an .onnx file, or module:function"
     add("--from", dest="source", required=True, metavar="SOURCE", help=sources)
-    add(
-        "--corrected-by",
-        metavar="SOURCE",
-        help="the expert that relabels --from's actions (DAgger)",
-    )
+    add("--corrected-by", metavar="SOURCE", help="the expert that relabels actions (DAgger)")
     add("--out", type=Path, required=True, help="a folder for all agents, or a .demo file for one")
     add("--episodes", type=positive(int), default=10, metavar="N", help="in all (default: 10)")
     add("--behavior", help="record only this behavior's agents")
@@ -86,12 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trim.add_argument("--max-return", type=float, default=math.inf, metavar="R")
     convert.add_argument("--behavior", help="its name, if not the table's own or its file's")
     convert.add_argument(
-        "--branches",
-        type=positive(int),
-        nargs="+",
-        default=(),
-        metavar="N",
-        help="discrete branch sizes",
+        "--branches", type=positive(int), nargs="+", default=(), metavar="N", help="branch sizes"
     )
     convert.add_argument("--env", metavar="gym:ID", help="the source of the action bounds")
     convert.add_argument(

@@ -56,8 +56,6 @@ def _fitting(
         sizes = " or ".join(
             f"{width} wide and {height} high" for _, height, width in cameras.values()
         )
-        remedy = (
-            f"the camera is {sizes}. Resize it" if sizes else "the agent has no matching camera"
-        )
+        remedy = f"the camera is {sizes}. Resize it" if sizes else "no camera matches"
         raise TiltyardError(f"{path} is {image.width} wide and {image.height} high, but {remedy}.")
     return fitting

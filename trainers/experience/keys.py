@@ -40,9 +40,7 @@ LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
 # The rest of its group.
 MATES_REWARD = Key("mates_reward")  # the sum of their own rewards
 MATES_REMAIN = Key("mates_remain")  # whether any of them is still active after this step
-DEPARTED = Key(
-    "departed"
-)  # on a closing row: the agent terminated, and its group's episode goes on
+DEPARTED = Key("departed")  # on a closing row: the agent terminated before its group
 MATES_PREFIX = "mates/"
 
 

@@ -35,9 +35,7 @@ def _frame(record: Record, pool: Pool) -> Array:
             return as_rgb(sensor[0])
     picture = pool.environments[0].picture() if isinstance(pool, LocalPool) else None
     if picture is None:
-        raise TiltyardError(
-            "There is no image to record: the agent has no camera. Leave out --video."
-        )
+        raise TiltyardError("The agent has no camera to record. Leave out --video.")
     return _render_text(picture) if isinstance(picture, str) else picture.copy()
 
 

@@ -41,9 +41,8 @@ def play_episodes(
     episodes: dict[str, list[Episode]] = defaultdict(list)
     playing: dict[AgentKey, Episode] = {}
     try:
-        chosen = whole_episodes(
-            _with_progress(records, episodes, side), count, lambda a: side(a.name)
-        )
+        records = _with_progress(records, episodes, side)
+        chosen = whole_episodes(records, count, lambda agent: side(agent.name))
         for agent, steps, _, first in chosen:
             if first:
                 playing[agent] = Episode(int(steps.group_id[0]))

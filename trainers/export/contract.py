@@ -85,15 +85,8 @@ def _duplicate_outputs(model: onnx.ModelProto) -> Iterator[str]:
         inputs = tuple(values.get(name, name) for name in node.input)
         is_random = node.op_type in ("Multinomial", "RandomNormalLike")
         for place, name in enumerate(node.output):
-            signature = (
-                node.op_type,
-                inputs,
-                place,
-                *(a.SerializeToString() for a in node.attribute),
-            )
-            number = numbers.setdefault(
-                name if is_random or not inputs else signature, len(numbers)
-            )
+            key = node.op_type, inputs, place, *(a.SerializeToString() for a in node.attribute)
+            number = numbers.setdefault(name if is_random or not inputs else key, len(numbers))
             values[name] = inputs[0] if node.op_type == "Identity" else number
     first: dict[object, str] = {}
     for name in (output.name for output in model.graph.output):

@@ -17,14 +17,14 @@ from trainers.networks.rssm import DreamerActor
 Pick = Callable[[Graph, Value], Value]  # from logits to a choice
 
 
-class ActionOutputs(NamedTuple):
+class Outputs(NamedTuple):
     """Unity reads one or the other. For a greedy actor they are the same."""
 
     sampled: Value
     deterministic: Value
 
 
-def continuous_actions(actor: Actor, graph: Graph, features: Value) -> ActionOutputs:
+def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Outputs:
     def in_game_units(raw: Value) -> Value:
         if actor.squashed or isinstance(actor, DreamerActor):
             return graph.op("Tanh", raw)
@@ -33,7 +33,7 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> ActionOut
     assert actor.log_std is not None
     deterministic = in_game_units(mean := _mean(actor, graph, features, _argmax))
     if actor.greedy:
-        return ActionOutputs(deterministic, deterministic)
+        return Outputs(deterministic, deterministic)
     if actor.modes and actor.draws_modes:
         mean = _mean(actor, graph, features, _sample)
     if isinstance(actor.log_std, nn.Linear):
@@ -43,7 +43,7 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> ActionOut
     else:
         std = graph.constant(actor.log_std.exp())
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=TensorProto.FLOAT), std)
-    return ActionOutputs(in_game_units(graph.op("Add", mean, noise)), deterministic)
+    return Outputs(in_game_units(graph.op("Add", mean, noise)), deterministic)
 
 
 def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
@@ -74,27 +74,21 @@ def _sample(graph: Graph, logits: Value) -> Value:
     return graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1)
 
 
-def discrete_actions(
-    actor: Actor, graph: Graph, features: Value, masks: Value
-) -> list[ActionOutputs]:
+def discrete_actions(actor: Actor, graph: Graph, features: Value, masks: Value) -> list[Outputs]:
     """The outputs of each discrete branch."""
     if actor.logits is None:
-        chains = (
-            _autoregressive(actor, graph, features, masks, pick) for pick in (_sample, _argmax)
-        )
-        return list(map(ActionOutputs, *chains))
+        chains = (_chain(actor, graph, features, masks, pick) for pick in (_sample, _argmax))
+        return list(map(Outputs, *chains))
     logits, pairs = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT), []
     for part in actor.spec.actions.branch_slices:
         deterministic = _argmax(graph, branch := graph.slice(logits, part.start, part.stop))
         pairs.append(
-            ActionOutputs(deterministic if actor.greedy else _sample(graph, branch), deterministic)
+            Outputs(deterministic if actor.greedy else _sample(graph, branch), deterministic)
         )
     return pairs
 
 
-def _autoregressive(
-    actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick
-) -> list[Value]:
+def _chain(actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick) -> list[Value]:
     chain, choices = actor.chain, []
     assert chain is not None
     for number, part in enumerate(actor.spec.actions.branch_slices):

@@ -32,10 +32,8 @@ def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     """Add a layer of one input to the graph, and return its output."""
     layer = layer.folded() if isinstance(layer, NormedStack) else layer
     # A subclass with a forward pass of its own would come out as its parent.
-    defining_class = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
-    return _emit.dispatch(defining_class if defining_class in _emit.registry else object)(
-        layer, graph, value
-    )
+    owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+    return _emit.dispatch(owner if owner in _emit.registry else object)(layer, graph, value)
 
 
 @singledispatch

@@ -9,7 +9,7 @@ from envs_api.errors import TiltyardError
 from trainers.experience import previous
 from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, SPEC_KEY, contract_problems
 from trainers.export.graph import Graph, Value
-from trainers.export.heads import ActionOutputs, continuous_actions, discrete_actions
+from trainers.export.heads import Outputs, continuous_actions, discrete_actions
 from trainers.export.layers import emit, emit_entities, emit_hyper_dense, emit_memory
 from trainers.export.rssm import emit_advance, emit_latent
 from trainers.networks.actor import Actor
@@ -50,10 +50,8 @@ def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Va
     if not size:
         _emit_actions(actor, graph, features, masks)
     else:
-        recurrent_step = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
-        after = recurrent_step(
-            actor, graph, features, masks, graph.input("recurrent_in", [1, size])
-        )
+        step = _step_dreamer if isinstance(actor, DreamerActor) else _step_lstm
+        after = step(actor, graph, features, masks, graph.input("recurrent_in", [1, size]))
         graph.output("recurrent_out", after, [1, size])
 
 
@@ -105,7 +103,7 @@ def _step_dreamer(
 
 def _emit_actions(
     actor: Actor, graph: Graph, features: Value, masks: Value | None
-) -> tuple[ActionOutputs | None, list[ActionOutputs]]:
+) -> tuple[Outputs | None, list[Outputs]]:
     actions, continuous, branches = actor.spec.actions, None, []
     if actions.continuous:
         continuous, size = continuous_actions(actor, graph, features), [actions.continuous]

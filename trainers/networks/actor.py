@@ -75,10 +75,8 @@ class Actor(nn.Module):
             initial = math.log(unit * settings.initial_std) if settings.initial_std else 0.0
             free = nn.Parameter(torch.full((1, continuous), initial))
             kind = settings.action_std
-            state_dependent = (
-                squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
-            )
-            self.log_std = dense(features, continuous, gain=0.2) if state_dependent else free
+            per_state = squashed if kind is Deviation.AUTO else kind is Deviation.STATE_DEPENDENT
+            self.log_std = dense(features, continuous, gain=0.2) if per_state else free
             if isinstance(self.log_std, nn.Linear):
                 nn.init.constant_(self.log_std.bias, initial)
         self.modes = None

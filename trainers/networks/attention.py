@@ -74,16 +74,14 @@ class EntityEncoder(nn.Module):
     def __init__(self, features: Sequence[int], own_size: int) -> None:
         super().__init__()
         self.own = embedding(own_size, ENTITY_WIDTH) if own_size else None
-        own_part = ENTITY_WIDTH if own_size else 0
-        self.embeddings = nn.ModuleList(
-            embedding(own_part + size, ENTITY_WIDTH) for size in features
-        )
+        prefix = ENTITY_WIDTH if own_size else 0
+        self.embeddings = nn.ModuleList(embedding(prefix + size, ENTITY_WIDTH) for size in features)
         self.attention = SelfAttention(ENTITY_WIDTH)
 
     def forward(self, sensors: Sequence[Tensor], own: Tensor | None) -> Tensor:
         present = join([(rows * rows).sum(dim=2) >= EMPTY_ROW_BELOW for rows in sensors])
         if self.own is not None:
-            own_part = self.own(own).unsqueeze(1)
-            sensors = [torch.cat([own_part.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
+            prefix = self.own(own).unsqueeze(1)
+            sensors = [torch.cat([prefix.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
         members = join([embed(rows) for embed, rows in zip(self.embeddings, sensors, strict=True)])
         return self.attention.forward(members, present)

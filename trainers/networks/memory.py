@@ -95,10 +95,8 @@ class RecurrentState:
         depths = np.repeat(first_depths, sizes) + positions_within(sizes)
         order = upload(np.argsort(depths, kind="stable"), features.device)
         sources = upload(source, features.device)
-        for same_depth in order.split(np.bincount(depths).tolist()):
-            after[same_depth] = self._memory.forward(
-                features[same_depth], after[sources[same_depth]]
-            )[1]
+        for level in order.split(np.bincount(depths).tolist()):
+            after[level] = self._memory.forward(features[level], after[sources[level]])[1]
         self._latest = {agent: after[row].clone() for agent, (row, _) in latest.items()}
         buffer.set_column(self._key, after[sources])
         return after[:rows, : self._memory.width]

@@ -16,7 +16,7 @@ from trainers.networks.layers import dense, xavier_dense
 from trainers.rewards.signal import LearnedSignal
 from trainers.settings.rewards import GAILSettings, RewardForm
 
-_EPSILON = 1e-7
+_EPS = 1e-7
 _PENALTY_WEIGHT = 10.0
 _LATENT_SIZE, _INFORMATION_LIMIT, _MULTIPLIER_RATE = 128, 0.5, 5e-4
 
@@ -76,9 +76,9 @@ class GAIL(AdversarialImitation):
 
     def reward(self, batch: Tensors) -> Tensor:
         probability = self._expert_probability(self._latent(self._inputs(batch)), noisy=False)
-        reward = -torch.log(1 - probability * (1 - _EPSILON))
+        reward = -torch.log(1 - probability * (1 - _EPS))
         if self._settings.reward_form is RewardForm.UNBIASED:
-            reward = reward + torch.log(probability + _EPSILON)
+            reward = reward + torch.log(probability + _EPS)
         return reward
 
     def loss(self, *batches: Tensors) -> tuple[Tensor, Results]:
@@ -86,9 +86,7 @@ class GAIL(AdversarialImitation):
         policy, expert = map(self._inputs, batches)
         codes = self._latent([torch.cat(pair) for pair in zip(policy, expert, strict=True)])
         on_policy, on_expert = self._expert_probability(codes, noisy=True).chunk(2)
-        confusion = -masked_mean(
-            (on_expert + _EPSILON).log() + (1 - on_policy + _EPSILON).log(), mask
-        )
+        confusion = -masked_mean((on_expert + _EPS).log() + (1 - on_policy + _EPS).log(), mask)
         penalty = _PENALTY_WEIGHT * masked_mean(self._gradient_penalty(policy, expert), mask)
         loss = confusion + penalty
         statistics: Results = {}
@@ -129,9 +127,7 @@ class GAIL(AdversarialImitation):
             torch.lerp(ours, theirs, torch.rand_like(ours)).requires_grad_()
             for ours, theirs in pairs
         ]
-        probabilities = self._expert_probability(self._latent(mixed), noisy=True).sum()
-        gradients = torch.autograd.grad(
-            probabilities, mixed, create_graph=True, materialize_grads=True
-        )
+        total = self._expert_probability(self._latent(mixed), noisy=True).sum()
+        gradients = torch.autograd.grad(total, mixed, create_graph=True, materialize_grads=True)
         squared = torch.stack([g.square().flatten(1).sum(dim=1) for g in gradients]).sum(dim=0)
-        return ((squared + _EPSILON).sqrt() - 1).square()
+        return ((squared + _EPS).sqrt() - 1).square()
