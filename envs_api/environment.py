@@ -9,7 +9,7 @@ from envs_api.steps import Actions, Array, Steps
 
 
 class NotReadyError(Exception):
-    """From `reset` or `step`: the game is still at work, and the same call is to be made again."""
+    """From `reset` or `step`: the result is not ready, so repeat the same call."""
 
 
 class RestartedError(Exception):
@@ -27,9 +27,8 @@ class Environment(ABC):
 
     def __init__(self) -> None:
         self.parameters = Parameters()
-        self.outcomes: list[
-            tuple[str, float]
-        ] = []  # named numbers of episodes, until a pool takes them
+        #: Named end-of-episode statistics, until a pool takes them.
+        self.outcomes: list[tuple[str, float]] = []
 
     @abstractmethod
     def reset(self) -> dict[str, Steps]:

@@ -60,6 +60,10 @@ class Actions:
     def __getitem__(self, rows: slice | Array) -> "Actions":
         return Actions(self.continuous[rows], self.discrete[rows])
 
+    def __setitem__(self, row: int, single: "Actions") -> None:
+        """Copy in another's one row."""
+        self.continuous[row], self.discrete[row] = single.continuous[0], single.discrete[0]
+
 
 @dataclass(slots=True)
 class Steps:
@@ -73,8 +77,8 @@ class Steps:
     agent_id: Array  # int64
     observations: list[Array]  # one [rows, *shape] array for each sensor
     reward: Array  # float32, earned since the agent's previous row
-    terminated: Array  # bool: the episode is over and has no future
-    truncated: Array  # bool: the episode was cut short
+    terminated: Array  # bool: a terminal state, whose value is not bootstrapped
+    truncated: Array  # bool: cut off, such as by a time limit
     action_mask: Array  # bool [rows, choices]; True is allowed
     group_id: Array  # int64; 0 is no group
     group_reward: Array  # float32
@@ -139,14 +143,8 @@ class Steps:
         )
 
     def _other_columns(self) -> tuple[Array, ...]:
-        return (
-            self.reward,
-            self.terminated,
-            self.truncated,
-            self.action_mask,
-            self.group_id,
-            self.group_reward,
-        )
+        outcome = self.reward, self.terminated, self.truncated
+        return *outcome, self.action_mask, self.group_id, self.group_reward
 
     @property
     def ends(self) -> Array:

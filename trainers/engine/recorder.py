@@ -1,4 +1,4 @@
-"""Noting the operators that a function runs. This needs torch's private dispatch mode."""
+"""Recording the operators that a function runs. This needs torch's private dispatch mode."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -34,6 +34,19 @@ class _Undoable(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator imports torch's compiler, which takes seconds
 
+    def __torch_dispatch__(
+        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        if _UNREPEATABLE.intersection(op.tags):
+            raise NotRecordableError(f"{op} makes the computation depend on the data")
+        return self._run(op, args, kwargs)
+
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
     def undo(self) -> None:
         """Put back every tensor that existed beforehand."""
         for tensor, before in reversed(self.overwritten.values()):
@@ -46,20 +59,14 @@ class _Undoable(TorchDispatchMode):
                 self.overwritten[view] = tensor.detach(), tensor.detach().clone()
 
 
-class Rehearsal(_Undoable):
+class DryRun(_Undoable):
     """Runs operators as usual while it is entered, and holds on to none of their results."""
 
     def __init__(self) -> None:
         super().__init__()
         self._created: set[int] = set()
 
-    def __torch_dispatch__(
-        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        _require_repeatable(op)
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._back_up(_written(op, _detached(args), kwargs), self._created)
         result = op(*args, **kwargs)
         operands = set(map(address, tensors_in(_detached([args, list(kwargs.values())]))))
@@ -68,7 +75,7 @@ class Rehearsal(_Undoable):
 
 
 class Recorder(_Undoable):
-    """Runs operators as usual while it is entered, and notes each one."""
+    """Runs operators as usual while it is entered, and records each one."""
 
     def __init__(self, max_bytes: float) -> None:
         super().__init__()
@@ -78,13 +85,7 @@ class Recorder(_Undoable):
         self.program: list[str] = []
         self._bytes_left = max_bytes
 
-    def __torch_dispatch__(
-        self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if PHASE.get() == "fetching" or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        _require_repeatable(op)
+    def _run(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         # Aliases keep today's shapes and strides, whatever is later done to the originals.
         frozen_args, frozen_kwargs = _detached(args), {k: _detached(v) for k, v in kwargs.items()}
         operands = [frozen_args, list(frozen_kwargs.values())]
@@ -114,11 +115,6 @@ class Recorder(_Undoable):
         if isinstance(value, Tensor):
             return "made" if address(value) in self.created else value.data_ptr()
         return list(map(self._constants, value)) if isinstance(value, list) else value
-
-
-def _require_repeatable(op: Operator) -> None:
-    if _UNREPEATABLE.intersection(op.tags):
-        raise NotRecordableError(f"{op} makes the computation depend on the data")
 
 
 def address(tensor: Tensor) -> int:

@@ -40,9 +40,8 @@ def _attend_at_once(parts: Sequence[Tensor], present: Tensor, scale: float) -> T
     """
     query, key, value = (_by_head(part).flatten(1, 2) for part in parts)
     heads = torch.arange(query.shape[1], device=query.device) % HEADS
-    visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & (
-        heads[:, None] == heads
-    )
+    same_head = heads[:, None] == heads
+    visible = present[:, None, :, None].expand(-1, 1, -1, HEADS).flatten(2) & same_head
     scores = torch.where(visible, query @ key.mT * scale, PADDING_SCORE)
     return (scores.softmax(dim=2) @ value).view_as(parts[0])
 
@@ -70,19 +69,19 @@ class SelfAttention(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Pools the rows of all variable-length sensors, each seen beside the agent's other senses."""
+    """Pools the rows of all variable-length sensors, each joined with the agent's other inputs."""
 
     def __init__(self, features: Sequence[int], own_size: int) -> None:
         super().__init__()
         self.own = embedding(own_size, ENTITY_WIDTH) if own_size else None
-        beside = ENTITY_WIDTH if own_size else 0
-        self.embeddings = nn.ModuleList(embedding(beside + size, ENTITY_WIDTH) for size in features)
+        prefix = ENTITY_WIDTH if own_size else 0
+        self.embeddings = nn.ModuleList(embedding(prefix + size, ENTITY_WIDTH) for size in features)
         self.attention = SelfAttention(ENTITY_WIDTH)
 
     def forward(self, sensors: Sequence[Tensor], own: Tensor | None) -> Tensor:
         present = join([(rows * rows).sum(dim=2) >= EMPTY_ROW_BELOW for rows in sensors])
         if self.own is not None:
-            beside = self.own(own).unsqueeze(1)
-            sensors = [torch.cat([beside.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
+            prefix = self.own(own).unsqueeze(1)
+            sensors = [torch.cat([prefix.expand(-1, s.shape[1], -1), s], dim=2) for s in sensors]
         members = join([embed(rows) for embed, rows in zip(self.embeddings, sensors, strict=True)])
         return self.attention.forward(members, present)

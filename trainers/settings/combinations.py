@@ -43,11 +43,8 @@ def conflicts(
             "is autoregressive, which only ppo, poca, a2c, appo, impala and bc can learn: the "
             "others treat the branches as independent. Remove it, or change the trainer_type.",
         )
-    if (
-        isinstance(tuning, OnPolicyHyperparameters)
-        and tuning.cpc_weight
-        and min(length, time_horizon) < 2
-    ):
+    uses_cpc = isinstance(tuning, OnPolicyHyperparameters) and tuning.cpc_weight
+    if uses_cpc and min(length, time_horizon) < 2:
         yield InvalidError(
             "hyperparameters",
             "has a cpc_weight, but that loss predicts from memory. Add network_settings.memory, "
@@ -77,7 +74,7 @@ def conflicts(
         yield InvalidError(
             "hyperparameters",
             "has end_of_episode_bootstrap, which discards the final observations that the "
-            "discriminator judges. Remove one of the two.",
+            "discriminator scores. Remove one of the two.",
         )
     if isinstance(tuning, XQCHyperparameters) and tuning.batch_size < 8:
         yield InvalidError(
@@ -99,7 +96,7 @@ def _dreamers_conflicts(
     if cloning:
         yield InvalidError(
             "behavioral_cloning",
-            "cannot serve dreamer, whose actor learns only in imagination. Use the gail signal.",
+            "is not for dreamer, whose actor learns only in imagination. Use the gail signal.",
         )
     if len({signal.gamma for signal in signals.values()}) > 1 or any(
         signal.episodic is False for signal in signals.values()

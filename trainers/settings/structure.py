@@ -26,6 +26,7 @@ from trainers.settings.hyperparameters import (
 from trainers.settings.network import ENCODERS, EncoderName, OwnEncoder
 from trainers.settings.own_encoders import name_of
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
+from trainers.settings.python_games import Arguments, Teams, Wrappers
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, SettingsError, merge
@@ -47,7 +48,7 @@ class Structurer:
     """Reads one configuration. It knows the key it is at, so that every message can name it."""
 
     def __init__(self) -> None:
-        self._trail: list[tuple[str, str]] = []  # each key on the way here, and its place
+        self._key_path: list[tuple[str, str]] = []  # each key on the way here, and its place
         self._warned: set[tuple[str, str]] = set()
         self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
         when = converter.register_structure_hook_func  # the last one that applies is used
@@ -56,32 +57,29 @@ class Structurer:
         when(lambda kind: getattr(kind, "__origin__", None) is tuple, self._sequence)
         when(lambda kind: getattr(kind, "__origin__", None) is dict, self._named)
         when(lambda kind: kind == dict[str, SignalSettings], self._signals)
-        converter.register_structure_hook(int, lambda value, _: self._integer(value))
-        converter.register_structure_hook(float, lambda value, _: values.read_float(value))
-        converter.register_structure_hook(bool, lambda value, _: values.read_bool(value))
-        converter.register_structure_hook(str, lambda value, _: values.read_text(value))
-        converter.register_structure_hook(
-            StrEnum, lambda v, kind: kind(values.read_choice(v, list(kind)))
-        )
+        register = converter.register_structure_hook
+        register(int, lambda value, _: self._integer(value))
+        register(float, lambda value, _: values.read_float(value))
+        register(bool, lambda value, _: values.read_bool(value))
+        register(str, lambda value, _: values.read_text(value))
+        register(StrEnum, lambda value, kind: kind(values.read_choice(value, list(kind))))
         when(lambda kind: kind is EncoderName, lambda v, _: _image_encoder(v))
         when(lambda kind: kind is OwnEncoder, lambda v, _: _own_encoder(v))
-        when(
-            lambda kind: kind is python_games.Arguments, lambda v, _: python_games.read_arguments(v)
-        )
-        when(lambda kind: kind is python_games.Wrappers, lambda v, _: python_games.read_wrappers(v))
-        when(lambda kind: kind is python_games.Teams, lambda v, _: python_games.read_teams(v))
-        converter.register_structure_hook(BehaviorSettings, lambda v, _: self._behavior(v))
-        converter.register_structure_hook(ParameterSettings, lambda v, _: self._parameter(v))
+        when(lambda kind: kind is Arguments, lambda v, _: python_games.read_arguments(v))
+        when(lambda kind: kind is Wrappers, lambda v, _: python_games.read_wrappers(v))
+        when(lambda kind: kind is Teams, lambda v, _: python_games.read_teams(v))
+        register(BehaviorSettings, lambda value, _: self._behavior(value))
+        register(ParameterSettings, lambda value, _: self._parameter(value))
 
     @contextmanager
     def at(self, section: Section, key: str) -> Iterator[None]:
-        self._trail.append((str(key), section.place_of(key)))
+        self._key_path.append((str(key), section.place_of(key)))
         try:
             yield
         except ValueError as error:
             raise SettingsError(f"{self._here()} {error}") from error
         finally:
-            self._trail.pop()
+            self._key_path.pop()
 
     def structure(self, value: Any, kind: type[T]) -> T:
         return self._converter.structure(value, kind)
@@ -91,14 +89,14 @@ class Structurer:
             raise ValueError(
                 f"is {values.describe(value)}, but must be a section of `key: value` lines."
             )
-        return Section(value, self._trail[-1][1] if self._trail else "")
+        return Section(value, self._key_path[-1][1] if self._key_path else "")
 
     def _here(self) -> str:
-        place = next((place for _, place in reversed(self._trail) if place), "The settings")
-        return f"{place}: {'.'.join(key for key, _ in self._trail)}"
+        place = next((place for _, place in reversed(self._key_path) if place), "The settings")
+        return f"{place}: {'.'.join(key for key, _ in self._key_path)}"
 
     def _warn(self, problem: str) -> None:
-        key, place = self._trail[-1]
+        key, place = self._key_path[-1]
         if (place, key) not in self._warned:  # anchors and defaults repeat a line many times
             self._warned.add((place, key))
             log.warning("%s %s", self._here(), problem)
@@ -170,7 +168,7 @@ class Structurer:
             trainer = section.get("trainer_type", AUTO if is_auto else "ppo")
             trainer = values.read_choice(trainer, [*HYPERPARAMETERS, AUTO])
         if is_auto or trainer == AUTO:
-            return self._to_be_chosen(section, trainer)
+            return self._auto_behavior(section, trainer)
         with self.at(section, "hyperparameters"):
             given = section.get("hyperparameters")
             given = self._without_plugin_keys(given) if trainer == "dqn" else given
@@ -196,7 +194,7 @@ class Structurer:
         return behavior
 
     def _without_plugin_keys(self, value: Any) -> Any:
-        """Those of the DQN that ML-Agents ships as an example plug-in."""
+        """Translate or drop the keys of the DQN that ML-Agents ships as an example plug-in."""
         if not isinstance(value, Mapping):
             return value
         section = self.section(value)
@@ -209,7 +207,7 @@ class Structurer:
                 del section[key]
         return section
 
-    def _to_be_chosen(self, section: Section, trainer: str) -> BehaviorSettings:
+    def _auto_behavior(self, section: Section, trainer: str) -> BehaviorSettings:
         """Check what is stated now, under a trainer that can take it."""
         if trainer == AUTO:
             section.pop("trainer_type", None)
@@ -255,7 +253,7 @@ class Structurer:
 
 
 def trainers_for(stated: Mapping[str, Any]) -> list[str]:
-    """Those that `auto` may choose, given what is stated. PPO explains any mistake."""
+    """The trainers that accept the stated settings, or PPO, whose checks report the mistake."""
     tuning, network, cloning = (
         part if isinstance(part := stated.get(name), Mapping) else {}
         for name in ("hyperparameters", "network_settings", "behavioral_cloning")
@@ -314,11 +312,10 @@ def _with_implied(stated: dict[str, Any], cls: type) -> dict[str, Any]:
 
 def _check_range(value: Any, about: About) -> None:
     for number in value if isinstance(value, tuple) else (value,):
-        if isinstance(number, int | float) and not about.minimum <= number <= about.maximum:
-            side, bound = (
-                ("least", about.minimum) if number < about.minimum else ("most", about.maximum)
-            )
-            raise ValueError(f"is {number}, but must be at {side} {bound}.")
+        if isinstance(number, int | float) and number < about.minimum:
+            raise ValueError(f"is {number}, but must be at least {about.minimum}.")
+        if isinstance(number, int | float) and number > about.maximum:
+            raise ValueError(f"is {number}, but must be at most {about.maximum}.")
 
 
 def _owners(key: str) -> list[str]:
@@ -336,11 +333,8 @@ def _suggestion(key: str, cls: type) -> str:
         return "It belongs directly under a behavior's name: check the indentation."
     for parent in (BehaviorSettings, RunSettings):
         for name, field in settings_of(parent).items():
-            if (
-                isinstance(field.type, type)
-                and attrs.has(field.type)
-                and key in settings_of(field.type)
-            ):
+            kind = field.type
+            if isinstance(kind, type) and attrs.has(kind) and key in settings_of(kind):
                 return f"It belongs under `{name}`."
     return did_you_mean(key, settings_of(cls))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
@@ -77,7 +77,7 @@ def render(folders: Sequence[Path]) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Training report</title><style>{_STYLE}{hiding}</style>
 <body><h1>Training report</h1>
-<p>Runs with the same settings are taken together: their mean, its 95% interval, and each seed.</p>
+<p>Runs with the same settings are grouped: their mean, its 95% interval, and each seed.</p>
 {body}
 </body></html>
 """
@@ -108,10 +108,7 @@ def _titles(groups: list[Group]) -> list[str]:
 def _title(group: Group) -> str:
     if len(group) == 1:
         return group[0].name
-    letters = takewhile(
-        lambda column: len(set(column)) == 1, zip(*(r.name for r in group), strict=False)
-    )
-    shared = "".join(column[0] for column in letters).rstrip("_- ")
+    shared = commonprefix([run.name for run in group]).rstrip("_- ")  # noqa: RUF071 (not paths)
     name = shared.removesuffix(SEED_INFIX) if len(shared) > 2 else group[0].name
     return f"{name} ({len(group)} seeds)"
 
@@ -148,7 +145,7 @@ def _standings(groups: list[Group], titles: list[str]) -> Iterator[str]:
 
 def _diagnoses(runs: list[StoredRun]) -> Iterator[str]:
     if rows := [[run.name, *diagnosis] for run in runs for diagnosis in run.diagnoses]:
-        yield "<h2>What stood in the way of learning</h2>"
+        yield "<h2>Diagnostics</h2>"
         yield _table(["Run", "Behavior", "Step", "Diagnosis"], rows, "diagnoses")
 
 
@@ -189,7 +186,7 @@ def _differences(groups: list[Group], titles: list[str]) -> Iterator[str]:
 
 
 def _short(text: str) -> str:
-    """A sweep's draws have sixteen digits."""
+    """Round a sampled float, which would show sixteen digits."""
     return f"{float(text):.6g}" if re.fullmatch(r"\d\.\d{9,}(e-\d+)?", text) else text
 
 
@@ -213,7 +210,7 @@ def _sweep(name: str, record: SweepState) -> Iterator[str]:
         [
             str(t.number),
             record.outcome(t),
-            *(space.shown(t.parameters[k]) for k in keys),
+            *(space.format_value(t.parameters[k]) for k in keys),
             t.error or "",
         ]
         for t in _ranked(record)
