@@ -56,15 +56,6 @@ def test_recency_favours_the_newest_steps_also_once_the_ring_has_turned(recency)
     assert (drawn <= 150).mean() == pytest.approx(0.5 ** (1 + recency), abs=0.01)
 
 
-def test_truncating_keeps_the_newest_whole_sequences():
-    buffer = UpdateBuffer.holding(counting(9), sequence_length=3)
-    buffer.truncate(4)
-    assert (everything(buffer)[OBS].tolist(), everything(buffer)[NEXT].tolist()) == (
-        [7, 8, 9],
-        [8, 9, 10],
-    )
-
-
 def test_minibatches_are_full_shuffled_and_keep_sequences_whole():
     buffer = UpdateBuffer.holding(counting(21), sequence_length=3)
     batches = [

@@ -31,9 +31,21 @@ from trainers.rollout import playing
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
-    changes = {"behaviors": {"Balance": {"checkpoint_interval": 1000, "keep_checkpoints": 0}}}
+    balance = {
+        "hyperparameters": {"batch_size": 128, "buffer_size": 128, "learning_rate": 4e-3},
+        "network_settings": {"normalize": True, "hidden_units": 32},
+        "early_stopping": {"target_reward": 18},
+        "time_horizon": 32,
+        "summary_freq": 1000,
+        "checkpoint_interval": 1000,
+        "keep_checkpoints": 0,
+    }
     return api.train(
-        CONFIG / "fast/balance.yaml", changes, env="scene:balance", seed=1, results_dir=results
+        CONFIG / "ppo/balance.yaml",
+        {"behaviors": {"Balance": balance}},
+        env="scene:balance",
+        seed=1,
+        results_dir=results,
     )
 
 
@@ -177,7 +189,7 @@ def test_train_reports_what_it_did_and_refuses_to_overwrite(trained):
     assert trained.steps["Balance"] < 40_000 and trained.rewards["Balance"] > 1
     with pytest.raises(TiltyardError, match="exists already"):
         api.train(
-            CONFIG / "fast/balance.yaml", env="scene:balance", results_dir=trained.folder.parent
+            CONFIG / "ppo/balance.yaml", env="scene:balance", results_dir=trained.folder.parent
         )
 
 

@@ -220,10 +220,10 @@ def test_offline_cloning(monkeypatch, fast_path):
     algorithm.state.samples = 1
     trajectories = trajectories_of(shown(algorithm))
     for steps in trajectories:  # each sequence starts from the memory that its episode had built
-        for step, state in zip(steps[1:], literal.unroll("student.body", steps)[1], strict=False):
+        for step, state in zip(steps[1:], literal.unroll("live.body", steps)[1], strict=False):
             step.memory = state.detach()
     for _ in zip(range(2), algorithm.update(0), strict=False):
-        loss = imitation_loss(literal, sequences_of(trajectories), "student", 0)
-        literal.descend("optimizer", literal.gradient(loss, "student."), RATE)
+        loss = imitation_loss(literal, sequences_of(trajectories), "live", 0)
+        literal.descend("optimizer", literal.gradient(loss, "live."), RATE)
         literal.report({"Losses/Pretraining Loss": loss})
     literal.assert_equal()

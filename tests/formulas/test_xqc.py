@@ -116,7 +116,7 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
     )
     trajectories, length = trajectories_of(*played), LENGTH if remembers else 1
     algorithm.daring.floor.fill_(floor)
-    algorithm.daring.follow = lambda returns, step: None
+    algorithm.daring.follow = lambda *_: None
     take_two_steps(algorithm, played)
     sequences, scales = sequences_of(trajectories, length), return_scales(literal, trajectories)
     batch = [sequences[i] for i in draws(len(sequences), 24 // length)]

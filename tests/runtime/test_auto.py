@@ -258,7 +258,7 @@ def test_what_the_old_budget_sized_follows_the_new_one(words):
     longer = "behaviors.CartPole-v1" if words == [str(SAVED)] else "default_settings"
     now = resumed_with(TRIAL, *words, f"--set={longer}.max_steps=400000", "--minutes=0.01")
     tuning = now.hyperparameters
-    assert (tuning.buffer_size, tuning.steps_per_update, now.summary_freq) == (400_000, 10, 20_000)
+    assert (tuning.buffer_size, now.summary_freq) == (400_000, 20_000)
     assert tuning.buffer_init_steps == 30
 
 

@@ -1,6 +1,7 @@
 """A run hands over the best that it learned, and luck decides nothing."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -12,7 +13,17 @@ from gymnasium import spaces
 
 import tiltyard as api
 from envs_api.environment import Environment
-from tests.helpers import DISCRETE, Match, curve, only_behavior, only_learner, score, small, train
+from tests.helpers import (
+    DISCRETE,
+    Match,
+    curve,
+    only_behavior,
+    only_learner,
+    record_expert,
+    score,
+    small,
+    train,
+)
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from trainers.algorithms.ppo import PPO
 from trainers.cli.main import tiltyard
@@ -81,7 +92,10 @@ def test_training_past_a_collapse_gives_the_good_model(ruined_at, threaded, ruin
         RUN / "Match-best.safetensors",
     ):
         assert earns(source) > 0.8
-    assert "the newest policy has collapsed. It earns -0." in caplog.text
+    said = re.search(
+        r"has collapsed. It earns (\S+) .* the best, of step \d+, earns (\S+)", caplog.text
+    )
+    assert float(said[1]) < 0.3 and float(said[2]) > 0.8
     assert "The exported model is from before that" in caplog.text
 
 
@@ -124,6 +138,13 @@ def test_a_run_that_is_stopped_in_a_collapse_ships_the_best_and_one_that_recover
     ruin(10**9)
     run = train({"default_settings": constant}, game=Match(DISCRETE), **RESUME)
     assert ships_the_newest() and "collapse" not in only_behavior(run).diagnostics.diagnoses
+
+
+def test_the_games_reward_does_not_judge_a_run_that_seeks_something_else():
+    record_expert(Match(DISCRETE), "shown", episodes=100)
+    signals = {"gail": {"demo_path": "shown", "use_actions": True, "learning_rate": 3e-3}}
+    train({"default_settings": small(max_steps=6000, reward_signals=signals)}, game=Reversed(0))
+    assert earns(RUN / "Match.onnx") > 0.7 > earns(RUN / "Match-best.onnx")
 
 
 class Lucky(Match):

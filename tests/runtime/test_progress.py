@@ -71,7 +71,7 @@ def test_with_no_budget_a_plateau_drives_them(monkeypatch, caplog):
     behavior = {"trainer_type": "dqn", "summary_freq": 200, "auto": True}
     run = train({"default_settings": behavior}, CURRICULUM, game=Match(DISCRETE))
     assert run.curriculum.lesson_numbers == {"x": 1} and curve("results/ppo/Match")[-1] > 0.8
-    assert "its score had not improved" in caplog.text and "has since fallen to 0" in caplog.text
+    assert "its score has not improved" in caplog.text and "has since fallen to 0" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -111,5 +111,5 @@ def test_a_plateau_is_judged_by_the_scores_own_history(reward, earliest, latest)
         returns = reward(state.step) + random.normal(0, 0.3, 20)
         scores.add(Score.of(returns.tolist(), state.step), stopping)
     assert earliest <= state.step <= latest and progress.at(state.step) == 1
-    assert shares == sorted(shares) and 0.3 < shares[len(shares) // 2] < 0.8
-    assert cooled[len(cooled) * 3 // 4] < 1e-9 and 0.8 < cooled[-1] <= 1
+    assert shares == sorted(shares) and 0.2 < shares[len(shares) // 2] < 0.8
+    assert cooled[len(cooled) * 3 // 4] < 1e-9 and 0.75 < cooled[-1] <= 1

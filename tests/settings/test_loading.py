@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import CONFIG, ROOT
 from tiltyard import TiltyardError
+from tools import settings_reference
 from trainers.cli.main import learn
-from trainers.settings import reference
 from trainers.settings.loading import load_settings, to_yaml
 from trainers.settings.structure import unstructure
 
@@ -337,7 +337,7 @@ def test_any_document_loads_or_is_refused_but_never_crashes(first, second):
 
 
 def test_the_settings_reference_is_up_to_date():
-    assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == reference.render()
+    assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == settings_reference.render()
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "auto"])

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -89,7 +88,7 @@ def test_a_folder_that_is_removed_is_written_whole_again():
     class Tidies(Noise):
         def step(self, actions):
             if self.clock == 70 and self.resets == 1:
-                shutil.rmtree("results")
+                Path("results").rename("removed")
             return super().step(actions)
 
     def names(run):
@@ -102,7 +101,7 @@ def test_a_folder_that_is_removed_is_written_whole_again():
     lost = {name for name in names(Path("results/kept")) if name not in names(RUN)}
     assert lost == {"Noise/Noise-224.onnx", "Noise/Noise-224.safetensors"}
     assert curve(RUN / "Noise") == curve("results/kept/Noise")
-    assert (RUN / "Noise/statistics.csv").read_text().count("Cumulative Reward") == 8
+    assert (RUN / "Noise/statistics.csv").read_text().count("Cumulative Reward") == 4
     resumed = only_learner(noisy(behavior | {"max_steps": 500}, resume=True))
     assert resumed.algorithm.replay.steps == resumed.step
 

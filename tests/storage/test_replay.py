@@ -184,8 +184,14 @@ def test_experience_makes_room_for_a_checkpoint(monkeypatch):
         if len(files(RUN / "Noise")) > count - 2:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", fsync)
-    step = only_learner(noisy(small("sac", max_steps=500), resume=True)).step
+    class FillsTheDisk(Noise):
+        def step(self, actions):
+            monkeypatch.setattr(os, "fsync", fsync)
+            return super().step(actions)
+
+    step = only_learner(
+        noisy(small("sac", max_steps=500), FillsTheDisk(spec_of()), resume=True)
+    ).step
     assert len(stored()) == 2 and stored()[-1].name == f"Noise-{step}.safetensors"
 
 
@@ -195,13 +201,13 @@ def test_a_run_that_is_stopped_half_way_learns_as_much_as_one_that_is_not():
 
         def step(self, actions):
             self.played += len(self.ids)
-            if self.played > 700:
+            if self.played > 2000:
                 raise KeyboardInterrupt
             return super().step(actions)
 
     def earned(*lives, **tuning):
-        tuning |= {"buffer_init_steps": 640, "steps_per_update": 4}
-        behavior = {"default_settings": small("xqc", max_steps=1300, hyperparameters=tuning)}
+        tuning |= {"buffer_init_steps": 1900, "steps_per_update": 3}
+        behavior = {"default_settings": small("xqc", max_steps=4000, hyperparameters=tuning)}
         for number, game in enumerate(lives):
             start = {"resume": True} if number else {"force": True}
             train(behavior, game=game(CONTINUOUS), checkpoint_settings=start)

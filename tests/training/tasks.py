@@ -15,6 +15,7 @@ from tests.helpers import (
 )
 from tiltyard import ObservationSpec
 from trainers.experiments.policies import OnnxPolicy
+from trainers.storage.checkpoints import list_checkpoints
 
 ACTIONS = {"continuous": CONTINUOUS, "discrete": DISCRETE, "hybrid": HYBRID}
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 16}}
@@ -63,3 +64,9 @@ def usually(succeeds):
     """
     first, second = succeeds(1), succeeds(2)
     return first if first == second else succeeds(3)
+
+
+def newest(behavior):
+    """The last policy, even where an earlier one earns more of the game's own reward."""
+    _, path = list_checkpoints(Path("results/ppo", behavior))[-1]
+    return OnnxPolicy(path.with_suffix(".onnx"), deterministic=True)

@@ -135,21 +135,21 @@ def test_weight_decay_is_adamws():
     torch.testing.assert_close(list(cloning.live.parameters()), [0.8 * p for p in before])
 
 
-class Halfway(Match):
-    """Pays for half of the demonstrated action, which a clone passes on its way."""
+class Contrary(Match):
+    """Pays for the opposite of what was demonstrated, so a clone earns less as it learns."""
 
     def step(self, actions):
-        gap = abs(actions[self.name].continuous * self.cues[:, None] - 0.3).mean(axis=1)
-        (report := super().step(actions))[self.name].reward[: len(self.ids)] = -gap
+        (report := super().step(actions))[self.name].reward *= -1
         return report
 
 
 def test_given_a_game_the_weights_that_played_best_are_kept():
     record_expert(Match(), "shown", episodes=40)
-    slow = AUTO | {"max_steps": 8000, "hyperparameters": {"learning_rate": 1e-4}}
+    slow = AUTO | {"max_steps": 16_000, "hyperparameters": {"learning_rate": 1e-4}}
     for start in ({}, {"resume": True}):
-        newest = clone(slow, game=Halfway(), checkpoint_settings=start).policy
-        assert score(likeliest(), Halfway()) > -0.25 > score(newest, Halfway()) + 0.1
+        newest = clone(slow, game=Contrary(), checkpoint_settings=start).policy
+        shipped = OnnxPolicy(Path("results/ppo/Match.onnx"), deterministic=False)
+        assert score(shipped, Contrary()) > score(newest, Contrary()) + 0.2
         slow["max_steps"] += 4000
 
 

@@ -225,7 +225,7 @@ def test_the_discriminator_learns_from_the_endings_of_demonstrations():
     ("size", "signal", "message"),
     [
         ((20, 16), {}, "is 20 wide and 16 high, but the camera is 16 wide and 16 high"),
-        ((16, 16), {"sensor": 1}, "no camera is there"),
+        ((16, 16), {"sensor": 1}, "no camera matches"),
         ((16, 16), {"sensor": 2}, "the agent has 2"),
         (None, {}, "not a readable image"),
         ((16, 16), {"examples_path": "nowhere"}, "no images or demonstrations in nowhere"),

@@ -24,7 +24,16 @@ from tests.helpers import (
     small,
     train,
 )
-from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half, ready, usually
+from tests.training.tasks import (
+    LEARNED,
+    MEMORY,
+    exported,
+    final_reward,
+    lit_half,
+    newest,
+    ready,
+    usually,
+)
 from tiltyard import ActionSpec, ObservationSpec, Steps, TiltyardError
 from trainers.experience import keys
 from trainers.experiments.policies import OnnxPolicy
@@ -191,7 +200,7 @@ def test_clipping_makes_a_sure_reward_beat_a_rare_jackpot(clip, gambles):
 
     behavior = small(max_steps=5000, reward_signals={"extrinsic": {"clip": clip}})
     final_reward(behavior, Repaid(pay, ONE_CHOICE))
-    assert score(exported("Match"), Match(ONE_CHOICE)) * (-1 if gambles else 1) > LEARNED
+    assert score(newest("Match"), Match(ONE_CHOICE)) * (-1 if gambles else 1) > LEARNED
 
 
 @pytest.mark.parametrize(
@@ -247,7 +256,7 @@ class Timer(Match):
 def test_bootstrapping_at_the_end_removes_the_gain_from_dodging_a_timer(changes, dodges):
     behavior = small(max_steps=10_000, time_horizon=4, reward_signals={"extrinsic": {"gamma": 0.8}})
     final_reward(merge(behavior, changes), Timer(ONE_CHOICE))
-    assert score(exported("Match"), Match(ONE_CHOICE)) * (-1 if dodges else 1) > LEARNED
+    assert score(newest("Match"), Match(ONE_CHOICE)) * (-1 if dodges else 1) > LEARNED
 
 
 class Bandit(Match):

@@ -76,6 +76,6 @@ class Progress:
             if not scores.latest or scores.latest.step < due:
                 return (1 - cooldown) * min(state.step / due, 1)
             state.plateau_step = state.step
-            state.plateau_reason = f"by step {state.step}, {scores.describe_stall()}"
+            state.plateau_reason = f"as of step {state.step}, {scores.describe_stall()}"
             state.plateau_reason += ", and its learning rate has since fallen to 0" * bool(cooldown)
         return state.step / state.plateau_step - cooldown

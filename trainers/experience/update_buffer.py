@@ -96,10 +96,6 @@ class UpdateBuffer:
         if (oldest := self._written - self.capacity) > 0:
             self._drop_oldest(int(self._table[0, self._head : self._tail].searchsorted(oldest)))
 
-    def truncate(self, rows: int) -> None:
-        """Keep the newest whole sequences that fit in this many rows."""
-        self._drop_oldest(max(self.sequences - rows // self.sequence_length, 0))
-
     def stay_on_host(self, spec: BehaviorSpec) -> None:
         """For an empty ring: mirror no columns on a GPU, and keep each stacked frame once."""
         self._mirror = None

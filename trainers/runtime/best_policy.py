@@ -37,7 +37,7 @@ class BestPolicy:
             checkpoint, before = self._awaiting[0], self._awaiting[1] or score
             mean, error = (before.mean + score.mean) / 2, math.hypot(before.error, score.error) / 2
             self.offer(checkpoint, Score(checkpoint.state["step"], mean, error, score.episodes))
-        self._awaiting = self._learner.checkpoint(), score
+        self._awaiting = self._learner.checkpoint(as_playing=True), score
 
     def offer(self, checkpoint: Checkpoint, score: Score) -> None:
         """By their lower bounds, so that a few lucky episodes count for little."""

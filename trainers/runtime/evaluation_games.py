@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pickle import PicklingError
 
@@ -29,8 +28,14 @@ class _StoppedError(Exception):
     pass
 
 
+class _MismatchError(TiltyardError):
+    pass
+
+
 class EvaluationGames:
-    """Training waits meanwhile, so a seeded run still repeats. A cluster has no `training` pool."""
+    """Training waits meanwhile, so a seeded run still repeats. Offline cloning and a cluster
+    have no `training` pool.
+    """
 
     def __init__(self, run: Run, training: Pool | None, should_stop: Callable[[], bool]) -> None:
         self._run, self._training, self._should_stop = run, training, should_stop
@@ -50,6 +55,8 @@ class EvaluationGames:
                 behavior.evaluate(partial(self._play, behavior), agents, is_last=is_last)
         except _StoppedError:
             pass
+        except _MismatchError:
+            raise
         except Exception as error:
             is_trainings = self._pool is not None and self._pool is self._training
             if is_trainings and not (is_last or isinstance(error, GameRestartedError)):
@@ -67,22 +74,22 @@ class EvaluationGames:
             pool.close()
 
     def _choose_pool(self, behavior: Behavior) -> Pool:
-        run, env = self._run, self._run.settings.env_settings
+        run = self._run
         if self._training and not (self._can_copy and behavior.learner.settings.evaluation):
             return self._training
-        if not self._second:
-            assert run.folder
-            one = run.settings.with_env(
-                num_envs=1, base_port_was_chosen=False, max_lifetime_restarts=0
-            )
-            seed = (run.game_seed + _OTHER_SEEDS + behavior.learner.step) % 2**31
-            logs = make_folder(run.folder.logs / "evaluation")
-            # What cannot be pickled cannot be sent to a process of its own.
-            with quietly(), suppress(*(PicklingError, TypeError) * bool(env.env_object)):
-                self._second = open_games(one, seed, logs, isolated=True)
-        if not (pool := self._second or self._training):
-            raise TiltyardError("Its game cannot be sent to another process.")
-        return pool
+        if self._second:
+            return self._second
+        assert run.folder
+        one = run.settings.with_env(num_envs=1, base_port_was_chosen=False, max_lifetime_restarts=0)
+        seed = (run.game_seed + _OTHER_SEEDS + behavior.learner.step) % 2**31
+        logs = make_folder(run.folder.logs / "evaluation")
+        with quietly():
+            try:
+                self._second = open_games(one, seed, logs, isolated=self._can_copy)
+            except (PicklingError, TypeError):  # it cannot be sent to a process of its own
+                self._can_copy = False
+                self._second = None if self._training else open_games(one, seed, logs)
+        return self._choose_pool(behavior)
 
     def _play(
         self, behavior: Behavior, checkpoint: Checkpoint, episodes: int, longest: int
@@ -122,7 +129,7 @@ class EvaluationGames:
     def _live_policy(self, name: str, spec: BehaviorSpec) -> ActorPolicy:
         learner = self._run.behavior(name, spec).learner
         if difference := learner.spec.difference_from(spec):
-            raise TiltyardError(
+            raise _MismatchError(
                 f"The demonstrations of {name} have {difference} as the agent has. Record them "
                 "again with the agent as it is now, or leave out --env."
             )

@@ -140,6 +140,7 @@ class Evaluator:
         """The last updates have played no episode yet. They do if that is cheap, or may matter."""
         learner, step = self._learner, self._learner.step
         may_be_behind = bool(self.newest and self.best.may_lead(self.newest))
+        may_be_behind &= learner.settings.seeks_game_reward
         if step == self._evaluated_at:
             return step > learner.first_step and may_be_behind and not self.best.is_confirmed
         if learner.settings.evaluation or self.is_offline or self._claims_target:
@@ -161,7 +162,8 @@ class Evaluator:
             return self._steps_played - began_at < _COMPARISON_SHARE * learner.step
 
         recorded, episodes = self.best.score, self._episodes(agents)
-        if is_last or self._needs_comparing or learner.snapshots:
+        is_compared = is_last or self._needs_comparing or learner.snapshots
+        if is_compared and learner.settings.seeks_game_reward:
             score, self._must_confirm = self.best.compare(play, episodes, may_go_on), False
         else:
             score = Score.of(play(checkpoint := learner.checkpoint(), episodes), learner.step)
@@ -208,7 +210,7 @@ class Evaluator:
     def say_outcome(self) -> None:
         name, best, newest = self._learner.name, self.best.score, self.newest
         rival = " against the newest" * bool(self._learner.snapshots)
-        if best and newest and self.best.leads(newest):
+        if best and newest and self.best.leads(newest) and self._learner.settings.seeks_game_reward:
             fall = "has collapsed" if self.best.has_collapsed(best, newest) else "has fallen behind"
             where = (
                 f"{name}.onnx and the run's id give the best, and --resume goes on from the newest"
@@ -231,7 +233,8 @@ class Evaluator:
     @property
     def _needs_comparing(self) -> bool:
         has_fallen = self.best.has_collapsed(self.best.score, self.newest)
-        return self._must_confirm or (has_fallen and not self.best.is_confirmed)
+        is_open = has_fallen and not self.best.is_confirmed
+        return self._learner.settings.seeks_game_reward and (self._must_confirm or is_open)
 
     def _episodes(self, agents: int) -> int:
         """In one evaluation. Every agent plays one anyway."""

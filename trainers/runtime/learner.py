@@ -123,10 +123,14 @@ class Learner:
             for optimizer in optimizers:
                 optimizer.skipped.zero_()
 
-    def checkpoint(self) -> Checkpoint:
-        """A copy, which training does not change."""
-        with self.paused():
+    def checkpoint(self, *, as_playing: bool = False) -> Checkpoint:
+        """A copy, which training does not change. One `as_playing` has the actor that is in the
+        game, and on a CPU does not make the game wait for a gradient step to end.
+        """
+        with nullcontext() if as_playing and self.context.device.type == "cpu" else self.paused():
             tensors = self._networks.state_dict(prefix="algorithm.")
+            if as_playing:
+                tensors |= self.policy.actor.state_dict(prefix="algorithm.actor.")
             checkpoint = Checkpoint(
                 {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()},
                 {

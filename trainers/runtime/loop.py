@@ -5,7 +5,7 @@ import logging
 import time
 
 from envs_api.errors import TiltyardError
-from envs_api.pool import Aggregation, Pool
+from envs_api.pool import Aggregation
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.algorithms.bc import BC
 from trainers.experience.trajectory import Trajectories
@@ -32,7 +32,7 @@ class Loop:
         self._teams: dict[str, Team[Learner]] = {}
         self._housekeeping_due = 0.0
 
-    def train_offline(self, behavior: Behavior, pool: Pool | None) -> None:
+    def train_offline(self, behavior: Behavior, evaluation: EvaluationGames | None) -> None:
         """Train on demonstrations alone, counting the samples seen as steps. A game, if there is
         one, serves only to evaluate.
         """
@@ -41,7 +41,6 @@ class Loop:
         assert learner.updater
         assert behavior.evaluator
         lap(timing.START_UP)
-        evaluation = EvaluationGames(self._run, pool, self._should_stop)
         while behavior.is_training and not self._stop.requested:
             with self._stop.shielded():
                 learner.updater.update(self._should_stop)
@@ -49,7 +48,7 @@ class Loop:
             lap(timing.LEARNING)
             behavior.advance(learner.algorithm.state.samples - learner.step)
             behavior.follow_progress()
-            if pool and (behavior.evaluator.is_due or not behavior.is_training):
+            if evaluation and (behavior.evaluator.is_due or not behavior.is_training):
                 evaluation.evaluate(behavior, agents=1, is_last=not behavior.is_training)
                 lap(timing.EVALUATING)
             self._housekeep(progressed=True)

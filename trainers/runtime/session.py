@@ -3,7 +3,7 @@
 import gc
 import logging
 import tempfile
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
@@ -54,7 +54,7 @@ def run_session(
         stack.callback(gc.unfreeze)
         try:
             with suppress(KeyboardInterrupt), display:
-                needs_game = _train_offline(run, loop, pool)
+                needs_game = _train_offline(run, loop, pool, stop)
                 completed = not (needs_game or stop.requested)
                 if needs_game and not stop.requested:
                     games, local = _open_rollouts(run, loop, pool, stack, stop)
@@ -104,7 +104,7 @@ def _open_rollouts(
     return LocalRollouts(pool, loop.team, run.stopwatch), pool
 
 
-def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
+def _train_offline(run: Run, loop: Loop, pool: Pool | None, stop: StopRequest) -> bool:
     """Check the demonstrations, and clone offline. Returns whether a game is needed as well."""
     if not run.folder:
         return True
@@ -124,10 +124,10 @@ def _train_offline(run: Run, loop: Loop, pool: Pool | None) -> bool:
         tuning = cloned.learner.settings.hyperparameters
         assert isinstance(tuning, BCHyperparameters)
         if has_game and tuning.audition_episodes and cloned.is_training:
-            one_copy = settings.with_env(num_envs=1), run.game_seed, run.folder.logs
-            with nullcontext(pool) if pool else open_games(*one_copy) as game:
-                game.set_parameters(run.curriculum.samplers())
-                loop.train_offline(cloned, game)
+            if not pool:  # so that a mistake in --env shows at once
+                open_games(settings.with_env(num_envs=1), run.game_seed, None).close()
+            with closing(EvaluationGames(run, pool, lambda: stop.requested)) as evaluation:
+                loop.train_offline(cloned, evaluation)
             continue
         if has_game and not (needs_game or tuning.audition_episodes):
             log.warning(

@@ -121,6 +121,16 @@ class BehaviorSettings:
         return self.trainer_type == "xqc" if cloning.in_replay is None else cloning.in_replay
 
     @property
+    def seeks_game_reward(self) -> bool:
+        """Whether the game's reward is its main aim, and so can say which policy is better."""
+        aims = {
+            name: signal.strength
+            for name, signal in self.reward_signals.items()
+            if name not in ("curiosity", "rnd")
+        }
+        return 0 < aims.get("extrinsic", 0) == max(aims.values())
+
+    @property
     def own_encoders(self) -> set[str]:
         holders = self, *self.reward_signals.values()
         networks = filter(None, (getattr(each, "network_settings", None) for each in holders))

@@ -70,10 +70,10 @@ def _changes(old: Any, new: Any, present: Any) -> dict[str, Any]:
     """Where `old` and `new` differ, and `present` still has the old value."""
     changes: dict[str, Any] = {}
     for key in {**old, **new}:
-        values = [each.get(key) for each in (old, new, present)]
+        values = [each.get(key, _OFF.get(key)) for each in (old, new, present)]
         if any(isinstance(value, Mapping) for value in values):
             inner = _changes(*(value or {} for value in values))
             changes |= {key: inner} if inner else {}
-        elif values[0] == values[2] != values[1]:
-            changes[key] = _OFF.get(key) if values[1] is None else values[1]
+        elif values[0] == values[2] != values[1] and values[1] is not None:
+            changes[key] = values[1]
     return changes

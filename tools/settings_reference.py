@@ -1,4 +1,4 @@
-"""Writes the settings reference: `python -m trainers.settings.reference docs/settings.md`."""
+"""Writes the settings reference: `python -m tools.settings_reference docs/settings.md`."""
 
 import sys
 from collections import defaultdict
@@ -27,7 +27,7 @@ from trainers.settings.sweep import Range, SweepSettings
 
 _INTRODUCTION = """# Settings
 
-<!-- Generated from the settings classes: python -m trainers.settings.reference docs/settings.md -->
+<!-- Generated from the settings classes: python -m tools.settings_reference docs/settings.md -->
 
 ```
 learn CONFIG [MORE.yaml ...] --run-id NAME [--set dotted.key=value ...] [--print-config] [flags]

@@ -1,0 +1,1 @@
+"""Scripts for contributors, which are not installed."""
