@@ -75,4 +75,4 @@ class ScoreHistory:
     def describe_stall(self) -> str:
         assert self.last_gain
         margin = f" by more than {self.least_gain:.2g}" if self.least_gain else ""
-        return f"its score has not improved{margin} since step {self.gained_at}"
+        return f"its score has not improved since step {self.gained_at}{margin}"
