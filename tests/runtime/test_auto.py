@@ -268,6 +268,11 @@ def test_what_the_user_sized_does_not():
     assert (now.hyperparameters.buffer_size, now.summary_freq) == (777, 15)
 
 
+def test_a_smaller_budget_throws_no_experience_away():
+    now = resumed_with(["--minutes=0.001"], max_steps=1)
+    assert now.hyperparameters.buffer_size > 10_000
+
+
 def test_a_budget_that_is_used_up_gives_way_to_one_of_the_other_kind():
     assert resumed_with(TRIAL, "--minutes=0.01").max_steps is None
     now = resumed_with(["--minutes=0.001", "--force"], max_steps=900)

@@ -16,12 +16,14 @@ from envs_api.environment import Environment
 from tests.helpers import (
     DISCRETE,
     Match,
+    Noise,
     curve,
     only_behavior,
     only_learner,
     record_expert,
     score,
     small,
+    spec_of,
     train,
 )
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
@@ -205,10 +207,45 @@ def test_scores_start_over_with_a_lesson_and_with_the_games_settings(ruin, caplo
     )
     assert load_checkpoint(RUN / "Match-best.onnx").state["step"] >= 4800
     train(settings, game=Match(DISCRETE), checkpoint_settings={"force": True})
-    changed = {"default_settings": {"max_steps": 7000}, "environment_parameters": {"x": 2}}
-    train(settings, changed, game=Match(DISCRETE), **RESUME)
-    assert "settings have changed" in caplog.text
-    assert load_checkpoint(RUN / "Match-best.onnx").state["step"] >= 6000
+    for x, steps, game in (
+        (1, 6000, Match(DISCRETE)),
+        (2, 7000, Match(DISCRETE)),
+        (3, 8000, Reversed(0)),
+    ):
+        changed = {"default_settings": {"max_steps": steps}, "environment_parameters": {"x": x}}
+        train(settings, changed, game=game, **RESUME)
+        assert caplog.text.count("settings have changed") == x
+        assert ships_the_newest() if x == 3 else earns(RUN / "Match.onnx") > 0.8
+
+
+def test_weights_that_have_diverged_never_become_the_best(monkeypatch):
+    def update(self, step, learn=PPO.update):
+        yield from learn(self, step)
+        if step > 2800:
+            self.optimizer.first_moment[-1] = torch.nan
+
+    monkeypatch.setattr(PPO, "update", update)
+    with pytest.raises(api.TiltyardError, match="not finite"):
+        train({"default_settings": small(max_steps=3000)}, game=Match(DISCRETE))
+    best = load_checkpoint(RUN / "Match-best.onnx")
+    assert not best.first_not_finite() and earns(RUN / "Match-best.onnx") > 0.8
+
+
+def test_one_behaviors_evaluations_let_anothers_long_episodes_end():
+    class Both(Environment):
+        games = Match(DISCRETE, agents=2), Noise(spec_of(), agents=1, length=400)
+
+        def reset(self):
+            return self.games[0].reset() | self.games[1].reset()
+
+        def step(self, actions):
+            return self.games[0].step(actions) | self.games[1].step(actions)
+
+    run = train(
+        {"behaviors": {"Match": small("dqn", max_steps=4000), "Noise": small(max_steps=2000)}},
+        game=Both(),
+    )
+    assert len(run.behaviors["Noise"].reporter._recent_rewards) >= 4
 
 
 def test_exploration_is_no_part_of_a_score(caplog):

@@ -53,7 +53,7 @@ def train_seeds(settings: RunSettings, count: int) -> None:
                 rewards.setdefault(name, []).append(Score(*score).mean)
     for name, values in rewards.items():
         each = ", ".join(f"{value:.4g}" for value in values)
-        log.info("%s ends with a reward of %s (by seed: %s).", name, with_interval(values), each)
+        log.info("%s ends with a score of %s (by seed: %s).", name, with_interval(values), each)
     log.info("To see them together: tiltyard report %s", start.run_id)
 
 

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 _PATIENCE = 1000  # how often to pass over other agents, waiting for one that may never come
 
 
-class GameRestartedError(TiltyardError):
-    pass
+class PlayInterruptedError(TiltyardError):
+    """The episodes in hand cannot be finished, though the game may go on."""
 
 
 class AgentKey(NamedTuple):
@@ -91,7 +91,7 @@ def play(
                     records.append(Record(key, steps[one], actions[one], bool(first)))
             pool.send(exchange.worker, reply)
         if has_restarted:
-            raise GameRestartedError("The game stopped or restarted.")
+            raise PlayInterruptedError("The game stopped or restarted.")
         yield from records
 
 
@@ -137,7 +137,7 @@ def episode_returns(
         for record in records:
             taken, waited = taken + 1, 0 if record.agent in playing else waited + 1
             if waited > _PATIENCE * max(longest, 100):
-                raise TiltyardError("None of its agents has asked for a decision.")
+                raise PlayInterruptedError("None of its agents has asked for a decision.")
             yield record
 
     for agent, steps, _, first in whole_episodes(counting(), episodes, side):

@@ -25,6 +25,7 @@ class BestPolicy:
         self._learner, self.checkpoint = learner, stored
         self.score = Score(*stored.state["score"]) if stored else None
         self.is_confirmed = False  # it has beaten the newest policy, which has not caught up since
+        self.is_stale = False  # its score may be of another game, until it has played again
         self._awaiting: tuple[Checkpoint, Score | None] | None = None
         if not learner.context.scores.began_untrained:
             self._awaiting = learner.checkpoint(), None
@@ -41,11 +42,14 @@ class BestPolicy:
 
     def offer(self, checkpoint: Checkpoint, score: Score) -> None:
         """By their lower bounds, so that a few lucky episodes count for little."""
+        if self.is_stale:
+            return
         if not self.score or score.mean - score.error >= self.score.mean - self.score.error:
             self.replace(checkpoint, score)
 
     def replace(self, checkpoint: Checkpoint, score: Score) -> None:
-        self.checkpoint, self.score, self.is_confirmed = checkpoint, score, False
+        if not checkpoint.first_not_finite():
+            self.checkpoint, self.score, self.is_confirmed = checkpoint, score, False
 
     def may_lead(self, newest: Score) -> bool:
         return bool(self.score and self._exceeds(self.score, newest, _NEGLIGIBLE))
@@ -54,6 +58,9 @@ class BestPolicy:
         if not self.score or min(self.score.episodes, newest.episodes) < _FEWEST_EPISODES:
             return False
         return self.may_lead(newest) and self.score.is_above(newest, SIGNIFICANT)
+
+    def is_ahead(self, newest: Score) -> bool:
+        return self.is_confirmed or self.leads(newest) or self.has_collapsed(self.score, newest)
 
     def has_collapsed(self, before: Score | None, now: Score | None) -> bool:
         if not (before and now and before.is_above(now, SIGNIFICANT_AMONG_MANY)):
@@ -75,13 +82,14 @@ class BestPolicy:
         for number in range(_ROUNDS):
             returns += play(newest, len(returns)) if number else []
             theirs = Score.of(returns, step)
-            if not (self.checkpoint and (ours or self._learner.snapshots or self.may_lead(theirs))):
+            is_open = ours or self.is_stale or self._learner.snapshots or self.may_lead(theirs)
+            if not (self.checkpoint and is_open):
                 break
             ours += play(self.checkpoint, max(len(ours), episodes))
             self.score = Score.of(ours, self.checkpoint.state["step"])
             if self.leads(theirs) or not (self.may_lead(theirs) and may_go_on()):
                 break
-        self.is_confirmed = bool(ours) and self.leads(theirs)
+        self.is_confirmed, self.is_stale = bool(ours) and self.leads(theirs), False
         if not self.may_lead(theirs):
             self.replace(newest, theirs)
         return theirs

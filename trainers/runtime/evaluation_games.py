@@ -1,6 +1,8 @@
 """Where a checkpoint plays fresh episodes: in a second copy of the game, or else in training's."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from pickle import PicklingError
@@ -12,7 +14,7 @@ from envs_api.errors import TiltyardError, blame_user_code, quietly
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.rollout.games import open_games
-from trainers.rollout.playing import AgentKey, GameRestartedError, episode_returns, play
+from trainers.rollout.playing import AgentKey, PlayInterruptedError, episode_returns, play
 from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.behavior import Behavior
 from trainers.runtime.run import Run
@@ -21,6 +23,7 @@ from trainers.storage.layout import make_folder
 
 log = logging.getLogger(__name__)
 
+_OVERTIME, _LEAST_OVERTIME = 0.2, 5.0  # for the last one: a share of `--minutes`, and seconds
 _OTHER_SEEDS = 500_009  # far from any that the training games have
 
 
@@ -41,7 +44,7 @@ class EvaluationGames:
         self._run, self._training, self._should_stop = run, training, should_stop
         self._second: Pool | None = None
         self._pool: Pool | None = None  # that the present evaluation plays
-        self.has_failed = False
+        self.has_failed, self._deadline = False, math.inf
         self._live: dict[str, ActorPolicy] = {}
         env = run.settings.env_settings
         is_instance = env.env_object is not None and not callable(env.env_object)
@@ -50,16 +53,20 @@ class EvaluationGames:
     def evaluate(self, behavior: Behavior, agents: int, *, is_last: bool = False) -> bool:
         """Returns whether training's game was played, and so has lost its open episodes."""
         self._pool, self.has_failed = None, False
+        stopping = behavior.learner.settings.early_stopping
+        minutes = stopping.max_minutes if stopping and is_last else None
+        allowed = math.inf if minutes is None else max(_OVERTIME * 60 * minutes, _LEAST_OVERTIME)
+        self._deadline = time.monotonic() + allowed
         try:
             with torch.random.fork_rng(devices=[]):
                 behavior.evaluate(partial(self._play, behavior), agents, is_last=is_last)
         except _StoppedError:
-            pass
+            log.info("%s: its evaluation was cut short, and does not count.", behavior.name)
         except _MismatchError:
             raise
         except Exception as error:
             is_trainings = self._pool is not None and self._pool is self._training
-            if is_trainings and not (is_last or isinstance(error, GameRestartedError)):
+            if is_trainings and not (is_last or isinstance(error, PlayInterruptedError)):
                 raise  # training could not go on in it either
             problem = blame_user_code(error) or str(error) or repr(error)
             step = behavior.learner.step
@@ -72,6 +79,9 @@ class EvaluationGames:
         if pool := self._second:
             self._second = None
             pool.close()
+
+    def _is_over(self) -> bool:
+        return self._should_stop() or time.monotonic() > self._deadline
 
     def _choose_pool(self, behavior: Behavior) -> Pool:
         run = self._run
@@ -119,9 +129,9 @@ class EvaluationGames:
                 only = (
                     behavior.name if behavior.evaluator and behavior.evaluator.is_offline else None
                 )
-                records = play(pool, policy, only, self._should_stop)
+                records = play(pool, policy, only, self._is_over)
                 played, taken = episode_returns(records, is_counted, wanted - len(returns), longest)
-                if self._should_stop():
+                if self._is_over():
                     raise _StoppedError
                 returns, steps = returns + played, steps + taken
         return returns, steps

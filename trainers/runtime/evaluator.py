@@ -23,7 +23,8 @@ _WINDOW_SHARE, _WINDOW_STEPS = 0.05, (1000, 25_000)  # of the run so far; the fe
 _EVALUATION_SHARE = 0.1  # of training's steps, for the evaluations that were not asked for
 _COMPARISON_SHARE = 0.5  # likewise, after which an undecided comparison ends
 _FEWEST_EPISODES, _MOST_AGENTS = 10, 100
-_CUT_OFF = 10  # times training's longest episode, since a frozen policy may never end one
+# A frozen policy may never end an episode: times training's longest, and the fewest steps.
+_CUT_OFF, _LEAST_CUT_OFF = 10, 1000
 _OFFLINE_EVALUATIONS = 8
 
 #: Plays a checkpoint for some episodes, each cut off at some length. Gives their returns, and the
@@ -51,8 +52,10 @@ class Evaluator:
         on_score: Callable[[ScoreReport], None],
         stored: dict[str, Any],
         best: Checkpoint | None,
+        *,
+        has_game_changed: bool,
     ) -> None:
-        """`stored` is from `state`, in a run that has played the same game."""
+        """`stored` is from `state`, if it resumes."""
         self._learner, self._curriculum, self._on_score = learner, curriculum, on_score
         self._stopping = learner.settings.early_stopping or StoppingSettings()
         self.scores, self.best = learner.context.scores, BestPolicy(learner, best)
@@ -61,12 +64,22 @@ class Evaluator:
         self.reason_to_stop: str | None = None
         self._window: list[float] = []  # the returns that the next score is made of
         self._unreported: list[float] = []
-        self._window_began = self._evaluated_at = learner.step
+        self.window_began = self._evaluated_at = learner.step
         self._longest = self._steps_played = 0
         self._has_new_window = self._claims_target = False
         self._has_reported = self._has_reached_target = False
         self._earlier_seconds = learner.progress.state.seconds
-        self._must_confirm = self.best.is_confirmed  # the game's own code may have changed
+        self._evaluated_progress = learner.progress.at(learner.step)
+        if has_game_changed:
+            log.info(
+                "%s: the game's settings have changed, so its scores start over.", learner.name
+            )
+            self.scores.start_over(learner.step)
+            self.newest = None
+        # Its own code may have changed too, so a best policy that is shipped must win again.
+        self.best.is_stale = bool(best) and (has_game_changed or self.best.is_confirmed)
+        if self.best.is_stale and not learner.settings.seeks_game_reward:
+            self.best = BestPolicy(learner, None)
 
     def add_episode(self, earned: float, steps: int) -> None:
         self._window.append(earned)
@@ -77,13 +90,13 @@ class Evaluator:
         """Take a score of training's episodes, if there have been enough since the last."""
         learner, step = self._learner, self._learner.step
         usual = min(max(_WINDOW_SHARE * step, _WINDOW_STEPS[0]), _WINDOW_STEPS[1])
-        if not is_last and step - self._window_began < min(usual, learner.settings.summary_freq):
+        if not is_last and step - self.window_began < min(usual, learner.settings.summary_freq):
             return
         if len(self._window) < (
             1 if is_last and not self.scores.count else self._stopping.min_episodes
         ):
             return
-        score, self._window, self._window_began = Score.of(self._window, step), [], step
+        score, self._window, self.window_began = Score.of(self._window, step), [], step
         self._has_new_window = True
         if learner.snapshots:
             self._add(score._replace(mean=learner.snapshots.elo))
@@ -91,7 +104,7 @@ class Evaluator:
             self._add(score)
             self.newest = score
             self.best.follow_training(score)
-            self.best.is_confirmed &= self.best.leads(score)
+            self.best.is_confirmed &= self.best.is_stale or self.best.may_lead(score)
 
     def close(self) -> None:
         """Count the episodes that are left, as training ends."""
@@ -122,10 +135,8 @@ class Evaluator:
         """Whether to `evaluate` now, in the middle of training."""
         learner, since = self._learner, self._evaluated_at
         if self.is_offline:
-            marks = (
-                int(_OFFLINE_EVALUATIONS * learner.progress.at(s)) for s in (since, learner.step)
-            )
-            return len(set(marks)) > 1
+            marks = self._evaluated_progress, learner.progress.at(learner.step)
+            return len({int(_OFFLINE_EVALUATIONS * mark) for mark in marks}) > 1
         stated = learner.settings.evaluation
         if stated and learner.step // stated.interval > since // stated.interval:
             return True
@@ -140,6 +151,7 @@ class Evaluator:
         """The last updates have played no episode yet. They do if that is cheap, or may matter."""
         learner, step = self._learner, self._learner.step
         may_be_behind = bool(self.newest and self.best.may_lead(self.newest))
+        may_be_behind |= self.best.is_stale
         may_be_behind &= learner.settings.seeks_game_reward
         if step == self._evaluated_at:
             return step > learner.first_step and may_be_behind and not self.best.is_confirmed
@@ -153,6 +165,8 @@ class Evaluator:
         learner, began_at = self._learner, self._steps_played
         self._evaluated_at, self._has_new_window, self._claims_target = learner.step, False, False
 
+        self._evaluated_progress = learner.progress.at(learner.step)
+
         def play(checkpoint: Checkpoint, episodes: int) -> list[float]:
             returns, steps = game(checkpoint, episodes, self._cut_off)
             self._steps_played += steps
@@ -164,11 +178,11 @@ class Evaluator:
         recorded, episodes = self.best.score, self._episodes(agents)
         is_compared = is_last or self._needs_comparing or learner.snapshots
         if is_compared and learner.settings.seeks_game_reward:
-            score, self._must_confirm = self.best.compare(play, episodes, may_go_on), False
+            score = self.best.compare(play, episodes, may_go_on)
         else:
             score = Score.of(play(checkpoint := learner.checkpoint(), episodes), learner.step)
             self.best.offer(checkpoint, score)
-            self.best.is_confirmed &= self.best.leads(score)
+            self.best.is_confirmed &= self.best.may_lead(score)
         self.newest = score
         if not learner.snapshots:
             if self.best.has_collapsed(recorded, self.best.score):
@@ -185,8 +199,15 @@ class Evaluator:
 
     def conclude(self) -> None:
         """Unless the best policy is clearly ahead, the newest is the best."""
-        if self.newest and not self.best.leads(self.newest):
-            self.best.replace(self._learner.checkpoint(), self.newest)
+        learner, best = self._learner, self.best
+        if best.is_stale:  # it has had no game to win in again
+            best.is_confirmed &= not (self.is_offline and learner.step > learner.first_step)
+        elif self.newest and not best.is_ahead(self.newest):
+            # However few, the last episodes say more of the newest policy than an old score does.
+            is_outdated = self._window and self.newest.step < learner.step and not learner.snapshots
+            if is_outdated and learner.plays_as_exported:
+                self.newest = Score.of(self._window, learner.step)
+            best.replace(learner.checkpoint(), self.newest)
 
     @property
     def is_offline(self) -> bool:
@@ -195,6 +216,8 @@ class Evaluator:
     @property
     def shipped(self) -> Score | None:
         """The score of `<Behavior>.onnx`."""
+        if self._learner.snapshots:
+            return self.scores.latest
         return self.best.score if self.best.is_confirmed else self.newest
 
     @property
@@ -210,7 +233,12 @@ class Evaluator:
     def say_outcome(self) -> None:
         name, best, newest = self._learner.name, self.best.score, self.newest
         rival = " against the newest" * bool(self._learner.snapshots)
-        if best and newest and self.best.leads(newest) and self._learner.settings.seeks_game_reward:
+        if (
+            best
+            and newest
+            and self.best.is_ahead(newest)
+            and self._learner.settings.seeks_game_reward
+        ):
             fall = "has collapsed" if self.best.has_collapsed(best, newest) else "has fallen behind"
             where = (
                 f"{name}.onnx and the run's id give the best, and --resume goes on from the newest"
@@ -223,7 +251,7 @@ class Evaluator:
             )
         elif newest and not rival:
             log.info("%s: its score is %s, over %d episodes.", name, newest, newest.episodes)
-        target, score = self._stopping.target_reward, self.scores.latest if rival else self.shipped
+        target, score = self._stopping.target_reward, self.shipped
         is_met = self._has_reached_target or (score and self._reaches_target(score.mean))
         if target is not None and not is_met:
             why = f"its score is {score.mean:.4g}" if score else "it has no score yet"
@@ -234,7 +262,7 @@ class Evaluator:
     def _needs_comparing(self) -> bool:
         has_fallen = self.best.has_collapsed(self.best.score, self.newest)
         is_open = has_fallen and not self.best.is_confirmed
-        return self._learner.settings.seeks_game_reward and (self._must_confirm or is_open)
+        return self._learner.settings.seeks_game_reward and (self.best.is_stale or is_open)
 
     def _episodes(self, agents: int) -> int:
         """In one evaluation. Every agent plays one anyway."""
@@ -248,7 +276,9 @@ class Evaluator:
     def _cut_off(self) -> int:
         stated, algorithm = self._learner.settings.evaluation, self._learner.algorithm
         longest = getattr(algorithm, "longest_episode", self._longest)
-        return stated.longest_episode if stated else _CUT_OFF * longest
+        if stated:  # never short of training's episodes, whose scores must compare
+            return max(stated.longest_episode, longest)
+        return max(_CUT_OFF * longest, _LEAST_CUT_OFF)
 
     def _reaches_target(self, mean: float) -> bool:
         target = self._stopping.target_reward

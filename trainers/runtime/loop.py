@@ -31,6 +31,7 @@ class Loop:
         self._run, self._stop, self._display, self._in_unity = run, stop, display, in_unity
         self._teams: dict[str, Team[Learner]] = {}
         self._housekeeping_due = 0.0
+        self._evaluated_at: dict[str, int] = {}  # each behavior's step, at the last evaluation
 
     def train_offline(self, behavior: Behavior, evaluation: EvaluationGames | None) -> None:
         """Train on demonstrations alone, counting the samples seen as steps. A game, if there is
@@ -79,13 +80,9 @@ class Loop:
                 with self._stop.shielded():
                     if (updater := behavior.learner.updater) and updater.work(self._should_stop):
                         lap(timing.LEARNING)
-                if (
-                    arrivals
-                    and behavior.is_training
-                    and behavior.evaluator
-                    and behavior.evaluator.is_due
-                ):
+                if arrivals and self._is_due(behavior):
                     resets.append(evaluation.evaluate(behavior, self._agents_of(behavior)))
+                    self._evaluated_at = {n: b.learner.step for n, b in run.behaviors.items()}
                     lap(timing.EVALUATING)
                     if evaluation.has_failed:  # as when the Editor has left play mode
                         self._save(list(run.behaviors))
@@ -106,6 +103,18 @@ class Loop:
         for behavior in due:
             evaluation.evaluate(behavior, self._agents_of(behavior), is_last=True)
             self._run.stopwatch.lap(timing.EVALUATING)
+
+    def _is_due(self, behavior: Behavior) -> bool:
+        """An evaluation drops everybody's open episodes, so one that was not asked for waits until
+        the other behaviors have ended enough of theirs.
+        """
+        if not (behavior.is_training and behavior.evaluator and behavior.evaluator.is_due):
+            return False
+        return bool(behavior.learner.settings.evaluation) or all(
+            other.evaluator.window_began > self._evaluated_at.get(name, other.learner.first_step)
+            for name, other in self._run.behaviors.items()
+            if other is not behavior and other.is_training and other.evaluator
+        )
 
     def _agents_of(self, behavior: Behavior) -> int:
         teams = (team for team in self._teams.values() if team.learner is behavior.learner)

@@ -221,19 +221,10 @@ class Run:
         def report(score: ScoreReport) -> None:
             self._stop_early(self._caller.on_score(score))
 
-        state, best = {}, None
-        if resumed and resumed.state.get("game", self._game_digest()) != self._game_digest():
-            log.info(
-                "%s: the game's settings have changed, so its scores start over.", learner.name
-            )
-            learner.context.scores.start_over(learner.step)
-        elif resumed and self.folder:
-            state, best = (
-                resumed.state.get("evaluator", {}),
-                stored_best(self.folder.path / learner.name),
-            )
-            best = best if best and best.state["game"] == self._game_digest() else None
-        return Evaluator(learner, self.curriculum, report, state, best)
+        state, digest = resumed.state if resumed else {}, self._game_digest()
+        best = stored_best(self.folder.path / learner.name) if resumed and self.folder else None
+        stored, changed = state.get("evaluator", {}), state.get("game", digest) != digest
+        return Evaluator(learner, self.curriculum, report, stored, best, has_game_changed=changed)
 
     def _game_digest(self) -> int:
         """Changes with any setting or lesson that could change what a policy earns."""

@@ -131,9 +131,9 @@ class Saver:
         saved.rewards[str(learner.step)] = behavior.reporter.recent_reward
         saved.rewards = dict(list(saved.rewards.items())[-max(keep, 0) :])
         saved.progress = learner.progress.at(learner.step)
-        run_state, best_model = self._run_state(name), None
+        best_model = None
         if best := evaluator.best.checkpoint:  # first, since the newest may refer to it
-            best.state |= {"score": evaluator.best.score, "game": run_state["game"]}
+            best.state["score"] = evaluator.best.score
             best_model = self._model(saved, best)
         folder.save_best(name, best.to_bytes() if best else None, best_model)
         checkpoint = learner.checkpoint()
@@ -142,7 +142,7 @@ class Saver:
                 f"{name}: {tensor} is not finite, so no checkpoint was written and the last "
                 "good one stands. Lower the learning_rate, and --resume."
             )
-        checkpoint.state |= run_state | {
+        checkpoint.state |= self._run_state(name) | {
             "rewards": saved.rewards,
             "evaluator": evaluator.state(),
             "diagnoses": behavior.diagnostics.history,

@@ -63,7 +63,9 @@ class StoppingSettings:
 class EvaluationSettings:
     interval: int = setting(10_000, "Steps between evaluations.", minimum=1)
     episodes: int = setting(10, "In each.", minimum=1)
-    longest_episode: int = setting(10_000, "Episodes are cut off at this many steps.", minimum=1)
+    longest_episode: int = setting(
+        10_000, "Episodes are cut off here, or at training's longest.", minimum=1
+    )
 
 
 @frozen

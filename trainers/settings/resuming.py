@@ -7,6 +7,7 @@ from typing import Any
 from trainers.settings.auto import Machine, Survey, choose
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.budget import BUDGET_KEYS
+from trainers.settings.hyperparameters import OffPolicyHyperparameters
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, unstructure
 
@@ -53,7 +54,12 @@ def resized(
         return unstructure(choose(behavior, survey, machine, present["network_settings"])[0])
 
     changes = _changes(chosen_for(old_budget), chosen_for(present), present)
-    changes.get("hyperparameters", {}).pop("buffer_init_steps", None)  # so that it learns at once
+    if isinstance(
+        now.hyperparameters, OffPolicyHyperparameters
+    ):  # it keeps all, and learns at once
+        (tuning := changes.get("hyperparameters", {})).pop("buffer_init_steps", None)
+        if tuning.get("buffer_size", math.inf) < now.hyperparameters.buffer_size:
+            del tuning["buffer_size"]
     return Structurer().structure(merge(merge(present, changes), stated), BehaviorSettings), changes
 
 
