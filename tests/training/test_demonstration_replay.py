@@ -82,6 +82,7 @@ def test_replay_alone_opens_a_lock_that_exploring_does_not(trainer, in_replay):
         (np.zeros_like, "2 of 2 episodes have no rewards"),
         (lambda reward: 100 * reward, "rewards near -1, and the game's near -0.01"),
         (np.abs, "rewards near 0.01"),
+        (lambda reward: np.where(reward > 0, 50, reward), "does not pay its reward of 50"),
     ],
 )
 def test_rewards_that_are_not_the_games_are_named_and_play_is_still_as_good_as_the_clones(
@@ -94,15 +95,17 @@ def test_rewards_that_are_not_the_games_are_named_and_play_is_still_as_good_as_t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("recorded", "fades"), [(0.5, True), (1.1, True), (2, False)])
-def test_cloning_fades_only_once_play_is_about_as_good_as_the_demonstrations(recorded, fades):
+@pytest.mark.parametrize(("recorded", "is_matched"), [(0.6, True), (1.1, True), (1.8, False)])
+def test_cloning_fades_early_once_play_matches_the_demonstrations_and_else_by_the_end(
+    recorded, is_matched
+):
     cloning = shown(lambda reward: np.where(reward > 0, recorded, reward))
     behavior = small("xqc", max_steps=8000, behavioral_cloning=cloning)
-    weight = only_learner(
-        train({"default_settings": behavior}, game=Lock())
-    ).algorithm.cloning_regularizer.weight
-    assert weight < 0.1 if fades else weight >= 0.3
-    assert best_play() > LEARNED
+    learner = only_learner(train({"default_settings": behavior}, game=Lock()))
+    decay = learner.context.states["cloning_regularizer"].decay
+    assert decay > 1 if is_matched else decay == 0
+    assert learner.algorithm.pacer.demonstrations.is_trusted
+    assert learner.algorithm.cloning_regularizer.weight < 0.01 and best_play() > LEARNED
 
 
 def test_the_cloning_term_is_the_error_on_demonstrated_rows_alone():

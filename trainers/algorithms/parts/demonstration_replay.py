@@ -7,6 +7,7 @@ import numpy as np
 from attrs import define
 
 from envs_api.steps import Array
+from trainers.algorithms.parts.reward_check import RewardCheck, game_rewards
 from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
@@ -41,10 +42,6 @@ def _as_experience(context: Context, settings: CloningSettings) -> Trajectories:
     rows[keys.WORKER], rows[keys.IMPORTANCE] = rows[keys.AGENT], np.ones(len(rows), np.float32)
     rows[keys.MEMORY] = np.zeros((len(rows), memory.memory_size if memory else 0), np.float32)
     return Trajectories(rows)
-
-
-def game_rewards(trajectories: Trajectories) -> Array:
-    return np.asarray(trajectories.rows[keys.REWARD] + trajectories.rows[keys.GROUP_REWARD])
 
 
 def _opening_rewards(trajectories: Trajectories) -> Array:
@@ -88,6 +85,8 @@ class DemonstrationReplay:
             self.episodes = Trajectories(episodes.rows.take(kept))
             if not len(kept):
                 self._state.trust = Trust.DISTRUSTED
+        is_read = "extrinsic" in context.settings.reward_signals and self.episodes.steps
+        self._check = RewardCheck(context.spec, self.episodes) if is_read else None
         self.buffer = UpdateBuffer.holding(self.episodes, context.sequence_length, context.device)
 
     @property
@@ -95,6 +94,14 @@ class DemonstrationReplay:
         return self._state.trust is Trust.TRUSTED and self.episodes.steps > 0
 
     def observe(self, trajectories: Trajectories, *, decide: bool) -> None:
+        check = None if self._state.trust is Trust.DISTRUSTED else self._check
+        if check and (unpaid := check.contradicted(trajectories)):
+            self._state.trust = Trust.DISTRUSTED
+            log.warning(
+                "%s: the game does not pay its reward of %.3g for the same step, so its episodes "
+                "are cloned and not replayed. Record them again in the game as it is now.",
+                *(self._path, unpaid),
+            )
         if self._state.trust:
             return
         self._live_rewards.append(_opening_rewards(trajectories))

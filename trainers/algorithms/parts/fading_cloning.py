@@ -11,8 +11,8 @@ from trainers.algorithms.parts.cloning import cloning_step, imitation_error
 from trainers.algorithms.parts.demonstration_replay import (
     SHARE,
     DemonstrationReplay,
-    game_rewards,
 )
+from trainers.algorithms.parts.reward_check import game_rewards
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Tensors
@@ -46,7 +46,7 @@ class RegularizerState:
 
 class FadingCloning(nn.Module):
     """A term for the policy's loss. Each score about as good as the demonstrations weakens it,
-    and each worse one brings half as much back.
+    and each worse one brings half as much back. Whatever the scores, it is gone as the run ends.
     """
 
     weight: Tensor
@@ -93,9 +93,11 @@ class FadingCloning(nn.Module):
     def follow(self, step: int, critic_steps: int) -> None:
         context, settings = self._context, self._settings
         left = max(1 - step / settings.steps, 0) if settings.steps else 1
-        if "extrinsic" not in context.settings.reward_signals:
-            left = min(left, max(1 - context.progress.at(step) / _UNSCORED_SHARE, 0))
-        elif (score := context.scores.latest) and score.step > self._state.scored_at:
+        is_scored = "extrinsic" in context.settings.reward_signals
+        left = min(
+            left, max(1 - context.progress.at(step) / (1 if is_scored else _UNSCORED_SHARE), 0)
+        )
+        if is_scored and (score := context.scores.latest) and score.step > self._state.scored_at:
             self._count(score)
         warm_up = 1 + _WARM_UP_WEIGHT * math.exp(-critic_steps / _WARM_UP_UPDATES)
         self.weight.fill_(
