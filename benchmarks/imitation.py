@@ -27,9 +27,9 @@ from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from tiltyard.demos import DemoWriter
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import evaluation
-from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
+from trainers.experiments.policies import OnnxPolicy
 from trainers.rollout import playing
-from trainers.rollout.policy import Policy
+from trainers.rollout.policy import FunctionPolicy, Policy
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")
 _THEIR_LOADER = """

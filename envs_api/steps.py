@@ -60,9 +60,8 @@ class Actions:
     def __getitem__(self, rows: slice | Array) -> "Actions":
         return Actions(self.continuous[rows], self.discrete[rows])
 
-    def __setitem__(self, row: int, single: "Actions") -> None:
-        """Copy in another's one row."""
-        self.continuous[row], self.discrete[row] = single.continuous[0], single.discrete[0]
+    def __setitem__(self, rows: int | Array, given: "Actions") -> None:
+        self.continuous[rows], self.discrete[rows] = given.continuous, given.discrete
 
 
 @dataclass(slots=True)

@@ -20,8 +20,8 @@ from envs_api.unity.pool import LaunchOptions
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from tiltyard.demos import DemoWriter
 from trainers.experiments import evaluation
-from trainers.experiments.policies import FunctionPolicy
 from trainers.rollout import playing
+from trainers.rollout.policy import FunctionPolicy
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 from trainers.settings.source import merge

@@ -159,7 +159,8 @@ def test_every_counter_of_format_1_comes_back(path):
     )
     (scene,) = (scene for scene in SCENES.values() if scene.behavior in settings.behaviors)
     learner, _ = Run(settings, None).build_learner(scene.behavior, scene.spec, training=True)
-    for counter in counters.keys() - {"cooled", "paid"}:  # which were retired
+    retired = {"cooled", "paid", "terminations", "has_ended", "has_paid", "periods", "spell_ends"}
+    for counter in counters.keys() - retired - {"returns_counted", "returns_summed"}:
         part, field = RENAMED_COUNTERS[counter].split(".")
         assert getattr(learner.context.states[part], field) == counters[counter]
 

@@ -30,9 +30,9 @@ from tiltyard import Actions, ActionSpec, ObservationSpec
 from tiltyard.demos import read_demo
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import keyboard
-from trainers.experiments.policies import FunctionPolicy
 from trainers.export.policy import export_policy
 from trainers.rollout.playing import record_demos
+from trainers.rollout.policy import FunctionPolicy
 
 
 def assert_replays_exactly(results):

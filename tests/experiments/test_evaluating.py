@@ -24,8 +24,8 @@ from tests.training.tasks import MEMORY
 from tiltyard import Actions, ActionSpec, Steps, TiltyardError
 from trainers.cli.main import tiltyard
 from trainers.experiments import evaluation, intervals
-from trainers.experiments.policies import FunctionPolicy
 from trainers.rollout import playing
+from trainers.rollout.policy import FunctionPolicy
 
 
 @pytest.fixture(scope="module")

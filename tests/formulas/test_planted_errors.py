@@ -14,20 +14,19 @@ from tests.formulas import test_signals_and_cloning as signals
 from tests.formulas import test_xqc as xqc
 
 APPO, GAIL = partial(on.test_appo, vtrace=False), partial(signals.test_gail, form="positive")
-XQC = partial(xqc.test_xqc, remembers=True, floor=-0.05)
+XQC = partial(xqc.test_xqc, remembers=True)
 ERRORS = {
     ("algorithms.xqc:XQC.loss", XQC): [
         ("self.atoms + bonus", "self.atoms - bonus"),
         ("None], first, second", "None], second, first"),
-        ("torch.maximum(rewards", "torch.minimum(rewards"),
         ("*self.critics, *self.targets", "*self.critics"),
         ("rewards / scales", "rewards"),
     ],
     ("algorithms.xqc:XQC.policy_loss", XQC): [
         ("features.detach()", "features"),
         ("(gain, mask)", "(gain, None)"),
-        ("* self.centering_decay ", ""),
-        ("(-age).exp()", "age.exp()"),
+        ("q + entropies", "q - entropies"),
+        ("self.annealing.signal_weights(self._scales())", "self._scales()"),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),

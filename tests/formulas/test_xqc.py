@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from tests.formulas.literal import (
+    LAST_STEP,
     LENGTH,
     MEMORY,
+    STEP,
     TWO_SIGNALS,
     draws,
     entropy_of,
@@ -95,8 +97,7 @@ def projected(chances, values):
 
 @pytest.mark.parametrize("fast_path", [False, True], ids=["plain", "taped"])
 @pytest.mark.parametrize("remembers", [False, True], ids=["normed actor", "memory"])
-@pytest.mark.parametrize("floor", [-math.inf, -0.05])
-def test_xqc(monkeypatch, fast_path, remembers, floor):
+def test_xqc(monkeypatch, fast_path, remembers):
     tuning = {
         "tau": TAU,
         "n_step": 2,
@@ -115,14 +116,11 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
         reward_signals=TWO_SIGNALS,
     )
     trajectories, length = trajectories_of(*played), LENGTH if remembers else 1
-    algorithm.daring.floor.fill_(floor)
-    algorithm.daring.follow = lambda *_: None
     take_two_steps(algorithm, played)
     sequences, scales = sequences_of(trajectories, length), return_scales(literal, trajectories)
     batch = [sequences[i] for i in draws(len(sequences), 24 // length)]
     steps = [step for sequence in batch for step in sequence]
-    episodes = sum(bool(steps[-1].terminated or steps[-1].truncated) for steps in trajectories)
-    novelty = math.exp(-sum(map(len, trajectories)) / 12_000 - episodes / 32)
+    weights = torch.tensor([1, 0.3 * (1 - STEP / LAST_STEP / 0.7)]).double()
 
     def look(rows, *, by_batch=False):
         """What the actor's heads read, and what the critics do."""
@@ -133,9 +131,9 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
         return features, torch.cat([seen, features], dim=1)
 
     def q(chances):
-        return chances @ ATOMS @ scales / scales.sum()
+        return chances @ ATOMS @ weights
 
-    for update in range(2):
+    for _ in range(2):
         log_alphas, taken, later, ends = literal.weights["temperatures.logs"], [], [], []
         for sequence in batch:
             rows = list(sequence)
@@ -157,7 +155,7 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
                 taken.append(torch.cat([states[start], rows[start].continuous]))
                 later.append(torch.cat([states[reached], fresh]).detach())
                 bonus = entropies @ log_alphas.exp()
-                moved = total.clamp(min=floor)[:, None] + factor[:, None] * (ATOMS + bonus)
+                moved = total[:, None] + factor[:, None] * (ATOMS + bonus)
                 ends.append((rows[start], branches, moved) if place == start else None)
         inputs, names, errors = torch.stack(taken + later), ("q1", "q2", "target1", "target2"), []
         hidden = {name: normed(literal, f"{name}.dense", inputs, by_batch=True) for name in names}
@@ -193,9 +191,7 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
                 )
                 by_branch = torch.stack(list(map(q, mixtures(literal, critic, y, branches))))
                 values.append(by_branch.sum() - by_branch.sum().detach() / 2)
-            held = 0.1 * novelty * literal.dense("actor.mean", x).square().sum()
-            doubt = 0.3 * math.exp(-update / 150)
-            gains.append(min(values) + entropies @ (log_alphas.detach().exp() + doubt) - held)
+            gains.append(min(values) + entropies @ log_alphas.detach().exp())
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))
@@ -203,6 +199,7 @@ def test_xqc(monkeypatch, fast_path, remembers, floor):
         literal.descend(
             "temperature_optimizer", literal.gradient(mean(surpluses), "temperatures."), 3e-3
         )
+        log_alphas.data.clamp_(max=math.log(0.1 * (2e-4 / 0.1) ** (STEP / LAST_STEP)))
         to_unit_length(literal, *([] if remembers else ["actor."]))
         literal.report({"Losses/Value Loss": mean(errors), "Losses/Policy Loss": -mean(gains)})
     literal.assert_equal()

@@ -47,6 +47,10 @@ def healthy(steps, clock):
     pass
 
 
+def timing_out(steps, clock):
+    steps.truncated[:], steps.terminated[:] = steps.terminated, False
+
+
 def paying(reward):
     return lambda steps, clock: steps.reward.fill(reward)
 
@@ -70,6 +74,7 @@ PLANTED = {
     "no episode": (lambda: Faulty(healthy, length=10**6), {}, "Max Step"),
     "zero reward": (lambda: Faulty(paying(0)), {}, "curiosity"),
     "constant reward": (lambda: Faulty(paying(-1)), {}, "every episode -7"),
+    "timeouts": (lambda: Faulty(timing_out), {}, "100% of episodes"),
     "constant input 0": (
         lambda: Faulty(observing(lambda seen, _: np.where([0, 0, 1, 0], 3, seen))),
         {},
@@ -120,6 +125,12 @@ def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
     game, changes, remedy = PLANTED[kind]
     text = diagnosed(game(), **changes)[kind].text
     assert remedy in text and caplog.text.count(text) == 1
+
+
+def test_a_bonus_that_fades_does_not_excuse_a_game_that_never_pays():
+    signals = {"extrinsic": {}, "rnd": {}}
+    found = diagnosed(Faulty(paying(0)), "xqc", max_steps=1200, reward_signals=signals)
+    assert "add a curriculum" in found["zero reward"].text
 
 
 @pytest.mark.parametrize(("first_paid", "is_said"), [(2000, False), (3600, True)])

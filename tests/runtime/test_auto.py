@@ -49,9 +49,9 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
         ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
         ({}, Survey(BOARD, 1e-5), LAPTOP, "ppo"),
         ({"max_steps": 50_000}, Survey(BOARD, 1e-3), LAPTOP, "ppo"),
-        ({"max_steps": 50_000}, Survey(BOARD, 1e-2), LAPTOP, "xqc"),
-        ({}, Survey(SEEING, 1e-2), LAPTOP, "xqc"),
-        ({}, Survey(SEEING, 1e-4), WITH_GPU, "xqc"),
+        ({"max_steps": 50_000}, Survey(BOARD, 1e-2), LAPTOP, "ppo"),
+        ({}, Survey(SEEING, 1e-2), LAPTOP, "ppo"),
+        ({}, Survey(SEEING, 1e-4), WITH_GPU, "ppo"),
         ({"network_settings": {"memory": {}}}, FAST, LAPTOP, "ppo"),
         ({"network_settings": {"memory": {}}}, SLOW, LAPTOP, "xqc"),
         ({}, Survey(spec_of(actions=ActionSpec(39)), 1e-4), LAPTOP, "ppo"),
@@ -278,3 +278,22 @@ def test_a_budget_that_is_used_up_gives_way_to_one_of_the_other_kind():
     now = resumed_with(["--minutes=0.001", "--force"], max_steps=900)
     assert now.early_stopping.max_minutes is None
     assert now.hyperparameters.learning_rate_schedule == "linear"
+
+
+@pytest.mark.parametrize(
+    ("stated", "signals"),
+    [
+        ({}, {"extrinsic", "rnd"}),
+        ({"early_stopping": None}, {"extrinsic"}),
+        ({"reward_signals": {"extrinsic": {}}}, {"extrinsic"}),
+        ({"behavioral_cloning": {"demo_path": "shown"}}, {"extrinsic"}),
+    ],
+)
+def test_xqc_gets_a_bonus_where_it_can_fade_and_nothing_else_guides_play(stated, signals):
+    assert chosen(stated).reward_signals.keys() == signals
+
+
+@pytest.mark.parametrize("has_rivals", [False, True])
+def test_ppos_entropy_bonus_falls_unless_there_are_rivals(has_rivals):
+    settings = chosen({"trainer_type": "ppo"}, attrs.evolve(FAST, has_rivals=has_rivals))
+    assert settings.hyperparameters.beta_schedule == ("constant" if has_rivals else "linear")

@@ -35,8 +35,9 @@ from tests.training.tasks import (
     usually,
 )
 from tiltyard import Actions, ActionSpec, TiltyardError
-from trainers.experiments.policies import FunctionPolicy, OnnxPolicy
+from trainers.experiments.policies import OnnxPolicy
 from trainers.rollout.playing import play, whole_episodes
+from trainers.rollout.policy import FunctionPolicy
 
 
 def test_offline_cloning_reaches_95_percent_of_the_expert():

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from tests.helpers import (
     CONTINUOUS,
@@ -16,14 +15,11 @@ from tests.helpers import (
     record_expert,
     score,
     small,
-    spec_of,
     train,
 )
 from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half
 from tests.training.test_more_learning import Repaid
-from tests.training.variety import learner_for
 from tiltyard import ActionSpec, ObservationSpec
-from trainers.algorithms.parts import daring
 from trainers.engine.step import Compute
 from trainers.experiments.policies import OnnxPolicy
 from trainers.rollout.policy import ActorPolicy
@@ -124,29 +120,3 @@ def test_spare_time_goes_on_more_updates_up_to_a_limit(fewest):
     algorithm = only_learner(train({"default_settings": behavior}, game=Patient())).algorithm
     updates = algorithm.critic_optimizer.steps
     assert 20 < updates <= 320 if fewest else updates == 20
-
-
-def test_daring_comes_in_spells_while_play_neither_earns_loses_nor_ends():
-    def levels(returns, terminations=0, has_paid=True, **changes):
-        algorithm, found = (
-            learner_for(spec_of(), small("xqc", max_steps=16, **changes)).algorithm,
-            "",
-        )
-        scale, state = algorithm.return_scales[0], algorithm.daring.state
-        state.has_paid, state.has_ended = has_paid, True
-        for step, earned in enumerate(returns):
-            scale.moments.update(torch.tensor([[float(earned)]]), torch.ones(1, 1))
-            state.terminations += terminations
-            algorithm.daring.follow(scale, step, (step + 1) * daring.PERIOD)
-            found += f"{algorithm.daring.floor.isfinite():d}"
-        return found
-
-    assert levels([2] * 4) == levels([-2] * 4) == levels([0] * 4, terminations=1) == "0000"
-    assert levels([0, 0, 0.5, 1, 0.5, 0]) == "011001"
-    assert levels([0] * 16) == "0111111110111000"
-    assert levels([0] * 4, behavioral_cloning={"demo_path": "noise.demo"}) == "0000"
-    assert (
-        levels([0] * 4, hyperparameters={"daring": False})
-        == levels([0] * 4, has_paid=False)
-        == "0000"
-    )

@@ -65,6 +65,10 @@ class Algorithm(nn.Module, ABC):
             stored = stored.without("optimizer", "critic_optimizer")
         restore_weights(self, stored)
 
+    def exploration(self) -> float | None:
+        """What scales the chance of held random actions now, if it can learn from those."""
+        return None
+
     def use_spare_time(self) -> bool:
         """Make a little more work due, if any would pay. Asked while a game keeps it waiting."""
         return False

@@ -1,24 +1,18 @@
 """XQC (Palenicek et al., 2026): soft actor-critic with a critic that is easy to optimise.
 
 Two critics give distributions Z over returns from -5 to 5, in units of each reward signal's running
-scale. They have batch normalisation, and weights of unit length. Q is Z's mean, summed over signals
-in proportion to their scales. With H the policy's entropies, and sg a stopped gradient:
+scale. They have batch normalisation, and weights of unit length. Q is a weighted sum of Z's means
+over signals. With H the policy's entropies, and sg a stopped gradient:
 
     critics:  w · the cross-entropy of Z(s, a) against sg(n steps' rewards + γⁿ (Z' + Σ α H'))
-    policy:   -min(Q1, Q2) of its own action - Σ (sg(α) + b) H + c |μ|²
-    α:        Σ log α (sg(H) - the entropy sought)
+    policy:   -min(Q1, Q2) of its own action - Σ sg(α) H
+    α:        Σ log α (sg(H) - the entropy sought), under a cap
 
 Z' is the lower target critic's, for the policy's action where the n steps led. That action
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
-While `Daring` is on, rewards are clipped from below.
-
-b and c are not in the paper, and both fade. Untrained critics give noise, and b keeps the policy
-from committing to it for its first few hundred gradient steps. Early on they see only a few steps
-ahead, and draw the policy's mean μ to extremes. Agents then all fall into absorbing states, and
-learn from little else. So c, `centering`, holds μ back.
-
-With demonstrations, a `FadingCloning` term stands in for both.
+Beyond the paper, `Annealing` brings the exploration, the bonuses, n and α's cap down as the run
+goes on, and demonstrations add a `FadingCloning` term.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
@@ -33,16 +27,15 @@ from torch import Tensor, nn
 
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
+from trainers.algorithms.parts.annealing import Annealing
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.daring import Daring
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.n_step import NStepTargets
 from trainers.algorithms.parts.replay import ReplayPacer
-from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.return_scale import ReturnScale
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
-from trainers.engine.adam import Adam, update_target
+from trainers.engine.adam import Adam, slowed, update_target
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
@@ -60,11 +53,8 @@ from trainers.settings.network import NetworkSettings
 
 REACH = 5.0
 _TEMPERATURE_RATE = 3e-3
-_WARM_UP_WEIGHT, _WARM_UP_UPDATES = (
-    0.3,
-    150,
-)  # b at first, and the gradient steps that divide it by e
-_FADING_STEPS, _FADING_EPISODES = 12_000, 32  # either takes `centering` down by a factor of e
+_HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
+_ENCODER_STEP = 0.1  # or the batch normalisation after an encoder could not follow its output
 
 
 @define
@@ -77,7 +67,6 @@ class XQC(Algorithm):
     tuning: XQCHyperparameters
     squashed = True
     atoms: Tensor
-    centering_decay: Tensor  # the share of `centering` that is left
 
     @classmethod
     def make_actor(cls, spec: BehaviorSpec, settings: NetworkSettings) -> Actor:
@@ -104,14 +93,9 @@ class XQC(Algorithm):
             copy.deepcopy(critic).requires_grad_(False) for critic in self.critics
         ]
         self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
-        names = self.signals.names
-        self._judged_signal = names.index("extrinsic") if "extrinsic" in names else 0
         self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
-        from_scratch = not context.settings.behavioral_cloning
-        self.register_buffer("centering_decay", torch.tensor(float(from_scratch)))
-        self._warm_up_weight = _WARM_UP_WEIGHT * from_scratch
-        self.daring = Daring(context, allowed=tuning.daring)
+        self.annealing = Annealing(context, self.signals.names)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -137,14 +121,11 @@ class XQC(Algorithm):
         # Its policy changes quickly, so a game that runs beside it must not get far ahead.
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog // 4
 
-    def restore(self, stored: StoredWeights) -> None:
-        if stored.trainer_type != "xqc":  # a trained actor needs no centering
-            self.centering_decay.zero_()
-        super().restore(stored)
+    def exploration(self) -> float | None:
+        return self.annealing.exploration(has_learned=self.state.critic_steps > 0)
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
-        self.daring.observe(trajectories)
         self._follow_scales(self.pacer.store(trajectories, step), trajectories)
         demonstrations, state = self.pacer.demonstrations, self.state
         if demonstrations and demonstrations.is_trusted and not state.scaled_to_demonstrations:
@@ -154,11 +135,6 @@ class XQC(Algorithm):
             self._follow_scales(rewards, demonstrations.episodes)
         if self.cloning_regularizer:
             self.cloning_regularizer.follow(step, state.critic_steps)
-        age = (
-            trajectories.steps / _FADING_STEPS + trajectories.ends_episode.sum() / _FADING_EPISODES
-        )
-        # It stops at zero, short of the tiny numbers on which processors are slow.
-        nn.functional.threshold(self.centering_decay.mul_(math.exp(-age)), 1e-6, 0, inplace=True)
 
     def is_due(self) -> bool:
         return self.pacer.is_due() or bool(
@@ -171,17 +147,15 @@ class XQC(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
-        self.daring.follow(self.return_scales[self._judged_signal], step, self.state.critic_steps)
+        self.annealing.follow(step)
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()
         for _ in self.pacer.take_owed():
-            batch = self.pacer.sample(step, self.tuning.recency)
+            batch = self.pacer.sample(step, self.tuning.recency, self.annealing.n_step)
             self.pacer.report(self.gradient_step(batch))
             self.state.critic_steps += 1
-            if not self.state.critic_steps % self.tuning.actor_interval:
-                if (
-                    self.cloning_regularizer
-                ):  # with every episode, even those whose rewards are of no use
+            if self._is_policy_due(step):
+                if self.cloning_regularizer:  # with every episode, even if its rewards are unused
                     batch = self.cloning_regularizer.beside(
                         batch if isinstance(batch, Batch) else batch.live
                     )
@@ -193,7 +167,8 @@ class XQC(Algorithm):
 
     def fit_critics(self, batch: Tensors) -> Results:
         loss, results = self.loss(batch)
-        self.critic_optimizer.minimise(loss)
+        with slowed(self.actor.body.encoder, _ENCODER_STEP):
+            self.critic_optimizer.minimise(loss)
         normalize_weights(*self.critics)
         for target, critic in zip(self.targets, self.critics, strict=True):
             update_target(target, critic, self.tuning.tau)
@@ -203,6 +178,7 @@ class XQC(Algorithm):
         policy_loss, temperature_loss, results = self.policy_loss(batch)
         norm = self.policy_optimizer.minimise(policy_loss)
         self.temperature_optimizer.minimise(temperature_loss)
+        self.temperatures.logs.detach().clamp_(max=self.annealing.log_alpha_cap)
         if self.actor.body.is_normed:
             heads = self.actor.mean, self.actor.log_std, self.actor.logits
             normalize_weights(
@@ -228,11 +204,12 @@ class XQC(Algorithm):
             predicted = [critic(inputs, now) for critic in self.critics]
             with torch.no_grad():
                 first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
-                lower = self._q(first, scales) < self._q(second, scales)
+                weights = self.annealing.signal_weights(scales)
+                lower = self._q(first, weights) < self._q(second, weights)
                 ahead = torch.where(lower[:, None, None], first, second)
                 rewards, discount = self.n_step.returns(batch)
                 bonus = entropies @ self.temperatures.logs.exp()
-                scaled = torch.maximum(rewards / scales, self.daring.floor)
+                scaled = rewards / scales
                 moved = scaled[..., None] + discount[..., None] * (
                     self.atoms + bonus[:, None, None]
                 )
@@ -247,7 +224,8 @@ class XQC(Algorithm):
 
     def policy_loss(self, batch: Tensors) -> tuple[Tensor, Tensor, Results]:
         """The policy's and the entropy coefficients'. The critics use their running statistics."""
-        actor, mask, scales = self.actor, batch.loss_mask(), self._scales()
+        actor, mask = self.actor, batch.loss_mask()
+        weights = self.annealing.signal_weights(self._scales())
         with torch.no_grad():
             encoding, goals = actor.body.encoder(observations := actor.senses.read(batch))
         with batch_statistics(actor):
@@ -256,20 +234,21 @@ class XQC(Algorithm):
         fresh, entropies = policy.sample_squashed(stable=True)
         inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
         first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
-        q = torch.minimum(self._q(first, scales), self._q(second, scales))
+        q = torch.minimum(self._q(first, weights), self._q(second, weights))
         alphas = self.temperatures.logs.detach().exp()
-        age = (self.policy_optimizer.steps / _WARM_UP_UPDATES).clamp(max=20)
-        gain = q + entropies @ (alphas + self._warm_up_weight * (-age).exp())
-        if gaussian := policy.gaussian:
-            gain = gain - self.tuning.centering * self.centering_decay * gaussian.mean.square().sum(
-                dim=1
-            )
+        gain = q + entropies @ alphas
         surplus = entropies.detach() - self._entropy_sought(batch)
         temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
         loss = -masked_mean(gain, mask)
         if self.cloning_regularizer:
             loss = loss + self.cloning_regularizer.loss(actor, policy, batch)
         return loss, temperature_loss, self.temperatures.tagged(alphas)
+
+    def _is_policy_due(self, step: int) -> bool:
+        """The critics get a head start, or the policy would commit to their first noise."""
+        steps, progress = self.state.critic_steps, self.context.progress.at(step)
+        is_early = steps <= _HEAD_START and progress < _HEAD_START_SHARE
+        return not is_early and not steps % self.tuning.actor_interval
 
     def _follow_scales(self, rewards: Tensor, trajectories: Trajectories) -> None:
         for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
@@ -278,8 +257,8 @@ class XQC(Algorithm):
     def _scales(self) -> Tensor:
         return torch.cat([signal.scale for signal in self.return_scales])
 
-    def _q(self, distributions: Tensor, scales: Tensor) -> Tensor:
-        return (distributions * self.atoms).sum(dim=2) @ (scales / scales.sum())
+    def _q(self, distributions: Tensor, weights: Tensor) -> Tensor:
+        return (distributions * self.atoms).sum(dim=2) @ weights
 
     def _returns(self, policy: ActionDistribution, logits: Sequence[Tensor]) -> list[Tensor]:
         """Each critic's [rows, signals, atoms] distribution, mixed over the policy's choices.

@@ -34,9 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import policies, recorded_games, saved_actors
+    from trainers.experiments import recorded_games, saved_actors
     from trainers.export.policy import export_policy
     from trainers.rollout import playing
+    from trainers.rollout.policy import FunctionPolicy
     from trainers.storage.starting import load_checkpoint
 
     if not (source := saved_actors.find_run(arguments.source, arguments.results_dir)):
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
             behavior = load_checkpoint(source).state.get("behavior")
             behavior = behavior or (source if source.is_dir() else source.resolve().parent).name
             spec = next(
-                playing.play(pool, lambda *_: policies.FunctionPolicy(Actions.idle), behavior)
+                playing.play(pool, lambda *_: FunctionPolicy(Actions.idle), behavior)
             ).steps.spec
     actor = saved_actors.stored_actor(source, None, spec, arguments.imports)
     if package := arguments.unity_package:

@@ -1,6 +1,7 @@
 """Adam and target networks, with no Python state, so that a tape can hold them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +46,16 @@ def update_target(target: nn.Module, online: nn.Module, tau: float) -> None:
         targets, sources = list(target.parameters()), list(online.parameters())
     for old, new in zip(targets, sources, strict=True):
         old.lerp_(new, tau)
+
+
+@contextmanager
+def slowed(network: nn.Module, share: float) -> Iterator[None]:
+    """Let a network keep only a `share` of the step that it takes meanwhile."""
+    views = flat_views(network.parameters())
+    before = [view.clone() for view in views]
+    yield
+    for view, old in zip(views, before, strict=True):
+        view.lerp_(old, 1 - share)
 
 
 class Adam(nn.Module):

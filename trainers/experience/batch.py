@@ -1,5 +1,6 @@
 """A selection of a buffer's rows."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +36,7 @@ class Batch:
         self._host_rows, self._sequence_length = rows, sequence_length
         self.may_have_padding = padded or sequence_length > 1
         self.extras: dict[Key, Array] = {}  # columns of this batch alone
+        self.lookahead: int | None = None  # the most steps that a row's return may span
         self._shifted: dict[tuple[str, str], Batch] = {}
 
     def __len__(self) -> int:
@@ -63,6 +65,8 @@ class Batch:
         if name.startswith(keys.FOLLOWING_PREFIX):
             rows, name = (rows + 1) % len(self._store), name.removeprefix(keys.FOLLOWING_PREFIX)
         values = self._gather(name, rows)
+        if name == keys.STEPS_LEFT and self.lookahead:
+            values = values.clip(max=self.lookahead)
         if self.may_have_padding:
             padding, filler = self._rows == PADDING, name == keys.ACTION_MASK
             if isinstance(values, Tensor):
@@ -74,7 +78,7 @@ class Batch:
         """Padding rows read arbitrary data here, so the caller must mask them."""
         rows, left = self._host_rows, self._store[keys.STEPS_LEFT].take(self._host_rows)
         if shift == keys.AHEAD:
-            rows = rows + (left - 1).clip(0, steps)
+            rows = rows + (left - 1).clip(0, min(steps, (self.lookahead or math.inf) - 1))
         else:
             starts = slice(None, None, self._sequence_length)
             offsets = np.minimum(np.arange(self._sequence_length + steps), left[starts, None])

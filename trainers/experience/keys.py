@@ -20,6 +20,7 @@ RAW_CONTINUOUS = Key("raw_continuous")  # in the policy's own units, before clip
 DISCRETE = Key("discrete")
 LOG_PROBS = Key("log_probs")  # one for each continuous dimension and branch
 ENTROPY = Key("entropy")  # of the distribution that the action came from
+EXPLORING = Key("exploring")  # its episode may have random actions
 POLICY_VERSION = Key("policy_version")  # how many updates the acting policy had had
 
 # The outcome.

@@ -22,9 +22,8 @@ from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps
 from trainers.experience.keys import CONTINUOUS, DISCRETE
 from trainers.experiments.corrections import interventions
-from trainers.experiments.policies import FunctionPolicy
 from trainers.rollout.playing import Record, play
-from trainers.rollout.policy import Policy, PolicyMaker
+from trainers.rollout.policy import FunctionPolicy, Policy, PolicyMaker
 
 _PLAYER = 0  # the id of the agent that is steered
 #: The keys that lower and raise each continuous action, in order.

@@ -23,20 +23,7 @@ from trainers.export.contract import (
     implied_spec,
 )
 from trainers.networks.actor import NEXT_MEMORY
-from trainers.rollout.policy import ActorPolicy, Policy, PolicyMaker
-
-
-class FunctionPolicy:
-    memory_size, reads_previous = 0, False
-
-    def __init__(self, choose: Callable[[Steps], Actions]) -> None:
-        self._choose = choose
-
-    def __call__(
-        self, steps: Steps, memory: Array, previous: Array | None = None
-    ) -> Mapping[str, Array]:
-        actions = self._choose(steps)
-        return {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
+from trainers.rollout.policy import ActorPolicy, FunctionPolicy, Policy, PolicyMaker
 
 
 class OnnxPolicy:

@@ -22,9 +22,10 @@ from trainers.networks.preprocessing import Normalizer
 from trainers.settings.advice import Advice
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.hyperparameters import OnPolicyHyperparameters
+from trainers.settings.rewards import BONUSES
 
 #: Kinds that are void once they no longer hold.
-SO_FAR = "collapse", "no episode", "zero reward", "constant reward", "constant input"
+SO_FAR = "collapse", "timeouts", "no episode", "zero reward", "constant reward", "constant input"
 
 _PATIENCE = 20_000, 100_000  # steps: the least and the most, or else half the run
 _LONG_EPISODE = 5000  # steps of one agent
@@ -32,6 +33,7 @@ _FEW_INPUTS = 32  # in a larger vector, such as of rays or contacts, many seldom
 _LARGE_INPUT, _TINY_SPREAD = 50, 1e-3
 _LARGE_KL, _MANY_CLIPPED = 0.5, 0.4
 _STUCK_STEPS = 3000
+_MOST_EPISODES = 0.9
 _FALLEN_FOR = 0.2  # of the run so far
 
 
@@ -70,6 +72,13 @@ class Evidence:
         return self.is_unskilled and self.context.scores.count > 2 and self.step >= _STUCK_STEPS
 
     @property
+    def has_settled(self) -> bool:
+        """Whether it mostly waits out its episodes, though rewards differ."""
+        seen = self.seen
+        mostly_waits = seen.timeouts > _MOST_EPISODES * seen.episodes > 0
+        return self.is_stuck and mostly_waits and len(set(seen.rewards)) > 1
+
+    @property
     def lower_rate(self) -> str:
         return f"Lower learning_rate from {self.settings.hyperparameters.learning_rate:g}"
 
@@ -79,6 +88,7 @@ def diagnose(evidence: Evidence) -> Iterator[Advice]:
         _no_update,
         _episodes,
         _rewards,
+        _timeouts,
         diagnose_inputs,
         _updates,
         _policy,
@@ -118,10 +128,12 @@ def _rewards(evidence: Evidence) -> Iterator[Advice]:
             "own. `trainer_type: poca` also works out which member earned it.",
         )
     least, most = seen.rewards
-    is_alone = list(settings.reward_signals) == ["extrinsic"] and not settings.behavioral_cloning
+    lasting = settings.reward_signals.keys() - (BONUSES if settings.trainer_type == "xqc" else ())
+    is_alone = lasting == {"extrinsic"} and not settings.behavioral_cloning
     if least != most or not (is_alone and evidence.has_waited):
         return
-    sparse = "if it is only rare, add the signal curiosity or rnd, a curriculum, or --demos"
+    bonus = "the signal curiosity or rnd, " * (len(settings.reward_signals) == 1)
+    sparse = f"if it is only rare, add {bonus}a curriculum, or --demos"
     if not most:
         yield Advice(
             "zero reward",
@@ -138,6 +150,17 @@ def _rewards(evidence: Evidence) -> Iterator[Advice]:
             "constant reward",
             f"Every step has paid {most:g} and every episode {seen.returns[0]:g}, so no action "
             f"looks better than another. Check that success changes the reward; {sparse}.",
+        )
+
+
+def _timeouts(evidence: Evidence) -> Iterator[Advice]:
+    if evidence.has_settled and evidence.has_waited:
+        seen = evidence.seen
+        yield Advice(
+            "timeouts",
+            f"{seen.timeouts / seen.episodes:.0%} of episodes have timed out, and the score is not "
+            "rising. If success ends an episode, the agent has not found it: give --demos, or a "
+            "curriculum that starts easy.",
         )
 
 
@@ -254,6 +277,7 @@ def _critic(evidence: Evidence) -> Iterator[Advice]:
     if (
         statistics.get(EXPLAINED_VARIANCE, 1) < 0.02
         and evidence.is_stuck
+        and not evidence.has_settled  # which explains it
         and (evidence.is_last or evidence.step > 2 * _PATIENCE[1])  # many runs begin so
         and evidence.context.progress.state.updates >= 10
         and least != most

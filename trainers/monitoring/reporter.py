@@ -27,6 +27,7 @@ class Episode(NamedTuple):
     reward: float
     group_reward: float
     steps: float
+    exploring_steps: float
 
 
 class Reporter:
@@ -52,6 +53,7 @@ class Reporter:
         """For each trajectory, the episode that it ends."""
         rows = trajectories.rows
         columns = [rows[keys.REWARD], rows[keys.GROUP_REWARD], trajectories.is_step]
+        columns.append(rows.columns.get(keys.EXPLORING, np.zeros(len(rows))))
         self._metrics.add_values("Policy/Entropy", rows[keys.ENTROPY][trajectories.is_step])
         sums = trajectories.sums(np.array(columns).T)
         for totals in self._totals.add(trajectories.outline(), sums):

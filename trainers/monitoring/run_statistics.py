@@ -54,7 +54,7 @@ class RunStatistics:
         self.first_update = first_update
         self.sensors = [SensorStatistics(sensor) for sensor in spec.observations]
         self.actions = Range(spec.actions.continuous) if spec.actions.continuous else None
-        self.steps = self.episodes = 0
+        self.steps = self.episodes = self.timeouts = 0
         self.agents: set[int] = set()  # those that have played, until an episode ends
         self.rewards = self.returns = math.inf, -math.inf  # the least and the most
         self.has_group_reward = False
@@ -63,6 +63,7 @@ class RunStatistics:
     def observe(self, trajectories: Trajectories) -> None:
         rows, is_step, steps = trajectories.rows, trajectories.is_step, trajectories.steps
         self.steps += steps
+        self.timeouts += int(rows[keys.TRUNCATED][is_step].sum())
         entropy = float(rows[keys.ENTROPY][is_step].mean())
         self.entropies = self.entropies or [entropy] * 2
         self.entropies[1] += min(steps / _ENTROPY_STEPS, 1) * (entropy - self.entropies[1])

@@ -12,6 +12,7 @@ from trainers.algorithms.bc import VALIDATION_LOSS
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
+EXPLORING_REWARD = "Environment/Exploring Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
 EVALUATION_REWARD = "Evaluation/Mean Reward"
@@ -56,6 +57,8 @@ class Period:
                 parts.append(f"Mean Group Reward: {scalars[GROUP_REWARD]:.3f}")
             else:
                 parts.append(f"Std of Reward: {np.std(rewards):.3f}")
+        elif EXPLORING_REWARD in scalars:
+            parts.append("Only exploring episodes were completed since last summary")
         elif VALIDATION_LOSS in scalars:
             parts.append(f"Validation Loss: {scalars[VALIDATION_LOSS]:.5f}")
         else:

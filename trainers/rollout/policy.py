@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
@@ -16,6 +17,7 @@ from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.keys import Key
 from trainers.experience.slots import AgentSlots, SlotAssignment, with_room
 from trainers.networks.actor import NEXT_MEMORY, Actor
+from trainers.rollout.exploration import HeldActions
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,19 @@ class ActorPolicy:
         return {name: array[:rows].copy() for name, array in results.items()}
 
 
+class FunctionPolicy:
+    memory_size, reads_previous = 0, False
+
+    def __init__(self, choose: Callable[[Steps], Actions]) -> None:
+        self._choose = choose
+
+    def __call__(
+        self, steps: Steps, memory: Array, previous: Array | None = None
+    ) -> Mapping[str, Array]:
+        actions = self._choose(steps)
+        return {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
+
+
 class Decision(NamedTuple):
     assignment: SlotAssignment  # of every row
     actions: Actions  # of the deciding rows, as are the columns
@@ -73,10 +88,15 @@ class Agents:
         self.name, self.slots = name, AgentSlots()
         self._memory: Array | None = None
         self._last_actions = np.zeros((0, 1), np.float32)
+        self._held: HeldActions | None = None
         self._warned_of_masks = False
 
-    def decide(self, policy: Policy, workers: Array, steps: Steps) -> Decision:
-        """One policy call for all the rows that ask for a decision."""
+    def decide(
+        self, policy: Policy, workers: Array, steps: Steps, exploration: float | None = None
+    ) -> Decision:
+        """One policy call for all the rows that ask for a decision. `exploration` scales the
+        chance of held random actions.
+        """
         steps.require_finite(self.name)
         ending = steps.ends
         assignment = slots, first = self.slots.assign(workers, steps.agent_id, ending)
@@ -94,6 +114,9 @@ class Agents:
             self._memory[slots], columns[keys.MEMORY] = columns.pop(Key(NEXT_MEMORY)), memory
         actions.continuous = columns.get(keys.CONTINUOUS, actions.continuous)
         actions.discrete = columns.get(keys.DISCRETE, actions.discrete)
+        if exploration is not None:
+            self._held = self._held or HeldActions(steps.spec.actions, _new_random())
+            columns[keys.EXPLORING] = self._held.apply(actions, steps, slots, first, exploration)
         if last is not None:
             columns[keys.PREVIOUS] = last
             taken = actions.continuous, actions.discrete
@@ -134,3 +157,8 @@ class Agents:
                     "Leave at least one open.",
                     *(self.name, agents[0], branch),
                 )
+
+
+def _new_random() -> np.random.Generator:
+    """Seeded by torch's stream, as all other acting is."""
+    return np.random.default_rng(int(torch.randint(2**31, ())))

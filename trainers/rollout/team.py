@@ -30,6 +30,8 @@ class LearnerView(Protocol):
     def groupmate_columns(self) -> Sequence[Key]: ...
     @property
     def policy_version(self) -> int: ...
+    @property
+    def exploration(self) -> float | None: ...
 
 
 C = TypeVar("C", bound=LearnerView)
@@ -58,7 +60,7 @@ class Team(Generic[C]):
         steps = Steps.concatenate([steps for _, steps in reports])
         workers = np.array([worker for worker, _ in reports], np.int64)  # not Windows' int32
         workers = workers.repeat([len(part) for _, part in reports])
-        decision = self._agents.decide(self.policy, workers, steps)
+        decision = self._agents.decide(self.policy, workers, steps, self.learner.exploration)
         self._unrecorded = workers, steps, decision
         if len(reports) == 1:
             return [decision.actions]

@@ -56,7 +56,10 @@ class Behavior:
         episodes = self.reporter.episodes_in(trajectories)
         for length, episode in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
-            if episode:
+            if episode and episode.exploring_steps:  # which says little of the policy
+                seen.add_episode(episode.reward + episode.group_reward)
+                self.reporter.period.add(statistics.EXPLORING_REWARD, episode.reward)
+            elif episode:
                 rewards.append(episode.reward)
                 self.reporter.add_episode(episode, in_group=in_group)
                 seen.add_episode(earned := episode.reward + episode.group_reward)

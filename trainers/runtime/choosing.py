@@ -14,9 +14,17 @@ from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec
 from trainers.experience.demo_cache import DemonstrationCache
 from trainers.rollout.games import open_games
+from trainers.rollout.memory_probe import needing_memory
 from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware, resources
-from trainers.settings.auto import Machine, Survey, atari_preprocessing, choose, choose_copies
+from trainers.settings.auto import (
+    Machine,
+    Survey,
+    atari_preprocessing,
+    choose,
+    choose_copies,
+    probe_steps,
+)
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.budget import budget_of
 from trainers.settings.loading import flatten, load_settings
@@ -84,6 +92,16 @@ class Chooser:
 
     def survey(self, pool: Pool, should_stop: Callable[[], bool]) -> None:
         self._trial = try_game(pool, should_stop)
+        surveys, named = self._trial.surveys, self._settings.behaviors
+        warm_ups = {
+            name: probe_steps(behavior, survey)
+            for name, survey in surveys.items()
+            if (behavior := named.get(name, self._settings.default_settings)) and behavior.auto
+        }
+        probed = [name for name, steps in warm_ups.items() if steps]
+        if probed and not self._settings.checkpoint_settings.initialize_from:
+            for name in needing_memory(pool, probed, sum(warm_ups.values()), should_stop):
+                surveys[name] = attrs.evolve(surveys[name], needs_memory=True)
 
     def settle(self, name: str, spec: BehaviorSpec, start: Start | None) -> BehaviorSettings:
         behavior = self._settings.for_behavior(name)

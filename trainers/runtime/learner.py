@@ -95,6 +95,10 @@ class Learner:
         return self._publisher.version
 
     @property
+    def exploration(self) -> float | None:
+        return self.algorithm.exploration() if self.algorithm else None
+
+    @property
     def horizon(self) -> int:
         return self.algorithm.horizon if self.algorithm else self.settings.time_horizon
 

@@ -25,6 +25,7 @@ _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
 _MANY_ACTIONS = 32  # continuous ones
 _MOST_CELLS = 200  # for the grid encoder on a CPU, since its dense layer grows with them
 _COPIES = 16
+_WARM_UP_STEPS = 2000
 _LEARNED_SIGNALS = "gail", "curiosity", "rnd", "discriminator"
 _CLONING_PASSES, _CLONING_UPDATES = 100, (4000, 60_000)  # the fewest and the most
 
@@ -48,6 +49,7 @@ class Survey:
     takes_turns: bool = False  # with its rivals
     episode_steps: float = math.inf  # on average, unless none ended
     agents: int = 1  # that were seen, in all copies
+    needs_memory: bool = False
     demonstrated_steps: int = 0  # in the demonstrations, if they are all that it learns from
 
 
@@ -71,6 +73,15 @@ def atari_preprocessing(env: EnvSettings) -> dict[str, Any]:
     return {"wrappers": wrappers, "env_args": ("frameskip=1", *(env.env_args or ()))}
 
 
+def probe_steps(behavior: BehaviorSettings, survey: Survey) -> int:
+    """How many random steps to spend on finding out whether it needs memory."""
+    is_stated = "memory" in behavior.stated.get("network_settings", {}) or behavior.init_path
+    sensors, steps = survey.spec.observations, behavior.stated.get("max_steps")
+    can_tell = all(s.is_vector for s in sensors) and behavior.trainer_type not in ("bc", "dreamer")
+    is_affordable = steps is None or steps >= 10 * _WARM_UP_STEPS
+    return _WARM_UP_STEPS if can_tell and is_affordable and not is_stated else 0
+
+
 def choose(
     behavior: BehaviorSettings,
     survey: Survey,
@@ -78,6 +89,9 @@ def choose(
     network: Mapping[str, Any] | None = None,
 ) -> tuple[BehaviorSettings, list[str]]:
     """Ordinary settings, and the reasons. `network` is that of the weights to start from."""
+    if survey.needs_memory and network is None:  # from here on, as if the user had said so
+        remembering = merge({"network_settings": {"memory": {}}}, behavior.stated)
+        behavior = Structurer().structure(merge(remembering, {"auto": True}), BehaviorSettings)
     stated, steps = behavior.stated, _affordable_steps(behavior, survey)
     trainer, why = _trainer(behavior, survey, machine, steps)
     if trainer == "bc":
@@ -99,6 +113,11 @@ def choose(
         name: _signal_network(survey, machine) if name in _LEARNED_SIGNALS else {}
         for name in behavior.reward_signals
     }
+    is_guided = behavior.behavioral_cloning or survey.has_rivals or "reward_signals" in stated
+    if trainer == "xqc" and not is_guided and not _is_endless(behavior):  # or it would never fade
+        bonus = {"learning_rate": 1e-3, "episodic": True}
+        chosen["reward_signals"]["rnd"] = _signal_network(survey, machine) | bonus
+        chosen["hyperparameters"]["reward_signal_steps_per_update"] = 4 * _STEPS_PER_UPDATE
     if isinstance(gail := behavior.reward_signals.get("gail"), GAILSettings) and trainer != "bc":
         chosen = merge(chosen, _imitation(behavior, gail, trainer))
     settings = Structurer().structure(merge(chosen, stated), BehaviorSettings)
@@ -113,6 +132,11 @@ def _affordable_steps(behavior: BehaviorSettings, survey: Survey) -> int | None:
     return min(limits, default=None)
 
 
+def _is_endless(behavior: BehaviorSettings) -> bool:
+    has_no_steps = behavior.stated.get("max_steps") is None
+    return has_no_steps and "early_stopping" in behavior.stated and not behavior.early_stopping
+
+
 def _encoder_work(spec: BehaviorSpec) -> int:
     """Roughly, in multiplications for one row."""
     pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
@@ -125,9 +149,6 @@ def _trainer(
     if "trainer_type" in behavior.stated:
         return behavior.trainer_type, "as stated"
     is_slow = survey.step_seconds >= _SLOW_STEP
-    waited_work = _MOST_WORK * max(1, survey.step_seconds / _SLOW_STEP)
-    if steps is None and survey.step_seconds < _OVERLAPPED_STEP:  # steps cost next to nothing
-        waited_work = 0
     rules = [
         (survey.in_groups, "poca", "since agents play in groups"),
         (
@@ -137,16 +158,9 @@ def _trainer(
         ),
         ((steps or 0) >= _PLENTY and not is_slow, "ppo", "since steps are cheap and plentiful"),
         (
-            _encoder_work(survey.spec) > waited_work and not machine.has_gpu,
+            any(not sensor.is_vector for sensor in survey.spec.observations),
             "ppo",
-            "since replaying these sensors on a CPU would cost more than new steps do",
-        ),
-        (
-            any(map(_is_grid, survey.spec.observations))
-            and survey.step_seconds < _UPDATE_SECONDS / 2
-            and not machine.has_gpu,
-            "ppo",
-            "since a grid's steps cost a CPU less than replaying them would",
+            "since xqc is not known to do better with cameras, grids or variable-length sensors",
         ),
         (
             bool(behavior.network_settings.memory) and not is_slow,
@@ -175,7 +189,7 @@ def _budget(behavior: BehaviorSettings, trainer: str) -> tuple[dict[str, Any], s
     chosen |= {"max_steps": None, "hyperparameters": {"learning_rate_schedule": "constant"}}
     if minutes is not None:
         return chosen | {"early_stopping": {"cooldown": 0.5}}, f"It stops after {minutes:g} minutes"
-    if "early_stopping" in behavior.stated and not stopping:
+    if _is_endless(behavior):
         return chosen, "It goes on until you stop it"
     chosen["early_stopping"] = {"plateau": True, "cooldown": 0.2}
     return chosen, "With no budget, it stops once the score has stopped rising"
@@ -297,10 +311,11 @@ def _xqc(
     tuning: dict[str, Any] = {
         "batch_size": max(64 if is_heavy else 128, 4 * length),
         "buffer_size": room if stated_steps is None else min(room, max(stated_steps, 1024)),
-        "buffer_init_steps": min(2000, steps // 10) if steps else 2000,
+        "buffer_init_steps": min(_WARM_UP_STEPS, steps // 10) if steps else _WARM_UP_STEPS,
         "steps_per_update": round(ratio, 1),
         # One discrete choice seldom moves a return by more than its noise, so those look further.
         "n_step": min(3 if spec.actions.continuous else 6, behavior.time_horizon),
+        "final_n_step": 1 if not spec.actions.continuous else None,
     }
     horizon = max(16, 2 * length, behavior.stated.get("hyperparameters", {}).get("n_step", 0))
     worthwhile = _OVERLAPPED_STEP if survey.in_own_process else _SLOW_STEP
@@ -330,6 +345,8 @@ def _proximal(
     # Rivals that take turns soon repeat a few games, and learn nothing of other positions. So there
     # a whole episode's entropy weighs about as much as its result.
     variety = min(max(survey.takes_turns / max(survey.episode_steps, 1), 0.01), 0.2)
+    # Rivals would exploit a policy that has become predictable.
+    keeps_entropy = survey.has_rivals or _is_endless(behavior)
     tuning = {
         "batch_size": batch,
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
@@ -338,7 +355,7 @@ def _proximal(
         "lambd": 0.8 if is_blurred or has_images else 0.95,
         "beta": 0.0 if continuous and not survey.spec.actions.branches else variety,
         "epsilon_schedule": "constant",
-        "beta_schedule": "constant",
+        "beta_schedule": "constant" if keeps_entropy else "linear",
         "max_grad_norm": 0.5,
         "normalize_returns": True,
         "await_reward": True,
@@ -363,6 +380,9 @@ def _describe(settings: BehaviorSettings, survey: Survey) -> list[str]:
     sensors = survey.spec.observations
     parts += ["normalised vectors"] * (network.normalize and any(s.is_vector for s in sensors))
     parts += [f"the {network.vis_encode_type} encoder"] * any(s.is_image for s in sensors)
+    parts += ["memory, since earlier steps foretell what the present does not"] * (
+        survey.needs_memory and bool(network.memory)
+    )
     parts += ["self-play, since there are teams"] * bool(settings.self_play and survey.has_rivals)
     parts += [f"{network.action_modes} modes of action"] * ((network.action_modes or 1) > 1)
     if settings.trainer_type == "bc":

@@ -12,7 +12,7 @@ from trainers.settings.hyperparameters import (
     PPOHyperparameters,
 )
 from trainers.settings.network import NetworkSettings
-from trainers.settings.rewards import CloningSettings, SignalSettings
+from trainers.settings.rewards import BONUSES, CloningSettings, SignalSettings
 
 
 @frozen
@@ -128,7 +128,7 @@ class BehaviorSettings:
         aims = {
             name: signal.strength
             for name, signal in self.reward_signals.items()
-            if name not in ("curiosity", "rnd")
+            if name not in BONUSES
         }
         return 0 < aims.get("extrinsic", 0) == max(aims.values())
 

@@ -151,7 +151,11 @@ class QLearningHyperparameters(OffPolicyHyperparameters):
 
 @frozen
 class SACHyperparameters(QLearningHyperparameters):
-    init_entcoef: float = setting(1.0, "The entropy coefficients' first value.", minimum=1e-12)
+    init_entcoef: float = setting(
+        1.0,
+        "The entropy coefficients' first value. Under xqc it is also their cap, which falls.",
+        minimum=1e-12,
+    )
 
 
 @frozen
@@ -169,7 +173,7 @@ class XQCHyperparameters(QLearningHyperparameters):
         OffPolicyHyperparameters, "reward_signal_steps_per_update", 5.0
     )
     n_step: int = inherited(QLearningHyperparameters, "n_step", 3)
-    init_entcoef: float = inherited(SACHyperparameters, "init_entcoef", 0.01)
+    init_entcoef: float = inherited(SACHyperparameters, "init_entcoef", 0.1)
     fewest_steps_per_update: float | None = setting(
         None,
         "With `threaded`, spare time goes on more gradient steps, up to this rate.",
@@ -178,17 +182,25 @@ class XQCHyperparameters(QLearningHyperparameters):
     actor_interval: int = setting(
         1, "The critics' gradient steps for each of the actor's.", minimum=1
     )
-    centering: float = setting(
-        0.1, "How hard continuous actions are held near 0 in the first episodes.", minimum=0
-    )
     recency: float = setting(
         2.0,
         "A step's chance of replay grows as this power of its place in the buffer, oldest first. "
         "`priority_alpha` overrides it.",
         minimum=0,
     )
-    daring: bool = setting(
-        True, "Clip large penalties for a while, if returns stay near 0 and few episodes terminate."
+    exploration: float = setting(
+        1.0,
+        "Scales the chance of held random actions. Demonstrations and self_play turn them off.",
+        minimum=0,
+    )
+    bonus_weight: float = setting(
+        0.3, "Of `rnd` and `curiosity` beside the other signals, each in its own units.", minimum=0
+    )
+    exploration_fraction: float = setting(
+        0.7, "The share of the run over which exploration falls.", minimum=0, maximum=1
+    )
+    final_n_step: int | None = setting(
+        None, "`n_step` falls to this over `exploration_fraction`.", minimum=1
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
@@ -214,7 +226,7 @@ class DQNHyperparameters(QLearningHyperparameters):
         0.05, "The last chance of a random choice. It starts at 1.", minimum=0, maximum=1
     )
     exploration_fraction: float = setting(
-        0.12, "The share of the run over which it falls.", minimum=0, maximum=1
+        0.12, "The share of the run over which exploration falls.", minimum=0, maximum=1
     )
 
 
@@ -282,6 +294,9 @@ EASY_TO_TRY = (
     AsynchronousHyperparameters,
     DreamerHyperparameters,
 )
+
+#: Those of earlier releases that are gone, and are passed over.
+RETIRED = "centering", "daring"
 
 #: Settings that, when absent, copy another that is stated.
 FOLLOWERS = {

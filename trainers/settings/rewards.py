@@ -9,6 +9,9 @@ from trainers.settings.fields import REQUIRED, InvalidError, Lenient, setting
 from trainers.settings.network import NetworkSettings
 from trainers.settings.plugins import SIGNAL_GROUP, Registry
 
+#: The signals that pay for exploring, and are no aim in themselves.
+BONUSES = "curiosity", "rnd"
+
 
 @frozen(slots=False)
 class DemonstrationSource:

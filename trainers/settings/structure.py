@@ -19,6 +19,7 @@ from trainers.settings.hyperparameters import (
     EASY_TO_TRY,
     FOLLOWERS,
     HYPERPARAMETERS,
+    RETIRED,
     AsynchronousHyperparameters,
     Hyperparameters,
     ProximalHyperparameters,
@@ -113,6 +114,8 @@ class Structurer:
                 if key in known:
                     arguments[key] = self.structure(given, known[key].type)  # type: ignore[arg-type]
                     _check_range(arguments[key], known[key].metadata[About])
+                elif key in RETIRED and issubclass(cls, Hyperparameters):
+                    log.info("%s is no longer a setting, and is ignored.", self._here())
                 elif issubclass(cls, Lenient) or (issubclass(cls, EASY_TO_TRY) and _owners(key)):
                     self._warn(f"is not a setting, and is ignored. {_suggestion(key, cls)}")
                 else:
@@ -264,7 +267,9 @@ def trainers_for(stated: Mapping[str, Any]) -> list[str]:
     if values.says(cloning.get("in_replay"), True):
         usual = ("xqc",)
     for names in (usual, ("sac", "dqn", "appo", "impala", "dreamer")):
-        if fitting := [n for n in names if tuning.keys() <= settings_of(HYPERPARAMETERS[n]).keys()]:
+        if fitting := [
+            n for n in names if tuning.keys() - {*RETIRED} <= settings_of(HYPERPARAMETERS[n]).keys()
+        ]:
             return fitting
     return ["ppo"]
 

@@ -9,7 +9,8 @@ from trainers.settings.source import read_file
 from trainers.storage.layout import CONFIGURATION
 
 #: A first-level name among an algorithm's tensors, and today's.
-RENAMED_TENSORS = {"student": "live", "guide": "cloning_regularizer", "novelty": "centering_decay"}
+RENAMED_TENSORS = {"student": "live", "guide": "cloning_regularizer"}
+RETIRED_TENSORS = ("novelty",)
 
 #: A counter of checkpoint format 1, and the typed state that has taken its place.
 RENAMED_COUNTERS = {
@@ -28,13 +29,6 @@ RENAMED_COUNTERS = {
     "faded": "cloning_regularizer.decay",
     "clone_return": "cloning_regularizer.clone_return",
     "clone_episodes": "cloning_regularizer.clone_episodes",
-    **{
-        name: f"daring.{name}"
-        for name in (
-            *("terminations", "has_ended", "has_paid", "periods", "spell_ends"),
-            *("returns_counted", "returns_summed"),
-        )
-    },
 }
 
 
@@ -46,6 +40,8 @@ def tensor_name(stored: str) -> str:
 
 def upgrade_checkpoint(tensors: dict[str, Any], state: dict[str, Any], path: Path) -> None:
     """From format 1 to 2, in place. ML-Agents' checkpoints are read into format 1."""
+    for name in RETIRED_TENSORS:
+        tensors.pop(f"algorithm.{name}", None)
     for name in [name for name in tensors if name.startswith("algorithm.")]:
         tensors[f"algorithm.{tensor_name(name.removeprefix('algorithm.'))}"] = tensors.pop(name)
     step, statistics = state["step"], state.pop("vitals", {})

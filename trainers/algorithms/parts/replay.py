@@ -103,14 +103,16 @@ class ReplayPacer:
         owed, self.state.owed = divmod(self.state.owed, 1)
         return range(int(owed))
 
-    def sample(self, step: int, recency: float = 0) -> Batch | JoinedBatch:
+    def sample(
+        self, step: int, recency: float = 0, lookahead: int | None = None
+    ) -> Batch | JoinedBatch:
         size, demonstrations = self._tuning.batch_size, self.demonstrations
-        if not (demonstrations and demonstrations.is_trusted):
-            return self._sample_live(size, step, recency)
-        live = self._sample_live(size - round(SHARE * size), step, recency)
-        return JoinedBatch(
-            live, demonstrations.buffer.sample(round(SHARE * size), self._context.random)
-        )
+        recorded = round(SHARE * size) if demonstrations and demonstrations.is_trusted else 0
+        live = self._sample_live(size - recorded, step, recency)
+        live.lookahead = lookahead
+        if not (demonstrations and recorded):
+            return live
+        return JoinedBatch(live, demonstrations.buffer.sample(recorded, self._context.random))
 
     def _sample_live(self, size: int, step: int, recency: float) -> Batch:
         context, tuning = self._context, self._tuning

@@ -111,6 +111,7 @@ class RayRollouts:
             if name not in worker.weight_ids:
                 shape = learner.spec, learner.settings, learner.horizon, learner.groupmate_columns
                 request.setups[name] = TeamSetup(*shape, team.policy.deterministic, number)
+            request.exploration[name] = learner.exploration
             weight_id = learner.policy_version, team.policy_swaps
             tensors = actor.published(weights=worker.weight_ids.get(name) != weight_id)
             arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}

@@ -47,6 +47,7 @@ class TeamSetup:
 class WorkerRequest:
     setups: dict[str, TeamSetup] = field(default_factory=dict)
     weights: dict[str, tuple[dict[str, Array], int]] = field(default_factory=dict)  # and version
+    exploration: dict[str, float | None] = field(default_factory=dict)
     samplers: dict[str, Sampler] = field(default_factory=dict)
     reset: bool = False
 
@@ -64,6 +65,7 @@ class RemoteLearner:
     def __init__(self, setup: TeamSetup, *, fast_path: bool) -> None:
         self.spec, self.settings, self.horizon = setup.spec, setup.settings, setup.horizon
         self.groupmate_columns, self.policy_version = setup.groupmate_columns, 0
+        self.exploration: float | None = None
         kind = ALGORITHMS[setup.settings.trainer_type]
         actor = kind.make_actor(setup.spec, setup.settings.network_settings)
         self.policy = ActorPolicy(
@@ -126,7 +128,7 @@ class RolloutWorker(RayActor):
             learner = self._teams[name].learner
             tensors = {key: torch.tensor(values) for key, values in arrays.items()}
             learner.policy.actor.load_state_dict(tensors, strict=False)
-            learner.policy_version = version
+            learner.policy_version, learner.exploration = version, request.exploration[name]
         if request.samplers:
             games.set_parameters(request.samplers)
         if request.reset:

@@ -1,0 +1,104 @@
+"""Exploration finds what step-by-step noise does not, and none of it is in the exported model."""
+
+import numpy as np
+import pytest
+
+from envs_api.environment import Environment
+from tests.helpers import (
+    CONTINUOUS,
+    HYBRID,
+    Match,
+    random_steps,
+    score,
+    small,
+    spec_of,
+)
+from tests.training.tasks import LEARNED, exported, final_reward
+from tests.training.variety import learner_for
+from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from trainers.rollout.exploration import HeldActions
+
+
+class Corridor(Environment):
+    """Only the far end pays, 20 steps away, and an episode lasts 30."""
+
+    name = "Corridor?team=0"
+    spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (3,)))
+
+    def __init__(self, agents=16):
+        super().__init__()
+        self.place, self.age = np.zeros((2, agents))
+
+    def _steps(self, **columns):
+        return Steps.of(self.spec, np.arange(len(self.age)), [self.place[:, None] / 10], **columns)
+
+    def reset(self):
+        self.place[:], self.age[:] = 0, 0
+        return {self.name: self._steps()}
+
+    def step(self, actions):
+        self.place += actions[self.name].discrete[:, 0] - 1
+        self.age += 1
+        over = (arrived := self.place >= 20) | (self.age == 30)
+        endings = self._steps(reward=1.0 * arrived, terminated=arrived, truncated=over & ~arrived)
+        self.place[over], self.age[over] = 0, 0
+        return {self.name: Steps.concatenate([endings[over], self._steps()])}
+
+
+def test_held_actions_teach_a_task_whose_reward_a_random_walk_never_reaches():
+    random = np.random.default_rng(0)
+    assert score(lambda steps: Actions.random(steps, random), Corridor()) == 0
+    tuning = {"buffer_init_steps": 2000, "n_step": 3}
+    final_reward(small("xqc", max_steps=9000, hyperparameters=tuning), Corridor())
+    assert score(exported("Corridor"), Corridor()) > LEARNED
+
+
+def play_held(scale, agents=600, steps=60):
+    """Which agents were said to explore, and which had an action replaced."""
+    random, spec, slots = np.random.default_rng(0), spec_of(), np.arange(agents)
+    held, changed = HeldActions(spec.actions, random), np.zeros(agents, bool)
+    for step in range(steps):
+        seen = random_steps(spec, slots, random)
+        actions = Actions.random(seen, random)
+        before = actions.continuous.copy()
+        exploring = held.apply(actions, seen, slots, np.full(agents, step == 0), scale)
+        changed |= (actions.continuous != before).any(axis=1)
+        for branch, part in enumerate(spec.actions.branch_slices):
+            assert seen.action_mask[slots, part.start + actions.discrete[:, branch]].all()
+        assert abs(actions.continuous).max() <= 1
+    return exploring, changed
+
+
+def test_held_actions_respect_masks_and_leave_half_of_the_episodes_alone():
+    exploring, changed = play_held(1)
+    assert 0.44 < exploring.mean() < 0.56
+    assert changed[exploring].mean() > 0.4 and not changed[~exploring].any()
+    assert not np.any(play_held(0))
+
+
+@pytest.mark.parametrize("signal", ["rnd", "curiosity"])
+def test_a_strong_bonus_does_not_drown_the_games_reward(signal):
+    bonus = {"strength": 1000, "network_settings": {"hidden_units": 16}}
+    signals = {"extrinsic": {"strength": 0.01}, signal: bonus}
+    final_reward(small("xqc", max_steps=4000, reward_signals=signals), Match(CONTINUOUS))
+    assert score(exported("Match"), Match(CONTINUOUS)) > LEARNED
+
+
+def test_past_mastery_the_sampled_export_makes_no_mistakes():
+    final_reward(small("xqc", max_steps=8000), Match(HYBRID))
+    assert score(exported("Match"), Match(HYBRID), 2000) > 0.99
+
+
+@pytest.mark.parametrize(("changes", "last_cap"), [({}, 2e-4), ({"self_play": {}}, 0.1)])
+def test_everything_anneals_but_the_entropy_of_rivals(changes, last_cap):
+    tuning = {"n_step": 6, "final_n_step": 1}
+    signals = {"extrinsic": {}, "rnd": {}}
+    behavior = small("xqc", hyperparameters=tuning, reward_signals=signals, **changes)
+    annealing = learner_for(spec_of(), behavior).algorithm.annealing
+
+    def at(step):
+        annealing.follow(step)
+        return annealing.n_step, annealing.bonus_weights.sum(), annealing.log_alpha_cap.exp()
+
+    assert at(0) == pytest.approx((6, 0.3, 0.1))
+    assert at(400) == pytest.approx((1, 0, last_cap), rel=1e-4)
