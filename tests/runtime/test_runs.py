@@ -132,7 +132,7 @@ def test_the_official_configurations_all_train_and_export(corpus, caplog):
         for name in behaviors:
             assert run.behaviors[name].learner.policy_version >= 2, path
             assert contract_problems(onnx.load(f"results/{number}/{name}.onnx"), spec) == []
-    assert len(paths) == 29 and "not finite" not in caplog.text and "fast path" not in caplog.text
+    assert len(paths) == 39 and "not finite" not in caplog.text and "fast path" not in caplog.text
 
 
 def test_doctor_finds_what_is_wrong_and_writes_nothing(capsys):
