@@ -148,13 +148,15 @@ class XQC(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
         self.annealing.follow(step)
+        if self._is_head_start(step):  # the policy's batch statistics must move all the same
+            self.policy_optimizer.learning_rate.zero_()
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()
         for _ in self.pacer.take_owed():
             batch = self.pacer.sample(step, self.tuning.recency, self.annealing.n_step)
             self.pacer.report(self.gradient_step(batch))
             self.state.critic_steps += 1
-            if self._is_policy_due(step):
+            if not self.state.critic_steps % self.tuning.actor_interval:
                 if self.cloning_regularizer:  # with every episode, even if its rewards are unused
                     batch = self.cloning_regularizer.beside(
                         batch if isinstance(batch, Batch) else batch.live
@@ -244,11 +246,10 @@ class XQC(Algorithm):
             loss = loss + self.cloning_regularizer.loss(actor, policy, batch)
         return loss, temperature_loss, self.temperatures.tagged(alphas)
 
-    def _is_policy_due(self, step: int) -> bool:
-        """The critics get a head start, or the policy would commit to their first noise."""
-        steps, progress = self.state.critic_steps, self.context.progress.at(step)
-        is_early = steps <= _HEAD_START and progress < _HEAD_START_SHARE
-        return not is_early and not steps % self.tuning.actor_interval
+    def _is_head_start(self, step: int) -> bool:
+        """The critics get one, or a policy with nothing to clone would commit to their noise."""
+        is_early = self.context.progress.at(step) < _HEAD_START_SHARE
+        return is_early and self.state.critic_steps < _HEAD_START and not self.cloning_regularizer
 
     def _follow_scales(self, rewards: Tensor, trajectories: Trajectories) -> None:
         for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
