@@ -22,8 +22,11 @@ from tests.training.tasks import LEARNED, exported
 from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.cli.main import learn, tiltyard
 from trainers.networks.actor import Actor
-from trainers.settings.auto import Machine, Survey, choose, choose_copies
+from trainers.settings.auto import _traits, choose
 from trainers.settings.loading import load_settings, to_yaml
+from trainers.settings.pacing import choose_copies
+from trainers.settings.presets import FOLDER, PRESETS, trainer_of
+from trainers.settings.survey import Machine, Survey
 
 pytestmark = pytest.mark.usefixtures("show_progress")
 
@@ -44,16 +47,15 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
     [
         ({}, FAST, LAPTOP, "xqc"),
         ({"max_steps": 10**7}, FAST, LAPTOP, "ppo"),
-        ({"max_steps": 10**7}, SLOW, LAPTOP, "xqc"),
+        ({"max_steps": 10**7}, SLOW, LAPTOP, "ppo"),
         ({"early_stopping": {"max_minutes": 60}}, FAST, LAPTOP, "ppo"),
         ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
         ({}, Survey(BOARD, 1e-5), LAPTOP, "ppo"),
-        ({"max_steps": 50_000}, Survey(BOARD, 1e-3), LAPTOP, "ppo"),
-        ({"max_steps": 50_000}, Survey(BOARD, 1e-2), LAPTOP, "ppo"),
-        ({}, Survey(SEEING, 1e-2), LAPTOP, "ppo"),
         ({}, Survey(SEEING, 1e-4), WITH_GPU, "ppo"),
         ({"network_settings": {"memory": {}}}, FAST, LAPTOP, "ppo"),
-        ({"network_settings": {"memory": {}}}, SLOW, LAPTOP, "xqc"),
+        ({}, attrs.evolve(FAST, needs_memory=True), LAPTOP, "ppo"),
+        ({}, attrs.evolve(FAST, agents_at_once=1024), LAPTOP, "ppo"),
+        ({"early_stopping": {"max_minutes": 60}}, SLOW, LAPTOP, "xqc"),
         ({}, Survey(spec_of(actions=ActionSpec(39)), 1e-4), LAPTOP, "ppo"),
         ({}, Survey(spec_of(), in_groups=True), LAPTOP, "poca"),
         ({}, Survey(spec_of(actions=ActionSpec(0, (4000,)))), LAPTOP, "ppo"),
@@ -65,6 +67,52 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
 )
 def test_the_trainer(stated, survey, machine, trainer):
     assert chosen(stated, survey, machine).trainer_type == trainer
+
+
+@pytest.mark.parametrize("stated", [{}, {"network_settings": {"memory": {}}}, {"max_steps": 10**7}])
+@pytest.mark.parametrize("survey", [FAST, Survey(SEEING), Survey(spec_of(), has_rivals=True)])
+def test_with_a_budget_in_steps_timing_sets_only_the_use_of_spare_time(stated, survey):
+    outcomes = []
+    for seconds in (1e-6, 1e-3, 1.0):
+        timed = attrs.evolve(survey, step_seconds=seconds)
+        outcomes.append(yaml.safe_load(to_yaml(chosen({"max_steps": 50_000} | stated, timed))))
+        del outcomes[-1]["threaded"]
+        outcomes[-1]["hyperparameters"].pop("fewest_steps_per_update", None)
+    assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_can_be_named(preset):
+    stated = {"preset": preset, "behavioral_cloning": {"demo_path": "shown"}}
+    settings = load_settings([{"behaviors": {"A": stated}}])
+    assert load_settings([yaml.safe_load(to_yaml(settings))]) == settings
+    outcome, (reason, *_) = choose(settings.behaviors["A"], FAST, LAPTOP)
+    assert outcome.trainer_type == trainer_of(preset) and preset in reason and not outcome.preset
+
+
+def test_a_run_from_a_named_preset_resumes_from_its_configuration():
+    game = ["--env", "scene:balance"]
+    assert learn(["--preset=pixels", "--set=default_settings.max_steps=100", *game]) == 0
+    settings = load_settings([SAVED]).behaviors["Balance"]
+    assert settings.hyperparameters.lambd == 0.8 and not settings.auto
+    assert (
+        learn(["--preset=pixels", "--resume", "--set=default_settings.max_steps=200", *game]) == 0
+    )
+
+
+def test_presets_name_only_traits_that_a_game_can_have():
+    named = {
+        trait
+        for path in FOLDER.glob("*.yaml")
+        for trait in yaml.safe_load(path.read_text()).get("when", ())
+    }
+    behavior = load_settings([], auto=True).default_settings
+    surveys = [
+        Survey(spec_of(actions=ActionSpec(1)), needs_memory=True),
+        Survey(spec_of(actions=ActionSpec(0, (2, 2))), has_rivals=True),
+        *map(Survey, (SEEING, BOARD)),
+    ]
+    assert named <= set().union(*(_traits(behavior, s, LAPTOP, is_new=True) for s in surveys))
 
 
 def test_the_demonstrations_of_gail_are_replayed_and_cloned_too():
@@ -105,7 +153,7 @@ def test_what_is_stated_stands_even_if_it_is_the_default():
 @pytest.mark.parametrize("tuning", [{}, {"tau": 0.1}])
 def test_what_is_chosen_makes_room_for_what_is_stated(tuning):
     stated = {"time_horizon": 2, "network_settings": {"memory": {"sequence_length": 256}}}
-    settings = chosen(stated | {"hyperparameters": tuning}, SLOW)
+    settings = chosen(stated | {"hyperparameters": tuning, "trainer_type": "xqc"}, SLOW)
     assert settings.hyperparameters.n_step == 2 and settings.hyperparameters.batch_size >= 256
 
 
@@ -158,6 +206,8 @@ def test_the_encoder_fits_and_so_does_the_replay_buffer(side, machine):
     ("behavior", "message"),
     [
         ({"hyperparameters": {"batch_sise": 8}}, "Did you mean 'batch_size'"),
+        ({"preset": "pixles"}, "pixels"),
+        ({"preset": "pixels", "trainer_type": "sac"}, "is for ppo"),
         ({"max_steps": "many"}, "must be a number"),
     ],
 )

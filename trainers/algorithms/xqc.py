@@ -12,7 +12,7 @@ Z' is the lower target critic's, for the policy's action where the n steps led. 
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
 Beyond the paper, `Annealing` brings the exploration, the bonuses, n and α's cap down as the run
-goes on, and demonstrations add a `FadingCloning` term.
+goes on, `Horizon` fits γ to the game, and demonstrations add a `FadingCloning` term.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
@@ -28,11 +28,14 @@ from torch import Tensor, nn
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.annealing import Annealing
+from trainers.algorithms.parts.choices import expected_returns, most_entropy, policy_objective
 from trainers.algorithms.parts.cloning import cloning_for
+from trainers.algorithms.parts.critic_inputs import encode_both_ends, without_padding
 from trainers.algorithms.parts.fading_cloning import FadingCloning
+from trainers.algorithms.parts.horizon import Horizon
 from trainers.algorithms.parts.n_step import NStepTargets
 from trainers.algorithms.parts.replay import ReplayPacer
-from trainers.algorithms.parts.return_scale import ReturnScale
+from trainers.algorithms.parts.return_scale import ReturnScales
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
 from trainers.engine.adam import Adam, slowed, update_target
@@ -53,7 +56,6 @@ from trainers.settings.network import NetworkSettings
 
 REACH = 5.0
 _TEMPERATURE_RATE = 3e-3
-_HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
 _ENCODER_STEP = 0.1  # or the batch normalisation after an encoder could not follow its output
 
 
@@ -92,10 +94,10 @@ class XQC(Algorithm):
         self.target1, self.target2 = self.targets = [
             copy.deepcopy(critic).requires_grad_(False) for critic in self.critics
         ]
-        self.return_scales = [ReturnScale(signal, REACH) for signal in self.signals]
-        self.scales = nn.ModuleDict(dict(zip(self.signals.names, self.return_scales, strict=True)))
+        self.scales = ReturnScales(self.signals, REACH)
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
         self.annealing = Annealing(context, self.signals.names)
+        self.discounting = Horizon(context, self.signals, tuning.max_gamma)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
@@ -122,17 +124,20 @@ class XQC(Algorithm):
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog // 4
 
     def exploration(self) -> float | None:
-        return self.annealing.exploration(has_learned=self.state.critic_steps > 0)
+        is_stale = self.pacer.demonstrations and self.pacer.demonstrations.is_distrusted
+        is_guided = bool(self.context.settings.behavioral_cloning) and not is_stale
+        return self.annealing.exploration(self.state.critic_steps, is_guided=is_guided)
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
-        self._follow_scales(self.pacer.store(trajectories, step), trajectories)
+        self.discounting.observe(trajectories)
+        self.scales.observe(self.pacer.store(trajectories, step), trajectories)
         demonstrations, state = self.pacer.demonstrations, self.state
         if demonstrations and demonstrations.is_trusted and not state.scaled_to_demonstrations:
             state.scaled_to_demonstrations = True  # they may earn what play never has
             batches = demonstrations.buffer.in_order(self.context.evaluation_rows)
             rewards = evaluate(self.signals.rewards, batches, self.context.compute)
-            self._follow_scales(rewards, demonstrations.episodes)
+            self.scales.observe(rewards, demonstrations.episodes)
         if self.cloning_regularizer:
             self.cloning_regularizer.follow(step, state.critic_steps)
 
@@ -148,10 +153,10 @@ class XQC(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
         self.annealing.follow(step)
-        if self._is_head_start(step):  # the policy's batch statistics must move all the same
-            self.policy_optimizer.learning_rate.zero_()
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()
+        elif self.annealing.is_head_start(step, self.state.critic_steps):
+            self.policy_optimizer.learning_rate.zero_()  # its batch statistics must still move
         for _ in self.pacer.take_owed():
             batch = self.pacer.sample(step, self.tuning.recency, self.annealing.n_step)
             self.pacer.report(self.gradient_step(batch))
@@ -190,8 +195,8 @@ class XQC(Algorithm):
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         """The critics'."""
-        actions, scales = self.context.spec.actions, self._scales()
-        states, later_states, later_features = self._encode_both_ends(batch)
+        actions, scales = self.context.spec.actions, self.scales()
+        states, later_states, later_features = encode_both_ends(self.actor, self.n_step, batch)
         now, later = slice(len(states)), slice(len(states), None)
         with torch.no_grad():
             allowed = self.n_step.later_mask(batch) if actions.branches else None
@@ -199,15 +204,14 @@ class XQC(Algorithm):
             fresh, entropies = policy.sample_squashed(stable=True)
         taken = [batch[keys.CONTINUOUS]] if actions.continuous else []
         # Passed apart, the two halves would be normalised differently, and learning would fail.
-        inputs = self._unpadded(
-            batch, torch.cat([join([states, *taken]), join([later_states, *fresh])])
-        )
+        inputs = torch.cat([join([states, *taken]), join([later_states, *fresh])])
+        inputs = without_padding(inputs, batch.loss_mask(), self.context.sequence_length)
         with batch_statistics(*self.critics, *self.targets):
             predicted = [critic(inputs, now) for critic in self.critics]
             with torch.no_grad():
-                first, second = self._returns(policy, [t(inputs, later) for t in self.targets])
-                weights = self.annealing.signal_weights(scales)
-                lower = self._q(first, weights) < self._q(second, weights)
+                each = self._of_each_choice(policy, [t(inputs, later) for t in self.targets])
+                first, second = (expected_returns(policy, z) for z in each)
+                lower = (first - second) @ self.atoms @ self.annealing.signal_weights(scales) < 0
                 ahead = torch.where(lower[:, None, None], first, second)
                 rewards, discount = self.n_step.returns(batch)
                 bonus = entropies @ self.temperatures.logs.exp()
@@ -227,7 +231,7 @@ class XQC(Algorithm):
     def policy_loss(self, batch: Tensors) -> tuple[Tensor, Tensor, Results]:
         """The policy's and the entropy coefficients'. The critics use their running statistics."""
         actor, mask = self.actor, batch.loss_mask()
-        weights = self.annealing.signal_weights(self._scales())
+        weights = self.annealing.signal_weights(self.scales())
         with torch.no_grad():
             encoding, goals = actor.body.encoder(observations := actor.senses.read(batch))
         with batch_statistics(actor):
@@ -235,10 +239,12 @@ class XQC(Algorithm):
         policy = actor.distribution(batch, features)
         fresh, entropies = policy.sample_squashed(stable=True)
         inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
-        first, second = self._returns(policy, [critic(inputs) for critic in self.critics])
-        q = torch.minimum(self._q(first, weights), self._q(second, weights))
+        each = self._of_each_choice(policy, [critic(inputs) for critic in self.critics])
+        q = torch.minimum(
+            *((weights[:, None] * (z * self.atoms).sum(dim=3)).sum(dim=1) for z in each)
+        )
         alphas = self.temperatures.logs.detach().exp()
-        gain = q + entropies @ alphas
+        gain = policy_objective(policy, q, alphas) + entropies @ alphas
         surplus = entropies.detach() - self._entropy_sought(batch)
         temperature_loss = masked_mean(surplus @ self.temperatures.logs, mask)
         loss = -masked_mean(gain, mask)
@@ -246,64 +252,16 @@ class XQC(Algorithm):
             loss = loss + self.cloning_regularizer.loss(actor, policy, batch)
         return loss, temperature_loss, self.temperatures.tagged(alphas)
 
-    def _is_head_start(self, step: int) -> bool:
-        """The critics get one, or a policy with nothing to clone would commit to their noise."""
-        is_early = self.context.progress.at(step) < _HEAD_START_SHARE
-        return is_early and self.state.critic_steps < _HEAD_START and not self.cloning_regularizer
-
-    def _follow_scales(self, rewards: Tensor, trajectories: Trajectories) -> None:
-        for scale, reward in zip(self.return_scales, rewards.unbind(1), strict=True):
-            scale.observe(reward, trajectories)
-
-    def _scales(self) -> Tensor:
-        return torch.cat([signal.scale for signal in self.return_scales])
-
-    def _q(self, distributions: Tensor, weights: Tensor) -> Tensor:
-        return (distributions * self.atoms).sum(dim=2) @ weights
-
-    def _returns(self, policy: ActionDistribution, logits: Sequence[Tensor]) -> list[Tensor]:
-        """Each critic's [rows, signals, atoms] distribution, mixed over the policy's choices.
-
-        Each branch takes its turn, with the others' choices sampled.
-        """
-        if not (branches := len(policy.branches)):
-            return [z.squeeze(2).softmax(dim=2) for z in logits]
-        choices = policy.choose(greedy=False) if branches > 1 else None
-        chances = join(policy.branches).exp()[:, None, :, None]
-        mixtures = [
-            (self.q1.of_each_choice(z, choices).softmax(dim=3) * chances).sum(dim=2) for z in logits
-        ]
-        # Every branch's choices move the whole return, so each gets its whole gradient.
-        return [m - (1 - 1 / branches) * m.detach() for m in mixtures] if branches > 1 else mixtures
+    def _of_each_choice(self, policy: ActionDistribution, logits: Sequence[Tensor]) -> list[Tensor]:
+        """Each critic's [rows, signals, choices, atoms], with the other branches' sampled."""
+        others = policy.choose(greedy=False) if len(policy.branches) > 1 else None
+        return [self.q1.of_each_choice(z, others).softmax(dim=3) for z in logits]
 
     def _entropy_sought(self, batch: Tensors) -> Tensor:
         """A branch's is a share of the most that its mask allows."""
         actions, sought = self.context.spec.actions, self.temperatures.targets
         if not actions.branches:
             return sought
-        allowed = self.actor.by_branch(batch[keys.ACTION_MASK].float())
-        most = [part.sum(dim=1, keepdim=True).clamp(min=1).log() for part in allowed]
-        continuous = [torch.zeros_like(most[0])] if actions.continuous else []
-        return sought + self.tuning.target_entropy_share * join([*continuous, *most])
-
-    def _encode_both_ends(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
-        """What the critics read now and after the n steps, and what the actor reads then."""
-        body, senses = self.actor.body, self.actor.senses
-        if body.memory is None:
-            with torch.no_grad():
-                later, goals = body.encoder(observations := self.n_step.later_observations(batch))
-                features = body.from_encoding(observations, later, goals)
-            return body.encoder(senses.read(batch))[0], later, features
-        encoding, goals = body.encoder(observations := self.n_step.extended_observations(batch))
-        features = self.actor.recall(batch, body.from_encoding(observations, encoding, goals))
-        states, (now, reached) = join([encoding, features]), self.n_step.extended_rows(batch)
-        later = states.detach().index_select(0, reached)
-        return states.index_select(0, now), later, later[:, body.encoder.size :]
-
-    def _unpadded(self, batch: Tensors, inputs: Tensor) -> Tensor:
-        """Padding would skew the batch's statistics, so each sequence repeats its steps instead."""
-        if (mask := batch.loss_mask()) is None:
-            return inputs
-        real = mask.view(-1, length := self.context.sequence_length).sum(dim=1, keepdim=True).long()
-        rows = torch.arange(len(inputs), device=mask.device).view(2, -1, length)
-        return inputs.index_select(0, (rows - rows % length + rows % length % real).flatten())
+        most = most_entropy(self.actor.by_branch(batch[keys.ACTION_MASK]))
+        continuous = [torch.zeros_like(most[:, :1])] if actions.continuous else []
+        return sought + self.tuning.target_entropy_share * join([*continuous, most])

@@ -9,6 +9,7 @@ from trainers.cli.playing import positive
 from trainers.settings.fields import About, settings_of
 from trainers.settings.flags import FLAG_SECTIONS, FLAGS
 from trainers.settings.loading import load_settings, to_yaml
+from trainers.settings.presets import PRESETS
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, merge, nest
 from trainers.storage.layout import seed_runs, was_chosen_by_auto
@@ -21,6 +22,7 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
     add("configs", nargs="*", type=Path, metavar="CONFIG", help="later files override earlier")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
     add("--auto", action="store_true", help="choose every setting that is not stated")
+    add("--preset", choices=PRESETS, help="--auto, from this preset")
     add("--minutes", type=float, metavar="N", help="stop after this long")
     add("--demos", metavar="PATH", help="every behavior's behavioral_cloning.demo_path")
     add("--deterministic", action="store_true", help="always take the most likely action")
@@ -66,6 +68,7 @@ def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = (
         flags,
         deterministic=arguments.deterministic,
         auto=arguments.auto,
+        preset=arguments.preset,
         minutes=arguments.minutes,
         demos=arguments.demos,
     )

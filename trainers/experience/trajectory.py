@@ -42,6 +42,11 @@ class Trajectories:
             self.is_step & ~self.rows[keys.BURN_IN] if keys.BURN_IN in self.rows else self.is_step
         )
 
+    @property
+    def game_rewards(self) -> Array:
+        """For each row, with the group's reward."""
+        return np.asarray(self.rows[keys.REWARD] + self.rows[keys.GROUP_REWARD])
+
     def steps_left(self) -> Array:
         """For each row, the steps from it to its trajectory's closing row."""
         return np.repeat(self.closings, self.lengths + 1) - np.arange(len(self.rows))

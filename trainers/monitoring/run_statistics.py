@@ -71,7 +71,7 @@ class RunStatistics:
             sensor.add(rows[keys.observation(index)])
         if self.actions:
             self.actions.add(rows[keys.CONTINUOUS][is_step])
-        rewards = (rows[keys.REWARD] + rows[keys.GROUP_REWARD])[is_step]
+        rewards = trajectories.game_rewards[is_step]
         self.rewards = min(self.rewards[0], rewards.min()), max(self.rewards[1], rewards.max())
         self.has_group_reward = self.has_group_reward or bool(rows[keys.GROUP_REWARD].any())
         if not self.episodes:

@@ -1,5 +1,6 @@
 """A Q-network that gives a distribution of returns."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +11,8 @@ from trainers.maths.distributions import join
 from trainers.networks.batch_norm import NormedStack, normalize_weights
 from trainers.networks.critics import ValueHeads
 from trainers.settings.network import Activation
+
+_STATE_TO_ACTION = 4  # the most by which a state outweighs continuous actions at first
 
 
 class CategoricalCritic(nn.Module):
@@ -30,6 +33,8 @@ class CategoricalCritic(nn.Module):
         super().__init__()
         self._actions, self._shape = actions, (len(signals), max(actions.choices, 1), atoms)
         self.dense = NormedStack(inputs + actions.continuous, widths, Activation.RELU)
+        if inputs > (even := _STATE_TO_ACTION * actions.continuous) > 0:
+            self.dense[0].get_parameter("weight").data[inputs:] = math.sqrt(inputs / even)
         self.heads = ValueHeads(widths[-1], signals, self._shape[1] * atoms)
         normalize_weights(self.heads)
 

@@ -80,6 +80,11 @@ class RewardSignals(nn.Module):
         pairs = zip(self, rewards, strict=True)
         return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
 
+    def set_gamma(self, name: str, gamma: float) -> None:
+        index = self.names.index(name)
+        list(self)[index].gamma = self.gammas[index] = gamma
+        self.context.metrics.add_values(_tag(name, "Discount"), np.array([gamma]))
+
     def discounts(self, terminated: Tensor) -> Tensor:
         """[rows, signals]: each signal's γ, or 0 at a termination if it is episodic."""
         return self.gammas * (~(terminated.unsqueeze(1) & self.episodic)).float()

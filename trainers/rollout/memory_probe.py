@@ -1,7 +1,8 @@
 """Whether a task needs memory: does the recent past foretell what the present does not?
 
-Two small networks predict each step's reward and its change in the observation. One is given the
-present observation and action, and the other the last few. They are compared on held-out steps.
+Small networks predict each step's reward and its change in the observation. One is given the
+present observation and action, one the last few as well, and one the episode's first and mean
+observations. They are compared on held-out steps.
 """
 
 from collections import defaultdict
@@ -22,9 +23,9 @@ from trainers.rollout.playing import AgentKey, PlayInterruptedError, Record, pla
 from trainers.rollout.policy import FunctionPolicy
 
 _HISTORY = 6  # steps
-_FEWEST_SAMPLES, _HELD_OUT = 600, 0.25
+_FEWEST_SAMPLES, _FOLDS = 600, 3
 _LEAST_VARIANCE = 0.5  # or a target that seldom changes would show a gain by chance
-_WIDTH, _GRADIENT_STEPS, _BATCH = 64, 400, 128
+_WIDTH, _GRADIENT_STEPS, _BATCH = 64, 300, 128
 _CLEAR_GAIN = 0.3  # of the variance. Fully observed tasks show under 0.1
 
 
@@ -58,27 +59,32 @@ def _columns(episode: list[Record]) -> tuple[Array, Array, Array]:
 
 def history_gain(episodes: Iterable[tuple[Array, Array, Array]]) -> float:
     """Each has its observations, the actions taken on them, and the rewards that came with them."""
-    inputs, targets = [], []
-    for observations, actions, rewards in episodes:
-        # An episode's first steps are left out, since their short history would tell the time.
-        now = np.arange(_HISTORY - 1, len(observations) - 1)
-        earlier = [
-            np.c_[observations[now - k] - observations[now - k + 1], actions[now - k]]
-            for k in range(1, _HISTORY)
-        ]
-        inputs.append(np.hstack([observations[now], actions[now], *earlier]))
-        targets.append(np.c_[rewards[now + 1], observations[now + 1] - observations[now]])
-    if sum(map(len, inputs)) < _FEWEST_SAMPLES:
+    described = [_describe(*episode) for episode in episodes]
+    if sum(len(outcomes) for outcomes, *_ in described) < _FEWEST_SAMPLES:
         return 0.0
-    outcomes = np.concatenate(targets)
+    outcomes, present, *histories = map(np.concatenate, zip(*described, strict=True))
     # By their ranks, or a few crashes would be all of the rewards' variance.
-    outcomes[:, 0] = np.searchsorted(np.sort(outcomes[:, 0]), outcomes[:, 0])
-    x, y = _standardized(np.concatenate(inputs)), _standardized(outcomes)
+    ranked = np.sort(rewards := outcomes[:, 0])
+    outcomes[:, 0] = ranked.searchsorted(rewards, "left") + ranked.searchsorted(rewards, "right")
+    y = _standardized(outcomes)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        present, whole = _explained(x[:, : x.shape[1] // _HISTORY], y), _explained(x, y)
-    gains = (whole - present)[1:][y[:, 1:].std(dim=0) > 0]
-    return max(float(whole[0] - present[0]), float(gains.mean()) if len(gains) else 0.0)
+        plain = _explained(_standardized(present), y)
+        gains = [_explained(_standardized(np.c_[present, past]), y) - plain for past in histories]
+    changing = max(int((y[:, 1:].std(dim=0) > 0).sum()), 1)
+    return max(max(float(gain[0]), float(gain[1:].sum()) / changing) for gain in gains)
+
+
+def _describe(observations: Array, actions: Array, rewards: Array) -> tuple[Array, ...]:
+    """For each step: its outcome, the present, the recent past, and the episode so far."""
+    seen, now = observations[:-1], np.arange(len(observations) - 1)
+    changes = np.diff(observations, axis=0)
+    steps = np.pad(np.c_[changes, actions[:-1]], ((_HISTORY, 0), (0, 0)))
+    recent = np.hstack([steps[now + _HISTORY - k] for k in range(1, _HISTORY)])
+    so_far = np.c_[observations[0 * now], seen.cumsum(axis=0) / (now[:, None] + 1)]
+    # The present is told the time, or that would be a gain of any history.
+    present = np.c_[seen, actions[:-1], np.minimum(now, _HISTORY), np.log1p(now)]
+    return np.c_[rewards[1:], changes], present, recent, so_far
 
 
 def _standardized(values: Array) -> Tensor:
@@ -87,12 +93,14 @@ def _standardized(values: Array) -> Tensor:
 
 
 def _explained(x: Tensor, y: Tensor) -> Tensor:
-    """The share of each target's variance, on the last of the samples."""
-    split = round(len(x) * (1 - _HELD_OUT))
-    network = nn.Sequential(nn.Linear(x.shape[1], _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, y.shape[1]))
-    optimizer = Adam(network.parameters(), 3e-3)
-    for rows in torch.randint(split, (_GRADIENT_STEPS, _BATCH)):
-        optimizer.minimise((network(x[rows]) - y[rows]).square().mean())
-    variance = y[split:].var(dim=0)
-    errors: Tensor = (network(x[split:]) - y[split:]).detach().square().mean(dim=0)
-    return (variance - errors).clamp(min=0) / variance.clamp(min=_LEAST_VARIANCE)
+    """The share of each target's variance, by cross-validation over stretches of the samples."""
+    folds, errors = torch.arange(len(x)) * _FOLDS // len(x), torch.zeros_like(y)
+    for is_held_out in (folds == fold for fold in range(_FOLDS)):
+        inputs, targets = x[~is_held_out], y[~is_held_out]
+        layers = nn.Linear(x.shape[1], _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, y.shape[1])
+        optimizer = Adam((network := nn.Sequential(*layers)).parameters(), 1e-2)
+        for rows in torch.randint(len(inputs), (_GRADIENT_STEPS, _BATCH)):
+            optimizer.minimise((network(inputs[rows]) - targets[rows]).square().mean())
+        errors[is_held_out] = (network(x[is_held_out]) - y[is_held_out]).detach().square()
+    variance = y.var(dim=0)
+    return (variance - errors.mean(dim=0)).clamp(min=0) / variance.clamp(min=_LEAST_VARIANCE)

@@ -12,7 +12,7 @@ import numpy as np
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Actions
-from trainers.settings.auto import Survey
+from trainers.settings.survey import Survey
 
 _EXCHANGES, _FEWEST_EXCHANGES, _SECONDS = 40, 4, 2.0
 
@@ -29,6 +29,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
     decisions: Counter[str] = Counter()
     endings: Counter[str] = Counter()
     seen: dict[str, set[tuple[int, int]]] = defaultdict(set)
+    at_once: dict[str, dict[tuple[int, int], int]] = defaultdict(dict)  # by copy and team
     teams: set[int] = set()
     grouped: set[str] = set()
     times: list[float] = []
@@ -47,6 +48,8 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
                 decisions[behavior] += len(steps)
                 endings[behavior] += exchange.steps[name].endings
                 seen[behavior] |= {(exchange.worker, agent) for agent in steps.agent_id.tolist()}
+                most, place = at_once[behavior], (exchange.worker, team)
+                most[place] = max(most.get(place, 0), len(steps))
                 teams.add(team)
                 grouped |= {behavior} if len(set(groups.tolist())) < len(groups) else set()
         times += [time.perf_counter()] if decisions else []
@@ -64,6 +67,7 @@ def try_game(pool: Pool, should_stop: Callable[[], bool] = bool) -> Trial:
             takes_turns=len(teams) > 1 and not act_together,
             episode_steps=decisions[name] / endings[name] if endings[name] else math.inf,
             agents=len(seen[name]),
+            agents_at_once=sum(at_once[name].values()),
         )
         for name, spec in specs.items()
     }

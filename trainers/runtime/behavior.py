@@ -56,15 +56,16 @@ class Behavior:
         episodes = self.reporter.episodes_in(trajectories)
         for length, episode in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
-            if episode and episode.exploring_steps:  # which says little of the policy
-                seen.add_episode(episode.reward + episode.group_reward)
+            if not episode:
+                continue
+            seen.add_episode(earned := episode.reward + episode.group_reward)
+            if episode.exploring_steps:  # which says little of the policy
                 self.reporter.period.add(statistics.EXPLORING_REWARD, episode.reward)
-            elif episode:
-                rewards.append(episode.reward)
-                self.reporter.add_episode(episode, in_group=in_group)
-                seen.add_episode(earned := episode.reward + episode.group_reward)
-                if evaluator:
-                    evaluator.add_episode(earned, int(episode.steps))
+                continue
+            rewards.append(episode.reward)
+            self.reporter.add_episode(episode, in_group=in_group)
+            if evaluator:
+                evaluator.add_episode(earned, int(episode.steps))
         if evaluator and learner.updater:
             evaluator.close_window()
             if self.diagnostics.is_due:

@@ -18,18 +18,17 @@ from trainers.rollout.memory_probe import needing_memory
 from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware, resources
 from trainers.settings.auto import (
-    Machine,
-    Survey,
     atari_preprocessing,
     choose,
-    choose_copies,
     probe_steps,
 )
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.budget import budget_of
 from trainers.settings.loading import flatten, load_settings
+from trainers.settings.pacing import choose_copies
 from trainers.settings.resuming import amended, resized
 from trainers.settings.run import EnvSettings, RunSettings
+from trainers.settings.survey import Machine, Survey
 from trainers.storage.layout import CONFIGURATION, was_chosen_by_auto
 from trainers.storage.starting import Start
 
@@ -100,6 +99,10 @@ class Chooser:
         }
         probed = [name for name, steps in warm_ups.items() if steps]
         if probed and not self._settings.checkpoint_settings.initialize_from:
+            log.info(
+                "Auto plays %s random steps, to see whether memory is needed.",
+                f"{sum(warm_ups.values()):,}",
+            )
             for name in needing_memory(pool, probed, sum(warm_ups.values()), should_stop):
                 surveys[name] = attrs.evolve(surveys[name], needs_memory=True)
 

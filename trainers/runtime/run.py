@@ -83,7 +83,9 @@ class Run:
         self.curriculum.restore(state.get("curriculum", {}))
         self.self_play = SelfPlay(state.get("learning_team"))
         minutes = settings.checkpoint_settings.checkpoint_minutes
-        self.saver = folder and Saver(folder, minutes, self.curriculum, self.stopwatch, self._state)
+        self.saver = (
+            Saver(folder, minutes, self.curriculum, self.stopwatch, self._state) if folder else None
+        )
         torch.manual_seed(self.game_seed)
         if "torch_random" in state:
             torch.set_rng_state(_from_hex(state["torch_random"]))

@@ -12,6 +12,7 @@ from trainers.settings.hyperparameters import (
     PPOHyperparameters,
 )
 from trainers.settings.network import NetworkSettings
+from trainers.settings.presets import PRESETS
 from trainers.settings.rewards import BONUSES, CloningSettings, SignalSettings
 
 
@@ -73,6 +74,9 @@ class BehaviorSettings:
     trainer_type: str = setting("ppo", f"One of: auto, {', '.join(HYPERPARAMETERS.built_in)}.")
     auto: bool = setting(
         False, "Choose what is not stated, even beside a `trainer_type`.", ours=True
+    )
+    preset: str | None = setting(
+        None, f"What `auto` starts from, and it implies `auto`: {', '.join(PRESETS)}.", ours=True
     )
     hyperparameters: Hyperparameters = setting(PPOHyperparameters, "Those of the `trainer_type`.")
     checkpoint_interval: int = setting(500000, "Steps between checkpoints.", minimum=1)

@@ -202,6 +202,12 @@ class XQCHyperparameters(QLearningHyperparameters):
     final_n_step: int | None = setting(
         None, "`n_step` falls to this over `exploration_fraction`.", minimum=1
     )
+    max_gamma: float | None = setting(
+        None,
+        "The game's `gamma` rises as far as this, if one stretch of an episode decides its return.",
+        minimum=0,
+        maximum=1,
+    )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
     target_entropy_share: float = setting(

@@ -27,6 +27,7 @@ def load_settings(
     *,
     deterministic: bool = False,
     auto: bool = False,
+    preset: str | None = None,
     minutes: float | None = None,
     demos: str | None = None,
 ) -> RunSettings:
@@ -50,7 +51,8 @@ def load_settings(
     overrides = merge(overrides, flags or {})
     tree = merge(tree, overrides)
 
-    everywhere: dict[str, Any] = {"auto": True} if auto else {}
+    everywhere: dict[str, Any] = {"auto": True} if auto or preset else {}
+    everywhere |= {"preset": preset} if preset else {}
     everywhere |= {"network_settings": {"deterministic": True}} if deterministic else {}
     if minutes is not None:
         everywhere["early_stopping"] = Section({"max_minutes": minutes}, "--minutes")
@@ -86,7 +88,9 @@ def to_yaml(settings: Any) -> str:
                 own["reward_signals"] |= dict.fromkeys(sorted(removed), False)
         if defaults.auto:
             for name in settled:
-                data["behaviors"][name]["auto"] = False
+                data["behaviors"][name] |= {"auto": False} | (
+                    {"preset": None} if defaults.preset else {}
+                )
         elif len(settled) < len(settings.behaviors):
             built_in = unstructure(BehaviorSettings())
             data["default_settings"] = _changes(data["default_settings"], built_in)
@@ -139,8 +143,8 @@ def _apply_default_settings(tree: Section, structurer: Structurer, skip: set[str
             continue
         base = completed
         trainer = str((own or {}).get("trainer_type", completed["trainer_type"])).lower()
-        if trainer == AUTO or (own or {}).get("auto"):  # completed defaults would count as stated
-            base = stated
+        if trainer == AUTO or any(map((own or {}).get, ("auto", "preset"))):
+            base = stated  # completed defaults would count as stated
         elif trainer != completed["trainer_type"] and trainer in HYPERPARAMETERS:
             # Another algorithm keeps its own defaults, and inherits only what it understands.
             shared = Section(stated.get("hyperparameters"))

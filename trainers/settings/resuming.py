@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trainers.settings.auto import Machine, Survey, choose
+from trainers.settings.auto import choose
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.budget import BUDGET_KEYS
 from trainers.settings.hyperparameters import OffPolicyHyperparameters
 from trainers.settings.source import merge
 from trainers.settings.structure import Structurer, unstructure
+from trainers.settings.survey import Machine, Survey
 
 _OFF = {"plateau": False, "cooldown": 0}  # which, as defaults of ours, are not written out
 

@@ -27,6 +27,7 @@ from trainers.settings.hyperparameters import (
 from trainers.settings.network import ENCODERS, EncoderName, OwnEncoder
 from trainers.settings.own_encoders import name_of
 from trainers.settings.parameters import SAMPLER_SETTINGS, ParameterSettings, SamplerSettings
+from trainers.settings.presets import PRESETS, trainer_of
 from trainers.settings.python_games import Arguments, Teams, Wrappers
 from trainers.settings.rewards import SIGNAL_SETTINGS, LearnedSignalSettings, SignalSettings
 from trainers.settings.run import RunSettings
@@ -167,11 +168,13 @@ class Structurer:
             del section["framework"]
         with self.at(section, "auto"):
             is_auto = values.read_bool(section.pop("auto", False))
+        with self.at(section, "preset"):
+            preset = (named := section.pop("preset", None)) and values.read_choice(named, PRESETS)
         with self.at(section, "trainer_type"):
-            trainer = section.get("trainer_type", AUTO if is_auto else "ppo")
+            trainer = section.get("trainer_type", AUTO if is_auto or preset else "ppo")
             trainer = values.read_choice(trainer, [*HYPERPARAMETERS, AUTO])
-        if is_auto or trainer == AUTO:
-            return self._auto_behavior(section, trainer)
+        if is_auto or preset or trainer == AUTO:
+            return self._auto_behavior(section, trainer, preset)
         with self.at(section, "hyperparameters"):
             given = section.get("hyperparameters")
             given = self._without_plugin_keys(given) if trainer == "dqn" else given
@@ -210,17 +213,27 @@ class Structurer:
                 del section[key]
         return section
 
-    def _auto_behavior(self, section: Section, trainer: str) -> BehaviorSettings:
+    def _auto_behavior(
+        self, section: Section, trainer: str, preset: str | None
+    ) -> BehaviorSettings:
         """Check what is stated now, under a trainer that can take it."""
         if trainer == AUTO:
             section.pop("trainer_type", None)
-            trainer = trainers_for(section)[0]
+            trainer = trainer_of(preset) if preset else trainers_for(section)[0]
+        elif preset and trainer != trainer_of(preset):
+            with self.at(section, "trainer_type"):
+                raise ValueError(
+                    f"is {trainer}, but the preset {preset} is for {trainer_of(preset)}. "
+                    "Remove one of them."
+                )
         checked = merge(section, {"trainer_type": trainer})
         tuning = section.get("hyperparameters") or {}
         if trainer == "xqc" and isinstance(tuning, Mapping):  # these will be made to fit the rest
             checked["hyperparameters"] = merge({"n_step": 1, "batch_size": 2**16}, tuning)
         behavior = self._behavior(checked)
-        return attrs.evolve(behavior, auto=True, stated=_as_stated(behavior, section))
+        return attrs.evolve(
+            behavior, auto=True, preset=preset, stated=_as_stated(behavior, section)
+        )
 
     def _signals(self, value: Any, _: Any) -> dict[str, SignalSettings]:
         section, signals = self.section(value), {}
@@ -348,7 +361,9 @@ def unstructure(value: Any) -> Any:
     """Settings as plain data in ML-Agents' structure. Our additions appear only if changed."""
     if isinstance(value, BehaviorSettings) and value.auto:
         marker = {"auto": True} if "trainer_type" in value.stated else {"trainer_type": AUTO}
-        return marker | unstructure(value.stated)
+        return (
+            marker | ({"preset": value.preset} if value.preset else {}) | unstructure(value.stated)
+        )
     if isinstance(value, dict):
         return {key: unstructure(item) for key, item in value.items()}
     if isinstance(value, tuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,9 @@ from trainers.settings.hyperparameters import XQCHyperparameters
 from trainers.settings.rewards import BONUSES
 
 _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to exploring episodes
+_HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
+_ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
 
 
 class Annealing(nn.Module):
@@ -25,9 +28,6 @@ class Annealing(nn.Module):
         settings, tuning = context.settings, context.settings.hyperparameters
         assert isinstance(tuning, XQCHyperparameters)
         self._context, self._tuning, self.n_step = context, tuning, tuning.n_step
-        self._explores = tuning.exploration and not (
-            settings.behavioral_cloning or settings.self_play
-        )
         strengths = torch.tensor([abs(settings.reward_signals[name].strength) for name in signals])
         is_aim = torch.tensor([name not in BONUSES for name in signals])
         is_aim |= ~(strengths * is_aim).any()  # bonuses alone are aims like any other
@@ -37,11 +37,14 @@ class Annealing(nn.Module):
         self.register_buffer("bonus_weights", torch.zeros(len(signals)), persistent=False)
         self.register_buffer("log_alpha_cap", torch.zeros(()), persistent=False)
 
-    def exploration(self, *, has_learned: bool) -> float | None:
-        if not self._explores:
+    def exploration(self, critic_steps: int, *, is_guided: bool) -> float | None:
+        """Play that `is_guided` by demonstrations needs none."""
+        if not self._tuning.exploration or self._context.settings.self_play:
             return None
+        if is_guided:
+            return 0.0
         left = self._left(self._context.progress.state.step)
-        return self._tuning.exploration * (left if has_learned else _WARM_UP_EXPLORATION)
+        return self._tuning.exploration * (left if critic_steps else _WARM_UP_EXPLORATION)
 
     def follow(self, step: int) -> None:
         tuning, left = self._tuning, self._left(step)
@@ -50,9 +53,13 @@ class Annealing(nn.Module):
         last = tuning.final_n_step or tuning.n_step
         self.n_step = round(last * (tuning.n_step / last) ** left)
         has_rivals = bool(self._context.settings.self_play)  # who exploit a predictable policy
-        done = 0 if has_rivals else self._context.progress.at(step)
+        done = 0 if has_rivals else np.interp(self._context.progress.at(step), _ALPHA_FALL, (0, 1))
         fall = max(math.log(tuning.init_entcoef / _LAST_ALPHA), 0)
         self.log_alpha_cap.fill_(math.log(tuning.init_entcoef) - done * fall)
+
+    def is_head_start(self, step: int, critic_steps: int) -> bool:
+        """The critics get one, or the policy would commit to their noise."""
+        return critic_steps < _HEAD_START and self._context.progress.at(step) < _HEAD_START_SHARE
 
     def signal_weights(self, scales: Tensor) -> Tensor:
         """For values in units of their `scales`. The aims keep their proportions, and sum to 1."""

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import define
 
 from envs_api.steps import Array
-from trainers.algorithms.parts.reward_check import RewardCheck, game_rewards
+from trainers.algorithms.parts.reward_check import RewardCheck
 from trainers.engine.context import Context
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
@@ -49,7 +49,7 @@ def _opening_rewards(trajectories: Trajectories) -> Array:
     sizes = trajectories.lengths + 1
     begins = np.repeat(trajectories.rows[keys.FIRST][trajectories.starts], sizes)
     early = begins & (positions_within(sizes) < _OPENING_STEPS) & trajectories.is_step
-    return np.asarray(game_rewards(trajectories)[early])
+    return np.asarray(trajectories.game_rewards[early])
 
 
 def plainly_differ(recorded: Array, live: Array) -> bool:
@@ -73,7 +73,7 @@ class DemonstrationReplay:
         self.episodes = episodes  # those that have rewards
         self._live_rewards: list[Array] = []
         played = episodes.lengths > 0
-        paid = episodes.sums(abs(game_rewards(episodes))[:, None])[:, 0] > 0
+        paid = episodes.sums(abs(episodes.game_rewards)[:, None])[:, 0] > 0
         if "extrinsic" not in context.settings.reward_signals:
             self._state.trust = Trust.TRUSTED  # nothing reads them
         elif not paid[played].all():
@@ -93,8 +93,12 @@ class DemonstrationReplay:
     def is_trusted(self) -> bool:
         return self._state.trust is Trust.TRUSTED and self.episodes.steps > 0
 
+    @property
+    def is_distrusted(self) -> bool:
+        return self._state.trust is Trust.DISTRUSTED
+
     def observe(self, trajectories: Trajectories, *, decide: bool) -> None:
-        check = None if self._state.trust is Trust.DISTRUSTED else self._check
+        check = None if self.is_distrusted else self._check
         if check and (unpaid := check.contradicted(trajectories)):
             self._state.trust = Trust.DISTRUSTED
             log.warning(

@@ -12,7 +12,6 @@ from trainers.algorithms.parts.demonstration_replay import (
     SHARE,
     DemonstrationReplay,
 )
-from trainers.algorithms.parts.reward_check import game_rewards
 from trainers.engine.adam import Adam
 from trainers.engine.context import Context
 from trainers.engine.step import Tensors
@@ -66,7 +65,7 @@ class FadingCloning(nn.Module):
         self.register_buffer("weight", torch.tensor(_WEIGHT * settings.strength))
         actor.senses.update(replay.all_episodes)
         paid = replay.episodes
-        self._recorded_returns = paid.sums(game_rewards(paid)[:, None])[paid.ends_episode]
+        self._recorded_returns = paid.sums(paid.game_rewards[:, None])[paid.ends_episode]
 
     @property
     def is_due(self) -> bool:

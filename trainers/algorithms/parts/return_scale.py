@@ -10,6 +10,7 @@ from trainers.experience.trajectory import Trajectories
 from trainers.networks.moments import Moments
 from trainers.rewards.shaping import AGENTS, running_sums
 from trainers.rewards.signal import RewardSignal
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.rewards import Scaling
 
 
@@ -26,7 +27,7 @@ class ReturnScale(nn.Module):
 
     def __init__(self, signal: RewardSignal, reach: float) -> None:
         super().__init__()
-        self._gamma, self._episodic, self._reach = signal.gamma, signal.episodic, reach
+        self._episodic, self._reach = signal.episodic, reach
         self.moments = Moments(1)
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
@@ -35,14 +36,31 @@ class ReturnScale(nn.Module):
         if self._is_fixed and signal.largest_return:
             self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
 
-    def observe(self, reward: Tensor, trajectories: Trajectories) -> None:
+    def observe(self, reward: Tensor, trajectories: Trajectories, gamma: float) -> None:
         if self._is_fixed:
             return
         rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
-        gammas = self._gamma * ~(rows[keys.FIRST][steps] & self._episodic)
+        gammas = gamma * ~(rows[keys.FIRST][steps] & self._episodic)
         reward = reward[upload(steps, reward.device)]
         sums = running_sums(self.sums, reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
         self.moments.update(sums, torch.ones_like(sums))
         torch.maximum(self.largest, sums.abs().amax(dim=0), out=self.largest)
         spread = torch.minimum(self.moments.std, self.largest)  # `std` alone has a floor
         self.scale.copy_(torch.maximum(spread, self.largest / self._reach).clamp(min=1e-12))
+
+
+class ReturnScales(nn.ModuleDict):
+    """One for each signal."""
+
+    def __init__(self, signals: RewardSignals, reach: float) -> None:
+        self._each = [(signal, ReturnScale(signal, reach)) for signal in signals]
+        super().__init__(
+            {n: scale for n, (_, scale) in zip(signals.names, self._each, strict=True)}
+        )
+
+    def forward(self) -> Tensor:
+        return torch.cat([each.scale for _, each in self._each])
+
+    def observe(self, rewards: Tensor, trajectories: Trajectories) -> None:
+        for (signal, scale), reward in zip(self._each, rewards.unbind(1), strict=True):
+            scale.observe(reward, trajectories, signal.gamma)

@@ -16,10 +16,6 @@ _ENOUGH = 16  # live steps like a recorded one
 _FACTOR = 2  # by which rewards that agree may differ
 
 
-def game_rewards(trajectories: Trajectories) -> Array:
-    return np.asarray(trajectories.rows[keys.REWARD] + trajectories.rows[keys.GROUP_REWARD])
-
-
 class RewardCheck:
     def __init__(self, spec: BehaviorSpec, recorded: Trajectories) -> None:
         self._vectors = [i for i, sensor in enumerate(spec.observations) if sensor.is_vector]
@@ -58,4 +54,4 @@ class RewardCheck:
         values = [v[steps + later] for v in seen for later in (0, 1)]
         values.append(rows.columns.get(keys.CONTINUOUS, none)[steps])
         outcomes = np.c_[rows.columns.get(keys.DISCRETE, none), rows[keys.TERMINATED]][steps]
-        return np.hstack(values), outcomes, game_rewards(trajectories)[steps]
+        return np.hstack(values), outcomes, trajectories.game_rewards[steps]

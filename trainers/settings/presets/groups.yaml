@@ -1,0 +1,5 @@
+# For agents that share a group's reward.
+extends: high-throughput
+settings:
+  trainer_type: poca
+  hyperparameters: {num_epoch: 2}
