@@ -1,7 +1,9 @@
 """The interface of a game that runs in this process."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import ClassVar
 
 from envs_api.parameters import Parameters
@@ -29,6 +31,14 @@ class Environment(ABC):
         self.parameters = Parameters()
         #: Named end-of-episode statistics, until a pool takes them.
         self.outcomes: list[tuple[str, float]] = []
+        #: Spent on converting observations and actions rather than in the game, until then too.
+        self.adapter_seconds = 0.0
+
+    @contextmanager
+    def adapting(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.adapter_seconds += time.perf_counter() - began
 
     @abstractmethod
     def reset(self) -> dict[str, Steps]:

@@ -105,6 +105,8 @@ class LocalPool(Pool):
             del self._actions[worker]
             self._to_reset.discard(worker)
             outcomes, environment.outcomes = environment.outcomes, []
+            self._transport_seconds += environment.adapter_seconds
+            environment.adapter_seconds = 0.0
             statistics = [Statistic(f"Info/{k}", v, Aggregation.AVERAGE) for k, v in outcomes]
             exchanges.append(Exchange(worker, steps, fresh, statistics))
         return exchanges

@@ -48,7 +48,8 @@ class GymnasiumEnvironment(Environment):
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         if self._stepped is None:
-            chosen = self.adapter.actions(actions[self._name]) if self._deciding else []
+            with self.adapting():
+                chosen = self.adapter.actions(actions[self._name]) if self._deciding else []
             try:
                 self._stepped = self._copies.step(dict(zip(self._deciding, chosen, strict=True)))
             except RestartedError:
@@ -77,7 +78,8 @@ class GymnasiumEnvironment(Environment):
             deciding = sorted(deciding + self._reset_copies(resetting), key=lambda e: e.agent_id)
         self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
         self._stepped, self._deciding = None, [entry.agent_id for entry in deciding]
-        return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
+        with self.adapting():
+            return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
 
     def _reset_copies(self, agents: Iterable[int]) -> list[Entry]:
         if list(self._restarts) != list(agents):

@@ -38,11 +38,14 @@ class PettingZooEnvironment(Environment):
         return self._registry.report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
-        entries = self._api.step(self._registry.answers(actions))
+        with self.adapting():
+            answers = self._registry.answers(actions)
+        entries = self._api.step(answers)
         self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
         if all(entry.ends for _, entry in entries):
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
-        return self._registry.report(entries)
+        with self.adapting():
+            return self._registry.report(entries)
 
     def close(self) -> None:
         getattr(self._game, "close", bool)()

@@ -127,6 +127,24 @@ def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
     assert remedy in text and caplog.text.count(text) == 1
 
 
+@pytest.mark.parametrize("first_success", [10, 10**6])
+def test_a_game_that_reports_no_success_is_believed(first_success):
+    game = Faulty(lambda _, clock: game.outcomes.append(("is_success", clock == first_success)))
+    assert ("no success" in diagnosed(game)) == (first_success > 10)
+
+
+@pytest.mark.parametrize(("wage", "is_said"), [(-0.1, True), (0.1, False)])
+def test_learning_only_to_avoid_a_penalty_counts_as_doing_nothing(wage, is_said):
+    def falling_and_then_standing(steps, clock):
+        is_early = clock < 60 and game.resets == 1
+        steps.reward[:] = 0.1 if is_early and clock < 3 else wage - 10 * is_early * steps.terminated
+        if not is_early:
+            timing_out(steps, clock)
+
+    game = Faulty(falling_and_then_standing)
+    assert ("timeouts" in diagnosed(game, max_steps=8000)) == is_said
+
+
 def test_a_bonus_that_fades_does_not_excuse_a_game_that_never_pays():
     signals = {"extrinsic": {}, "rnd": {}}
     found = diagnosed(Faulty(paying(0)), "xqc", max_steps=1200, reward_signals=signals)

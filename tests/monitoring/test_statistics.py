@@ -56,7 +56,7 @@ def test_the_results_have_mlagents_layout_tags_and_console_line(caplog):
         curve(RUN / "Noise", tag)[-1] for tag in logged.Tags()["scalars"] if tag.startswith("Time/")
     ) == pytest.approx(1)
     assert re.search(
-        r"The time went on: game \d+%, transport 0%, acting .* For speed alone, try ", caplog.text
+        r"The time went on: game \d+%, transport \d+%, acting .* For speed alone, try ", caplog.text
     )
     rates = curve(RUN / "Noise", "Policy/Learning Rate")
     assert rates[0] == pytest.approx(3e-3 * (1 - 140 / 400)) and rates[1] < rates[0]

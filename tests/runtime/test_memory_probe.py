@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from envs_api.environment import Environment
-from tests.helpers import only_learner, open_game, score, train
+from tests.helpers import Match, only_learner, open_game, score, train
 from tests.training.tasks import exported
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from trainers.rollout.memory_probe import needing_memory
@@ -54,6 +54,9 @@ class Everyone:
     [
         (f"gym:{__name__}:positions_only", True),
         (Echo(2), True),
+        ("scene:hallway", True),
+        (Match(delay=2), True),
+        (Match(), False),
         (Echo(0), False),
         ("gym:CartPole-v1", False),
         ("gym:Pendulum-v1", False),

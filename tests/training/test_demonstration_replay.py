@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from envs_api.environment import Environment
-from tests.helpers import only_learner, record_expert, score, small, spec_of, train
+from tests.helpers import DISCRETE, Match, only_learner, record_expert, score, small, spec_of, train
 from tests.training.tasks import LEARNED, final_reward
+from tests.training.test_more_learning import Repaid
 from tests.training.variety import DEMO, collect, give, learner_for
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
 from tiltyard.demos import read_demo, write_demo
@@ -92,6 +93,13 @@ def test_rewards_that_are_not_the_games_are_named_and_play_is_still_as_good_as_t
     learner = only_learner(train({"default_settings": behavior}, game=Lock()))
     assert warning in caplog.text and not learner.algorithm.pacer.demonstrations.is_trusted
     assert best_play() > LEARNED
+
+
+def test_what_the_game_now_punishes_is_unlearned():
+    record_expert(Match(DISCRETE, agents=1), "shown.demo", 40)
+    game = Repaid(lambda earned, _: -earned, DISCRETE)
+    behavior = small("xqc", max_steps=5000, behavioral_cloning={"demo_path": "shown.demo"})
+    assert final_reward(behavior, game) > LEARNED
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from tests.helpers import (
     small,
     train,
 )
-from tests.training.tasks import LEARNED, MEMORY, exported, final_reward, lit_half
+from tests.training.tasks import EYE, LEARNED, MEMORY, exported, final_reward, lit_half
 from tests.training.test_more_learning import Repaid
 from tiltyard import ActionSpec, ObservationSpec
 from trainers.engine.step import Compute
@@ -60,6 +60,36 @@ def test_every_kind_of_sensor(sensor):
     live = ActorPolicy(learner.actor, Compute(), deterministic=True)(steps, nothing)
     for name, values in model(steps, nothing).items():
         np.testing.assert_allclose(values, live[name], atol=1e-3)
+
+
+def in_static(cues, random=np.random.default_rng(0)):  # noqa: B008
+    """One of 144 squares shows the cue, and the others flicker."""
+    squares = random.integers(2, size=(len(cues), 1, 12, 12), dtype=np.uint8)
+    squares[:, 0, 5, 5] = cues > 0
+    return [255 * squares.repeat(3, axis=2).repeat(3, axis=3)]
+
+
+def in_a_crowd(cues, random=np.random.default_rng(0)):  # noqa: B008
+    """Each entity has a flag and a cue, among much noise. Only the flagged one's is right."""
+    rows, flagged = random.normal(0, 1, (len(cues), 4, 24)), random.integers(4, size=len(cues))
+    rows[:, :, 0], rows[:, :, 1] = -1, random.choice([-1, 1], (len(cues), 4))
+    rows[np.arange(len(cues)), flagged, :2] = np.c_[np.ones(len(cues)), cues]
+    return [rows]
+
+
+@pytest.mark.parametrize("is_trained", [True, False])
+@pytest.mark.parametrize(
+    ("sensor", "show"),
+    [(EYE, in_static), ((ObservationSpec((4, 24)),), in_a_crowd)],
+    ids=["camera", "entities"],
+)
+def test_an_encoder_learns_what_an_untrained_one_hides(sensor, show, is_trained, monkeypatch):
+    if not is_trained:
+        monkeypatch.setattr("trainers.algorithms.xqc._ENCODER_STEP", 0)
+    game = Match(DISCRETE, sensor, show)
+    train({"default_settings": small("xqc", max_steps=8000 if sensor is EYE else 5000)}, game=game)
+    earned = score(exported("Match"), game)
+    assert earned > LEARNED if is_trained else earned < 0.6, earned
 
 
 @pytest.mark.parametrize("remembers", [True, False])

@@ -25,7 +25,15 @@ from trainers.settings.hyperparameters import OnPolicyHyperparameters
 from trainers.settings.rewards import BONUSES
 
 #: Kinds that are void once they no longer hold.
-SO_FAR = "collapse", "timeouts", "no episode", "zero reward", "constant reward", "constant input"
+SO_FAR = (
+    "collapse",
+    "timeouts",
+    "no success",
+    "no episode",
+    "zero reward",
+    "constant reward",
+    "constant input",
+)
 
 _PATIENCE = 20_000, 100_000  # steps: the least and the most, or else half the run
 _LONG_EPISODE = 5000  # steps of one agent
@@ -74,9 +82,21 @@ class Evidence:
     @property
     def has_settled(self) -> bool:
         """Whether it mostly waits out its episodes, though rewards differ."""
-        seen = self.seen
-        mostly_waits = seen.timeouts > _MOST_EPISODES * seen.episodes > 0
-        return self.is_stuck and mostly_waits and len(set(seen.rewards)) > 1
+        seen, scores = self.seen, self.context.scores
+        mostly_waits = sum(seen.recent_timeouts) > _MOST_EPISODES * len(seen.recent_timeouts) > 0
+        # A score rises, too, as an agent learns to avoid penalties by doing nothing.
+        only_survives = (
+            seen.episodes - seen.timeouts > len(seen.recent_timeouts)
+            and bool(scores.latest and scores.latest.mean <= 0 < seen.rewards[1])
+            and scores.gained_at < (1 - _FALLEN_FOR) * self.step
+            and not self.settings.self_play
+        )
+        return mostly_waits and (self.is_stuck or only_survives) and len(set(seen.rewards)) > 1
+
+    @property
+    def never_succeeds(self) -> bool:
+        """By the game's own account."""
+        return bool(self.seen.successes) and not any(self.seen.successes.values())
 
     @property
     def lower_rate(self) -> str:
@@ -154,13 +174,20 @@ def _rewards(evidence: Evidence) -> Iterator[Advice]:
 
 
 def _timeouts(evidence: Evidence) -> Iterator[Advice]:
-    if evidence.has_settled and evidence.has_waited:
-        seen = evidence.seen
+    seen, remedy = evidence.seen, "give --demos, or a curriculum that starts easy"
+    if not evidence.has_waited:
+        return
+    if evidence.never_succeeds:
+        yield Advice(
+            "no success",
+            f"No episode has succeeded: {min(seen.successes)} has been 0 throughout. To show the "
+            f"agent the way, {remedy}.",
+        )
+    elif evidence.has_settled:
         yield Advice(
             "timeouts",
-            f"{seen.timeouts / seen.episodes:.0%} of episodes have timed out, and the score is not "
-            "rising. If success ends an episode, the agent has not found it: give --demos, or a "
-            "curriculum that starts easy.",
+            f"{np.mean(seen.recent_timeouts):.0%} of episodes have timed out lately, and the score "
+            f"is not rising. If success ends an episode, the agent has not found it: {remedy}.",
         )
 
 
@@ -277,7 +304,7 @@ def _critic(evidence: Evidence) -> Iterator[Advice]:
     if (
         statistics.get(EXPLAINED_VARIANCE, 1) < 0.02
         and evidence.is_stuck
-        and not evidence.has_settled  # which explains it
+        and not (evidence.has_settled or evidence.never_succeeds)  # which would explain it
         and (evidence.is_last or evidence.step > 2 * _PATIENCE[1])  # many runs begin so
         and evidence.context.progress.state.updates >= 10
         and least != most

@@ -51,6 +51,7 @@ class Diagnostics:
     def remember(self, summary: dict[str, float]) -> None:
         """Its statistics stand until there are newer ones."""
         self._summary = dict(summary)
+        self.statistics.add_summary(summary)
 
     def examine(self, collapse: tuple[Score, Score] | None, *, is_last: bool = False) -> None:
         context, seen = self._context, self.statistics

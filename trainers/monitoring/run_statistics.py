@@ -1,7 +1,9 @@
 """What a behavior's experience has been like, kept cheaply enough to watch all the time."""
 
 import math
+import re
 from collections import deque
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 
 _SAMPLED_ROWS, _SAMPLED_CUTS = 64, 32  # from each arrival, and how many arrivals
+_SUCCESS = re.compile(r"(^|/)(is_?)?success(es|[ _]?rate)?$", re.IGNORECASE)
+_RECENT_EPISODES = 32
 _ENTROPY_STEPS = 250  # over which the recent entropy is averaged
 
 
@@ -58,12 +62,17 @@ class RunStatistics:
         self.agents: set[int] = set()  # those that have played, until an episode ends
         self.rewards = self.returns = math.inf, -math.inf  # the least and the most
         self.has_group_reward = False
+        self.recent_timeouts: deque[bool] = deque(maxlen=_RECENT_EPISODES)
+        self.successes: dict[str, float] = {}  # the most that each of the game's rates has been
         self.entropies: list[float] = []  # the first, and the recent mean
 
     def observe(self, trajectories: Trajectories) -> None:
         rows, is_step, steps = trajectories.rows, trajectories.is_step, trajectories.steps
         self.steps += steps
         self.timeouts += int(rows[keys.TRUNCATED][is_step].sum())
+        self.recent_timeouts += trajectories.at_end(keys.TRUNCATED)[
+            trajectories.ends_episode
+        ].tolist()
         entropy = float(rows[keys.ENTROPY][is_step].mean())
         self.entropies = self.entropies or [entropy] * 2
         self.entropies[1] += min(steps / _ENTROPY_STEPS, 1) * (entropy - self.entropies[1])
@@ -80,3 +89,7 @@ class RunStatistics:
     def add_episode(self, earned: float) -> None:
         self.episodes += 1
         self.returns = min(self.returns[0], earned), max(self.returns[1], earned)
+
+    def add_summary(self, summary: Mapping[str, float]) -> None:
+        for tag in filter(_SUCCESS.search, summary):
+            self.successes[tag] = max(self.successes.get(tag, 0), abs(summary[tag]))

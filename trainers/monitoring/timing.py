@@ -19,6 +19,7 @@ _REMEDIES = {
 }
 _IN_PYTHON = {
     GAME: "a faster step(), or more copies (--num-envs) with a process each (--workers each)",
+    TRANSPORT: "smaller observations, or fewer of them (observation_keys)",
     ACTING: "more copies of the game (--num-envs), so that one policy call serves more agents",
     COLLECTING: "more copies of the game (--num-envs), or a longer time_horizon",
 }

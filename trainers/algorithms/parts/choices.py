@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trainers.maths.distributions import FORBIDDEN_LOGIT, ActionDistribution, join
 
-_CROSS_ENTROPY_WEIGHT = 0.02  # beside values whose deviation is about 1
+_REGRET_WEIGHT = 0.1
 
 
 def expected_returns(policy: ActionDistribution, each: Tensor) -> Tensor:
@@ -22,18 +22,22 @@ def policy_objective(policy: ActionDistribution, q: Tensor, alphas: Tensor) -> T
     """For each row, a term with the gradient of its expected Q, given [rows, choices] values.
 
     That gradient vanishes for a choice that the policy has ruled out, however good it turns out to
-    be. So each branch is also drawn towards softmax(Q / α), which is the same optimum.
+    be. So each branch is also drawn towards softmax(Q / α), the same optimum, by a cross-entropy
+    that is weighted by the policy's regret.
     """
     if not (branches := len(policy.branches)):
         return q.squeeze(1)
-    log_probs, values = join(policy.branches), q.detach()
-    allowed = torch.where(log_probs > FORBIDDEN_LOGIT / 2, values, FORBIDDEN_LOGIT)
-    parts = allowed.split([branch.shape[1] for branch in policy.branches], dim=1)
-    best = join([(part / alphas[i - branches]).softmax(dim=1) for i, part in enumerate(parts)])
-    chances = log_probs.exp()
-    # Every branch's choices move the whole return, but continuous actions must count only once.
-    expected = chances * values + chances.detach() * q / branches
-    return (expected + _CROSS_ENTROPY_WEIGHT * best * log_probs).sum(dim=1)
+    objective = q.new_zeros(len(q))
+    parts = q.split([branch.shape[1] for branch in policy.branches], dim=1)
+    for log_probs, own, alpha in zip(policy.branches, parts, alphas[-branches:], strict=True):
+        chances, values = log_probs.exp(), own.detach()
+        allowed = torch.where(log_probs > FORBIDDEN_LOGIT / 2, values, FORBIDDEN_LOGIT)
+        best = (allowed / alpha).softmax(dim=1)
+        regret = ((best - chances.detach()) * values).sum(dim=1, keepdim=True).clamp(min=0)
+        # Every branch's choices move the whole return, but continuous actions must count only once.
+        expected = chances * values + chances.detach() * own / branches
+        objective = objective + (expected + _REGRET_WEIGHT * regret * best * log_probs).sum(dim=1)
+    return objective
 
 
 def most_entropy(masks: Sequence[Tensor]) -> Tensor:
