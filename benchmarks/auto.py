@@ -9,6 +9,7 @@ import json
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -70,14 +71,10 @@ def _race(entrant: str, task: str, seed: int, arguments: argparse.Namespace, por
             yaml.safe_dump({"behaviors": {task: behavior}})
         )
         curve = trainer.run(config, flags, results=Path(results))
-        score = evaluate(
-            Path(results, "ppo", f"{task}.onnx"),
-            f"gym:{task}",
-            20,
-            deterministic=entrant != "ml-agents-sac",
-        )
+        play = partial(evaluate, Path(results, "ppo", f"{task}.onnx"), f"gym:{task}", 20)
+        scores = {"score": play(), "deterministic": play(deterministic=True)}
     RECORDS.mkdir(parents=True, exist_ok=True)
-    _record(entrant, task, seed).write_text(json.dumps({"score": score, "points": curve.points}))
+    _record(entrant, task, seed).write_text(json.dumps(scores | {"points": curve.points}))
 
 
 def _draw(records: dict[tuple[str, str], list[Any]], out: Path) -> None:
@@ -124,14 +121,18 @@ def main() -> None:
     for task, entrant, seed in product(TASKS, ENTRANTS, arguments.seeds):
         if (path := _record(entrant, task, seed)).exists():
             records[task, entrant].append(json.loads(path.read_text()))
-    print("| Task | Steps | Trainer | By seed | Median | Floor | Seconds | Steps/s |")
-    print("|---" * 8 + "|")
+    print(
+        "| Task | Steps | Trainer | By seed | Median | Deterministic | Floor | Seconds | Steps/s |"
+    )
+    print("|---" * 9 + "|")
     for (task, entrant), kept in records.items():
         scores, ends = [r["score"] for r in kept], [(r["points"][0], r["points"][-1]) for r in kept]
         seconds = median(last[1] for _, last in ends)
         speed = median((last[0] - first[0]) / (last[1] - first[1]) for first, last in ends)
         each, (steps, floor) = ", ".join(f"{score:.0f}" for score in scores), TASKS[task]
-        cells = f"{each} | {median(scores):,.0f} | {floor:,} | {seconds:.0f} | {speed:,.0f}"
+        greedy = median(record["deterministic"] for record in kept)
+        cells = f"{each} | {median(scores):,.0f} | {greedy:,.0f} | "
+        cells += f"{floor:,} | {seconds:.0f} | {speed:,.0f}"
         print(f"| {task} | {steps:,} | {entrant} | {cells} |")
     if all((task, "auto") in records for task in _RACED):
         _draw(records, arguments.chart)

@@ -25,7 +25,6 @@ def play_at_random(observations: object) -> list[int]:
 
 def _told(scene: str) -> dict[str, Any]:
     hints: dict[str, dict[str, Any]] = {
-        "hallway": {"network_settings": {"memory": {}}},
         "maze": {"behavioral_cloning": {"demo_path": "demos/maze.demo"}},
     }
     behavior = hints.get(scene, {}) | {"early_stopping": {"target_reward": SCENES[scene].solved}}
@@ -47,7 +46,7 @@ def _solve(scene: str, seed: int) -> tuple[float, float]:
         reward = (last := curve.points[-1]).reward
         if scene == "duel":
             rival = "--against", "benchmarks.auto_scenes:play_at_random"
-            reward = evaluate(Path(results, "ppo"), "scene:duel", 1000, *rival, deterministic=False)
+            reward = evaluate(Path(results, "ppo"), "scene:duel", 1000, *rival)
     solved = reward is not None and reward >= SCENES[scene].solved
     return (last.step, last.seconds) if solved else (math.inf, math.inf)
 

@@ -86,8 +86,8 @@ def _measure(task: Task, seed: int, flags: list[str]) -> dict[str, float]:
         curve = follow([str(SCRIPTS / "learn"), *words], 1, lambda point: False)
         model = min(Path(results).glob("*/*.onnx"), key=lambda path: len(path.name))
         return {
-            "sampled": evaluate(model, game, task.episodes, deterministic=False),
-            "deterministic": evaluate(model, game, task.episodes),
+            "sampled": evaluate(model, game, task.episodes),
+            "deterministic": evaluate(model, game, task.episodes, deterministic=True),
             "seconds": curve.points[-1].seconds,
         }
 

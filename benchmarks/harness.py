@@ -118,7 +118,7 @@ def _usage(trainer: psutil.Process) -> tuple[float, float]:
 
 
 def evaluate(
-    source: Path, game: str, episodes: int, *flags: str, deterministic: bool = True
+    source: Path, game: str, episodes: int, *flags: str, deterministic: bool = False
 ) -> float:
     """The mean reward of a run or a model, or of its first team, on seeds that no run trains on."""
     words = [str(source), "--env", game, "--seed", "1000", "--episodes", str(episodes), "--json"]

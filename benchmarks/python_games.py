@@ -31,12 +31,12 @@ TASKS = {
 }
 
 
-def _contest(run: Path, task: Task) -> dict[str, float]:
+def _contest(run: Path, task: Task, *, deterministic: bool) -> dict[str, float]:
     """Shares of the games, from whichever side goes worse."""
     sides = []
     for team in range(2):
         words = ["eval", run, "--against", "random", "--team", team, "--seed", 1000, "--json"]
-        words += ["--episodes", task.episodes, "--deterministic"]
+        words += ["--episodes", task.episodes, *["--deterministic"] * deterministic]
         output = subprocess.check_output(
             [SCRIPTS / "tiltyard", *map(str, words)], stderr=subprocess.DEVNULL
         )
@@ -55,7 +55,9 @@ def _measure(task: Task, seed: int, flags: list[str]) -> dict[str, float]:
         curve = follow([str(SCRIPTS / "learn"), *words, *flags], None, lambda point: False)
         run, last = Path(results, "ppo"), curve.points[-1]
         if task.minutes:
-            scores = _contest(run, task)
+            greedy = _contest(run, task, deterministic=True)
+            scores = _contest(run, task, deterministic=False)
+            scores |= {f"deterministic {name}": share for name, share in greedy.items()}
         else:
             scores = {"score": evaluate(run, task.game, task.episodes)}
             scores["random"] = evaluate(Path("random"), task.game, task.episodes)

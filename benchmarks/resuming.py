@@ -29,7 +29,7 @@ def _hopper(seed: int, *, stopped: bool) -> float:
                     trainer.send_signal(signal.SIGINT)
         if stopped:
             subprocess.check_output([*words, "--resume"])
-        return evaluate(Path(results, "ppo", "Hopper-v5.onnx"), _GAME, 30, deterministic=False)
+        return evaluate(Path(results, "ppo", "Hopper-v5.onnx"), _GAME, 30)
 
 
 def hopper() -> None:

@@ -13,6 +13,7 @@ from trainers.settings.rewards import BONUSES
 
 _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to exploring episodes
 _HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
+_STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
 _ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
 
@@ -41,14 +42,17 @@ class Annealing(nn.Module):
         """Play that `is_guided` by demonstrations needs none."""
         if not self._tuning.exploration or self._context.settings.self_play:
             return None
-        if is_guided:
+        step, has_choices = self._context.progress.state.step, self._context.spec.actions.branches
+        if is_guided or (self._is_thriving(step) and not has_choices):
             return 0.0
-        left = self._left(self._context.progress.state.step)
+        left = self._left(step)
         return self._tuning.exploration * (left if critic_steps else _WARM_UP_EXPLORATION)
 
     def follow(self, step: int) -> None:
         tuning, left = self._tuning, self._left(step)
-        self.bonus_weights.copy_(tuning.bonus_weight * left * self.bonus_shares)
+        self.bonus_weights.copy_(
+            tuning.bonus_weight * left * (not self._is_thriving(step)) * self.bonus_shares
+        )
         # Returns of many steps value the older, noisier policies that filled the buffer.
         last = tuning.final_n_step or tuning.n_step
         self.n_step = round(last * (tuning.n_step / last) ** left)
@@ -65,6 +69,12 @@ class Annealing(nn.Module):
         """For values in units of their `scales`. The aims keep their proportions, and sum to 1."""
         aims = scales * self.is_aim
         return aims / aims.sum() + self.bonus_weights
+
+    def _is_thriving(self, step: int) -> bool:
+        """Whether the game's own reward is positive and rising, so that it is guide enough."""
+        scores = self._context.scores
+        is_rising = step - scores.gained_at <= max(1.5 * scores.interval, _STALL_SHARE * step)
+        return bool(scores.has_risen and is_rising and scores.latest and scores.latest.mean > 0)
 
     def _left(self, step: int) -> float:
         share = self._tuning.exploration_fraction
