@@ -1,4 +1,4 @@
-# For cameras and grids.
+# For cameras, and for the boards of rivals.
 extends: high-throughput
 settings:
   time_horizon: 8
