@@ -12,8 +12,7 @@ from envs_api.specs import ActionSpec
 from envs_api.steps import Actions, Array, Steps
 from trainers.experience.slots import with_room
 
-# ε is log-uniform from here to 1. Unlike a Gaussian, a softmax never tries what it has ruled out.
-_LEAST_CHANCE, _LEAST_DISCRETE_CHANCE = 0.001, 0.02
+_LEAST_CHANCE = 0.02  # from which ε is log-uniform, up to 1
 _UNEXPLORED_SHARE = 0.5
 _DURATION_EXPONENT, _LONGEST = 2, 100  # of a zeta distribution
 _REACH = 1.5  # continuous actions are drawn from beyond ±1, so that many lie at the limits
@@ -56,7 +55,6 @@ class HeldActions:
             with_room(column, size)
             for column in (held.continuous, held.discrete, self._chance, self._steps_left)
         )
-        least = _LEAST_CHANCE if self._spec.continuous else _LEAST_DISCRETE_CHANCE
-        chance = least ** self._random.random(len(slots))
+        chance = _LEAST_CHANCE ** self._random.random(len(slots))
         explores = (self._random.random(len(slots)) >= _UNEXPLORED_SHARE) & (scale > 0)
         self._chance[slots], self._steps_left[slots] = chance * explores, 0
