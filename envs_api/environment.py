@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from envs_api.parameters import Parameters
 from envs_api.steps import Actions, Array, Steps
@@ -47,6 +47,10 @@ class Environment(ABC):
     @abstractmethod
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         """Answer the latest decisions, and run until some agent has something to report."""
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        """Plain data for a game record: how the behavior's sensors and actions map."""
+        return {}
 
     def picture(self) -> Array | str | None:
         """What a person playing the first agent should see: uint8 RGB pixels, or text."""

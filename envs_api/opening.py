@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NoReturn
 
-from envs_api.adapters.options import ObservationOptions, PythonOptions, parse_keywords
+from envs_api.adapters.options import PythonOptions, parse_keywords
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool, Pool
 from envs_api.scenes import add_scene_options, scene_class
@@ -37,10 +36,10 @@ def open_pool(
     An `isolated` Python environment runs in a process of its own, as a player always does.
     """
     python = python or PythonOptions()
-    if not is_python(launch.path) and replace(python, flat_sizes=()) != PythonOptions():
+    if not is_python(launch.path) and python != PythonOptions():
         raise TiltyardError(
-            "wrappers, observation_keys, teams and workers are only for gym: and pettingzoo: "
-            "games. Remove them."
+            "wrappers, observation_keys, action_bounds, teams and workers are only for gym: and "
+            "pettingzoo: games. Remove them."
         )
     if is_unity(launch.path):
         return UnityPool(launch, game, channels)
@@ -57,8 +56,8 @@ def open_pool(
     from envs_api.adapters.opening import open_isolated, open_python_game
 
     factory = EnvironmentFactory(launch.path or "", parse_keywords(launch.arguments), python)
-    observing = ObservationOptions(game.image_layout, python.observation_keys, python.flat_sizes)
-    return (open_isolated if isolated else open_python_game)(factory, launch, game.seed, observing)
+    spaces = python.for_spaces(game.image_layout)
+    return (open_isolated if isolated else open_python_game)(factory, launch, game.seed, spaces)
 
 
 class _SceneParser(argparse.ArgumentParser):

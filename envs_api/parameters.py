@@ -1,10 +1,13 @@
 """Environment parameters: numbers that the trainer sets and the game reads."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from enum import StrEnum
 
 import numpy as np
+
+from envs_api.errors import TiltyardError
 
 
 class Distribution(StrEnum):
@@ -21,6 +24,8 @@ class Sampler:
     distribution: Distribution
     arguments: tuple[float, ...]
     seed: int = 0
+    #: Whether a game that would ignore it is refused. A stored run's may be for another game.
+    is_required: bool = field(default=True, compare=False)
 
     def for_stream(self, stream: int) -> "Sampler":
         """The same distribution with a sequence of its own, so that games do not draw alike."""
@@ -43,15 +48,25 @@ class Parameters:
     def __init__(self) -> None:
         self._samplers: dict[str, tuple[Sampler, np.random.Generator]] = {}
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._samplers)
-
     def update(self, samplers: Mapping[str, Sampler]) -> None:
         for name, sampler in samplers.items():
             self._samplers[name] = sampler, np.random.default_rng(sampler.seed % 2**32)
 
+    def is_required(self, name: str) -> bool:
+        return name in self._samplers and self._samplers[name][0].is_required
+
+    def draw_all(self) -> dict[str, float]:
+        return {name: self.draw(name) for name in self._samplers}
+
     def draw(self, name: str, default: float = 0.0) -> float:
         if name not in self._samplers:
+            for misspelt in filter(
+                self.is_required, get_close_matches(name, self._samplers, cutoff=0.75)
+            ):
+                raise TiltyardError(
+                    f"The environment parameter '{misspelt}' would do nothing. "
+                    f"Did you mean '{name}'?"
+                )
             return default
         sampler, random = self._samplers[name]
         return sampler.draw(random)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from envs_api.environment import Environment, NotReadyError, RestartedError
 from envs_api.parameters import Sampler
@@ -46,6 +46,10 @@ class Pool(ABC):
     can_be_copied = True
     can_have_workers = False
     is_atari = False  # and shows the emulator's own screen
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        """Plain data for a game record, beyond the settings that opened it."""
+        return {}
 
     def take_transport_seconds(self) -> float:
         """The time spent decoding and encoding since this was last called."""
@@ -90,6 +94,7 @@ class LocalPool(Pool):
         self.environments, self._owns = environments, owns
         self._actions: dict[int, Mapping[str, Actions]] = {w: {} for w in range(len(environments))}
         self._to_reset = set(self._actions)
+        self.found: dict[str, Any] = {}  # as it was opened, for `describe`
 
     def receive(self) -> list[Exchange]:
         exchanges = []
@@ -110,6 +115,9 @@ class LocalPool(Pool):
             statistics = [Statistic(f"Info/{k}", v, Aggregation.AVERAGE) for k, v in outcomes]
             exchanges.append(Exchange(worker, steps, fresh, statistics))
         return exchanges
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        return self.found | self.environments[0].describe(behavior)
 
     def send(self, worker: int, actions: Mapping[str, Actions]) -> None:
         self._actions[worker] = actions

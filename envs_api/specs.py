@@ -1,10 +1,16 @@
 """What a behavior's agents observe and how they act."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
+
+from envs_api.errors import TiltyardError
+
+MAX_OBSERVATION_VALUES = 2**26  # a 4K camera has 25 million
+MAX_ACTION_VALUES = 2**20
 
 
 class ImageLayout(StrEnum):
@@ -39,6 +45,13 @@ class ObservationSpec:
     counts: bool = field(default=False, compare=False, repr=False)
     #: A variable-length sensor of Unity package 2.x, which feeds it to a model transposed.
     for_barracuda: bool = field(default=False, compare=False, repr=False)
+
+    def require_within_limit(self) -> None:
+        if (size := math.prod(self.shape)) > MAX_OBSERVATION_VALUES:
+            raise TiltyardError(
+                f"The observation '{self.name}' has {size:,} values, and the limit is "
+                f"{MAX_OBSERVATION_VALUES:,}. Make it smaller."
+            )
 
     @property
     def takes_pixels(self) -> bool:
@@ -80,6 +93,13 @@ class ActionSpec:
         """Where each branch lies in an action mask."""
         return tuple(slice(*ends) for ends in pairwise(accumulate(self.branches, initial=0)))
 
+    def require_within_limit(self) -> None:
+        if self.flat_size > MAX_ACTION_VALUES:
+            raise TiltyardError(
+                f"There are {self.flat_size:,} continuous actions and choices, and the limit is "
+                f"{MAX_ACTION_VALUES:,}. Split a large choice into several branches."
+            )
+
     def __str__(self) -> str:
         return f"{self.continuous} continuous actions and branches {list(self.branches)}"
 
@@ -100,6 +120,9 @@ class BehaviorSpec:
         ours, theirs = ([list(s.shape) for s in spec.observations] for spec in (self, other))
         if len(ours) != len(theirs):
             return f"{len(ours)} sensors of shapes {ours}, not {len(theirs)} of shapes {theirs}"
+        names, others = ([s.name for s in spec.observations] for spec in (self, other))
+        if any(a != b and a in others and a for a, b in zip(names, others, strict=True)):
+            return f"the sensors {names}, not {others}"
         for index, (our_shape, their_shape) in enumerate(zip(ours, theirs, strict=True)):
             if our_shape != their_shape:
                 return f"{self.sensor_label(index)} of shape {our_shape}, not {their_shape}"

@@ -1,7 +1,7 @@
 """The columns that pass between a game and a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -81,6 +81,9 @@ class Steps:
     action_mask: Array  # bool [rows, choices]; True is allowed
     group_id: Array  # int64; 0 is no group
     group_reward: Array  # float32
+    #: Where wrappers change rewards or episodes: at an ending, the whole game's own return, or NaN
+    #: if that game goes on, as after one life of several.
+    score: Array | None = None
 
     @classmethod
     def of(
@@ -122,6 +125,8 @@ class Steps:
         if len(parts) == 1:
             return parts[0]
         sensors = zip(*(part.observations for part in parts), strict=True)
+        if len({part.score is None for part in parts}) > 1:  # those without have no endings
+            parts = [replace(p, score=np.zeros(len(p))) if p.score is None else p for p in parts]
         columns = zip(*(part._other_columns() for part in parts), strict=True)
         return cls(
             parts[0].spec,
@@ -143,7 +148,8 @@ class Steps:
 
     def _other_columns(self) -> tuple[Array, ...]:
         outcome = self.reward, self.terminated, self.truncated
-        return *outcome, self.action_mask, self.group_id, self.group_reward
+        score = () if self.score is None else (self.score,)
+        return *outcome, self.action_mask, self.group_id, self.group_reward, *score
 
     @property
     def ends(self) -> Array:

@@ -8,9 +8,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from envs_api.adapters.layers import MASK
 from envs_api.adapters.legacy_api import modern_space
-from envs_api.adapters.options import ObservationOptions
-from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.options import Interface, SpaceOptions, Trained
+from envs_api.adapters.spaces import Entry, SpaceAdapter, adapter_for
 from envs_api.errors import TiltyardError, did_you_mean, quietly
 from envs_api.specs import full_name
 from envs_api.steps import Actions, Steps
@@ -36,9 +39,7 @@ class Common:
 class AgentRegistry:
     """A behavior's agents on one team form a group, with no group reward."""
 
-    def __init__(
-        self, game: Any, options: ObservationOptions, teams: Teams, common: Common
-    ) -> None:
+    def __init__(self, game: Any, options: SpaceOptions, teams: Teams, common: Common) -> None:
         self._game, self._options = game, options
         self._adapters, self._warned = common.adapters, common.warned
         self._teams = {name: number for number, team in enumerate(teams) for name in team}
@@ -56,6 +57,14 @@ class AgentRegistry:
         if agent not in self._known:
             self._register(agent)
         return agent, Entry(self._known[agent][1], observation, info or {}, *outcome)
+
+    def without_choice(self, agent: Any, observation: Any) -> tuple[Any, Entry]:
+        """A turn at which only the first choice of each branch is allowed."""
+        actions = self._adapters[behavior_of(agent)].spec.actions
+        mask = np.isin(np.arange(actions.choices), [part.start for part in actions.branch_slices])
+        if isinstance(observation, Mapping) and MASK in observation:
+            observation = {**observation, MASK: mask}
+        return self.entry(agent, observation, {MASK: mask})
 
     def report(self, entries: Sequence[tuple[Any, Entry]]) -> dict[str, Steps]:
         by_name, self._deciding = defaultdict(list), defaultdict(list)
@@ -79,6 +88,14 @@ class AgentRegistry:
                 chosen[agent] = own.actions(actions[name][row : row + 1])[0] if own else member
         return chosen
 
+    def adapter(self, behavior: str) -> SpaceAdapter | None:
+        """None until one of its agents has played."""
+        return self._adapters.get(behavior)
+
+    def has_own_bounds(self, behavior: str) -> bool:
+        """Whether its agents differ in their actions' bounds."""
+        return behavior in map(behavior_of, self._own_adapters)
+
     def warn(self, agent: Any, fault: str) -> None:
         if fault not in self._warned:
             self._warned.add(fault)
@@ -96,8 +113,15 @@ class AgentRegistry:
             listed = None if hasattr(self._game, role) else getattr(self._game, f"{role}s", None)
             space = listed[agent] if listed else getattr(self._game, role)(agent)
             spaces.append(modern_space(space, role))
+        options = self._options
+        if first := self._adapters.get(
+            behavior
+        ):  # whose order of sensors and actions is everybody's
+            order = [{"path": part.path} for part in first.action_parts.parts]
+            trained = Trained({behavior: Interface(first.spec.observations, order)})
+            options = options._replace(trained=trained)
         with quietly() if behavior in self._adapters else nullcontext():
-            adapter = SpaceAdapter(spaces[0], spaces[1], *self._options)
+            adapter = adapter_for(behavior, spaces[0], spaces[1], options)
         shared = self._adapters.setdefault(behavior, adapter)
         if difference := adapter.spec.difference_from(shared.spec):
             raise TiltyardError(

@@ -1,14 +1,20 @@
 """Copies of a Gymnasium environment that step together."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Protocol
 
-from envs_api.adapters.legacy_api import Env, numbers_in
-from envs_api.adapters.options import apply_parameters
-from envs_api.adapters.spaces import MASK, Entry
+import numpy as np
 
+from envs_api.adapters.layers import MASK, Insight
+from envs_api.adapters.legacy_api import Env, numbers_in
+from envs_api.adapters.parameters import ParameterSetter
+from envs_api.adapters.spaces import Entry
+from envs_api.errors import TiltyardError
+
+IGNORED = "ignored_parameters"  # in the info of a reset
 #: For each copy that is to reset: its seed, if it needs one, and its parameters' values.
 Restarts = Mapping[int, tuple[int | None, dict[str, float]]]
 
@@ -16,7 +22,11 @@ Restarts = Mapping[int, tuple[int | None, dict[str, float]]]
 class Copies(Protocol):
     """A call that raises `NotReadyError` is to be made again, with the same arguments."""
 
-    first: Env  # one to read the spaces from
+    first: Any  # one to read the spaces and the wrappers from
+
+    @property
+    def games(self) -> Sequence[Any]:
+        """Those that are in this process."""
 
     def __len__(self) -> int: ...
 
@@ -29,16 +39,36 @@ class Copies(Protocol):
     def close(self) -> None: ...
 
 
-def masks_of(game: Env) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
-    """From an info to one with just the mask: its own, or else that of MaskablePPO's method."""
-    method = getattr(game, "action_masks", None)
+def hidden_mask(insight: Insight) -> Any:
+    """One that the game gives inside its wrappers, or None."""
+    for mask, fits in insight.masks():
+        if not fits:
+            raise TiltyardError(
+                f"A wrapper changes the game's actions, and hides its {MASK}. Have it put the mask "
+                f"of its own actions in info['{MASK}']."
+            )
+        return mask
+    return None
+
+
+def masks_of(game: Env) -> Callable[[Any, Mapping[str, Any]], dict[str, Any]]:
+    """From an observation and an info, to an info with just the mask: its own, that of
+    MaskablePPO's method, or one that a wrapper hides.
+    """
+    method, insight = getattr(game, "action_masks", None), Insight(game)
     with suppress(AttributeError):
         method = game.get_wrapper_attr("action_masks")
 
-    def mask_in(info: Mapping[str, Any]) -> dict[str, Any]:
+    def mask_in(observation: Any, info: Mapping[str, Any]) -> dict[str, Any]:
         if MASK in info:
             return {MASK: info[MASK]}
-        return {MASK: method()} if callable(method) else {}
+        if callable(method):
+            return {MASK: method()}
+        if isinstance(observation, Mapping) and MASK in observation:  # though perhaps stacked
+            mask = next((m for m, fits in insight.masks() if fits and np.ndim(m) == 1), None)
+        else:
+            mask = hidden_mask(insight)
+        return {} if mask is None else {MASK: mask}
 
     return mask_in
 
@@ -48,18 +78,27 @@ class Copy:
 
     def __init__(self, game: Env, agent: int) -> None:
         self.game, self._agent, self._mask_in = game, agent, masks_of(game)
+        self._insight, self._parameters = Insight(game), ParameterSetter(game)
+        self._score = 0.0
 
     def step(self, action: Any) -> Entry:
         observation, reward, terminated, truncated, info = self.game.step(action)
+        self._score += float(self._insight.own_reward(reward))
         if terminated or truncated:  # some environments write every observation into one array
             ending = float(reward), bool(terminated), bool(truncated)
-            return Entry(self._agent, deepcopy(observation), numbers_in(info), *ending)
-        return Entry(self._agent, observation, self._mask_in(info), float(reward))
+            score = self._score if self._insight.taps else None
+            return Entry(self._agent, deepcopy(observation), numbers_in(info), *ending, score)
+        return Entry(self._agent, observation, self._mask_in(observation, info), float(reward))
 
     def reset(self, restart: tuple[int | None, dict[str, float]]) -> Entry:
-        seed, values = restart
-        observation, info = self.game.reset(seed=seed, options=apply_parameters(self.game, values))
-        return Entry(self._agent, observation, self._mask_in(info))
+        (seed, values), resets = restart, self._insight.resets
+        observation, info = self._parameters.reset(
+            values, lambda options: self.game.reset(seed=seed, options=options)
+        )
+        goes_on = bool(resets) and resets == self._insight.resets
+        self._score *= goes_on
+        info = self._mask_in(observation, info) | {IGNORED: self._parameters.ignored}
+        return Entry(self._agent, observation, info, score=math.nan if goes_on else None)
 
     def close(self) -> None:
         self.game.close()
@@ -67,7 +106,7 @@ class Copy:
 
 class InProcess:
     def __init__(self, games: Sequence[Env]) -> None:
-        self.first = games[0]
+        self.first, self.games = games[0], games
         self._copies = [Copy(game, agent) for agent, game in enumerate(games)]
 
     def __len__(self) -> int:

@@ -1,6 +1,5 @@
 """How to make a copy of a Python environment, here or in a worker."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,12 +7,13 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from envs_api.adapters import finding
+from envs_api.adapters.folding import bypass_folded
+from envs_api.adapters.foreign_vectors import ForeignVector, is_foreign_vector
+from envs_api.adapters.layers import inside
 from envs_api.adapters.legacy_api import LegacyApiAdapter
 from envs_api.adapters.options import PythonOptions, Wrapper
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.importing import import_named
-
-log = logging.getLogger(__name__)
 
 
 def is_pettingzoo(game: Any) -> bool:
@@ -45,19 +45,26 @@ class EnvironmentFactory:
             raise TiltyardError("The environment is already made, so it cannot take env_args.")
         if not self.is_instance:
             game = finding.call(source or finding.find(self.path), self.path, **self.keywords)
-        if hasattr(game, "step_async") and not isinstance(game, VectorEnv):
-            raise TiltyardError(
-                f"{type(game).__name__} is not one of Gymnasium's vector environments. Give the "
-                "function that makes one environment, and num_envs."
-            )
+        if is_foreign_vector(game):
+            game = ForeignVector(game)
         if not (isinstance(game, VectorEnv) or is_pettingzoo(game)):
             game = LegacyApiAdapter(game)
         for wrapper in self.options.wrappers:
             game = wrap(game, wrapper)
+        if self.options.trained.is_folded and not is_pettingzoo(game):
+            bypass_folded(game, is_registered=finding.is_registered(self.path))
         return game
 
 
 def wrap(game: Any, wrapper: Wrapper) -> Any:
+    """Each layer that this adds is marked with the wrapper's name."""
+    layer = wrapped = _wrap(game, wrapper)
+    while layer is not game and inside(layer) is not None:
+        layer.tiltyard_wrapper, layer = wrapper.name, inside(layer)
+    return wrapped
+
+
+def _wrap(game: Any, wrapper: Wrapper) -> Any:
     name, arguments = wrapper
     if ":" in name:
         return finding.call(import_named(name), f"the wrapper {name}", game, **arguments)
@@ -69,8 +76,6 @@ def wrap(game: Any, wrapper: Wrapper) -> Any:
             f"{module.__name__} has no {name}. {did_you_mean(name, module.__all__)} "
             "Any other wrapper is module:name."
         )
-    if name == "NormalizeObservation":
-        log.warning("%s's statistics are not saved with the model. Use `normalize: true`.", name)
     shapes = {key: tuple(v) if isinstance(v, list) else v for key, v in arguments.items()}
     try:
         return finding.call(getattr(module, name), f"the wrapper {name}", game, **shapes)

@@ -33,7 +33,12 @@ def find(path: str) -> Maker:
     return _in_gymnasium(name) if kind == "gym" else _in_pettingzoo(name)
 
 
-def call(maker: Maker, name: str, *arguments: Any, **keywords: Any) -> Any:
+def is_registered(path: str) -> bool:
+    """Whether it is the id of a Gymnasium environment that has been found."""
+    return path.startswith("gym:") and bool(_registered(path.rpartition(":")[2]))
+
+
+def call(maker: Maker, name: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Arguments that do not fit are the user's mistake, and not a fault in `maker`."""
     try:
         inspect.signature(maker).bind(*arguments, **keywords)
@@ -80,7 +85,7 @@ def _registered(env_id: str) -> registration.EnvSpec | None:
     )
 
 
-def _make_registered(spec: registration.EnvSpec, **keywords: Any) -> Any:
+def _make_registered(spec: registration.EnvSpec, /, **keywords: Any) -> Any:
     def create(**arguments: Any) -> LegacyApiAdapter:
         return LegacyApiAdapter(call(creator, spec.id, **arguments))
 
@@ -106,6 +111,11 @@ def _in_pettingzoo(name: str) -> Maker:
     if "/" in name and not name.endswith(".py"):
         if not hasattr(pettingzoo, "make"):
             raise TiltyardError("This PettingZoo has no registry. Upgrade it, or name the module.")
+        if name.startswith("mpe/"):
+            try:
+                importlib.import_module("mpe2")  # which registers them
+            except ImportError as error:
+                raise TiltyardError(f"{name} needs: pip install mpe2 ({error})") from None
         return partial(_make_in_pettingzoo, pettingzoo, name)
     try:
         module = import_module(name)
@@ -122,7 +132,7 @@ def _in_pettingzoo(name: str) -> Maker:
     raise TiltyardError(f"{name} has no parallel_env() or env(). Write pettingzoo:{name}:NAME.")
 
 
-def _make_in_pettingzoo(pettingzoo: Any, name: str, **keywords: Any) -> Any:
+def _make_in_pettingzoo(pettingzoo: Any, name: str, /, **keywords: Any) -> Any:
     failures = []
     for api in ("parallel", "aec"):
         try:

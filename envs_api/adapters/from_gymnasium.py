@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from envs_api.adapters.copies import Copies, Restarts
-from envs_api.adapters.options import ObservationOptions, ParameterSource
-from envs_api.adapters.spaces import Entry, SpaceAdapter
+from envs_api.adapters.copies import IGNORED, Copies, Restarts
+from envs_api.adapters.layers import reachable_actions, space_of
+from envs_api.adapters.options import SpaceOptions
+from envs_api.adapters.parameters import require_effect
+from envs_api.adapters.running_statistics import RunningStatistics
+from envs_api.adapters.spaces import Entry, SpaceAdapter, adapter_for
 from envs_api.environment import Environment, RestartedError
 from envs_api.specs import full_name
 from envs_api.steps import Actions, Array, Steps
@@ -18,6 +21,12 @@ def behavior_name(env_id: str) -> str:
     return env_id.rpartition(":")[2].rpartition("/")[2]
 
 
+def adapter_of(behavior: str, game: Any, options: SpaceOptions) -> SpaceAdapter:
+    hides = options.trained.hides_clipped_bounds
+    actions = space_of(game, "action") if hides else reachable_actions(game)
+    return adapter_for(behavior, space_of(game, "observation"), actions, options)
+
+
 class GymnasiumEnvironment(Environment):
     """Copy `i` is agent `i`, and is seeded with `seed + i`."""
 
@@ -26,14 +35,14 @@ class GymnasiumEnvironment(Environment):
         behavior: str,
         copies: Copies,
         seed: int = 0,
-        options: ObservationOptions | None = None,
+        options: SpaceOptions | None = None,
     ) -> None:
         super().__init__()
-        self._name, self._copies, first = full_name(behavior), copies, copies.first
-        self.adapter = SpaceAdapter(
-            first.observation_space, first.action_space, *options or ObservationOptions()
-        )
-        self._source = ParameterSource(self.parameters, first)
+        self._name, self._copies, self.game = full_name(behavior), copies, copies.first
+        options = options or SpaceOptions()
+        self.statistics = RunningStatistics(copies.games)
+        self.statistics.restore(options.trained)
+        self.adapter = adapter_of(behavior, self.game, options)
         self._seed = seed
         self._unused_seeds: dict[int, int] = {}
         self._reseed()
@@ -59,8 +68,11 @@ class GymnasiumEnvironment(Environment):
             self._stepped, [entry.agent_id for entry in self._stepped if entry.ends]
         )
 
+    def describe(self, behavior: str) -> dict[str, Any]:
+        return self.adapter.describe() | {"statistics": self.statistics.state()}
+
     def picture(self) -> Array | str | None:
-        frame: Any = self._copies.first.render() if self._copies.first.render_mode else None
+        frame: Any = self.game.render() if self.game.render_mode else None
         return frame if isinstance(frame, np.ndarray | str) else None
 
     def close(self) -> None:
@@ -76,6 +88,8 @@ class GymnasiumEnvironment(Environment):
         deciding = [entry for entry in stepped if not entry.ends]
         if resetting:
             deciding = sorted(deciding + self._reset_copies(resetting), key=lambda e: e.agent_id)
+            going_on = {entry.agent_id: entry.score for entry in deciding if entry.score}
+            stepped = [e._replace(score=going_on.get(e.agent_id, e.score)) for e in stepped]
         self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
         self._stepped, self._deciding = None, [entry.agent_id for entry in deciding]
         with self.adapting():
@@ -84,11 +98,13 @@ class GymnasiumEnvironment(Environment):
     def _reset_copies(self, agents: Iterable[int]) -> list[Entry]:
         if list(self._restarts) != list(agents):
             seeds = self._unused_seeds
-            self._restarts = {a: (seeds.pop(a, None), self._source.draw()) for a in agents}
+            self._restarts = {a: (seeds.pop(a, None), self.parameters.draw_all()) for a in agents}
         try:
             entries = self._copies.reset(self._restarts)
         except RestartedError:
             self._reseed()
             raise
         self._restarts = {}
+        for entry in entries:
+            require_effect(entry.info.get(IGNORED, ()), self.parameters, self.game)
         return entries

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from envs_api.adapters.agent_registry import AgentRegistry, Common, Teams
 from envs_api.adapters.legacy_api import numbers_in, one_number, reset_with, step_results
-from envs_api.adapters.options import ObservationOptions, ParameterSource, apply_parameters
+from envs_api.adapters.options import SpaceOptions
+from envs_api.adapters.parameters import ParameterSetter, require_effect
 from envs_api.adapters.spaces import Entry
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
@@ -21,39 +23,45 @@ class PettingZooEnvironment(Environment):
         self,
         game: Any,
         seed: int = 0,
-        options: ObservationOptions | None = None,
+        options: SpaceOptions | None = None,
         teams: Teams = (),
         common: Common | None = None,
     ) -> None:
         super().__init__()
         self._game = game
-        self._registry = AgentRegistry(
-            game, options or ObservationOptions(), teams, common or Common()
-        )
+        self.registry = AgentRegistry(game, options or SpaceOptions(), teams, common or Common())
         self._unused_seed: int | None = seed
-        self._source = ParameterSource(self.parameters, game)
-        self._api = (_AecApi if hasattr(game, "agent_iter") else _ParallelApi)(game, self._registry)
+        self._setter = ParameterSetter(game)
+        self.games_played = 0
+        self._api = (_AecApi if hasattr(game, "agent_iter") else _ParallelApi)(game, self.registry)
 
     def reset(self) -> dict[str, Steps]:
-        return self._registry.report(self._begin())
+        return self.registry.report(self._begin())
 
     def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
         with self.adapting():
-            answers = self._registry.answers(actions)
+            answers = self.registry.answers(actions)
         entries = self._api.step(answers)
         self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
         if all(entry.ends for _, entry in entries):
+            self.games_played += 1
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
         with self.adapting():
-            return self._registry.report(entries)
+            return self.registry.report(entries)
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        return adapter.describe() if (adapter := self.registry.adapter(behavior)) else {}
 
     def close(self) -> None:
         getattr(self._game, "close", bool)()
 
     def _begin(self) -> Entries:
         seed, self._unused_seed = self._unused_seed, None
-        options = apply_parameters(self._game, self._source.draw())
-        if not (entries := self._api.begin(reset_with(self._game, seed, options))):
+        returned = self._setter.reset(
+            self.parameters.draw_all(), partial(reset_with, self._game, seed)
+        )
+        require_effect(self._setter.ignored, self.parameters, self._game)
+        if not (entries := self._api.begin(returned)):
             raise TiltyardError("After reset(), no agent is in `agents` with an observation.")
         return entries
 
@@ -120,27 +128,60 @@ class _ParallelApi:
 
 
 class _AecApi:
-    """The AEC API. An agent's rewards accumulate until its next turn or its episode's end."""
+    """The AEC API. An agent's rewards accumulate until its next turn or its episode's end.
+
+    An episode needs a step to hold its reward. So an agent that finishes before its first turn is
+    given one, with no choice to make, which the game never sees.
+    """
 
     def __init__(self, game: Any, registry: AgentRegistry) -> None:
         self._game, self._registry = game, registry
-        self._pending_rewards: dict[Any, float] = {}  # of agents that have had a turn
+        self._pending_rewards: dict[Any, float] = {}  # of the live agents
+        self._have_moved: set[Any] = set()
+        self._have_left: set[Any] = set()
+        self._last_entries: Entries = []  # of agents whose only turn is that one
 
     def begin(self, returned: Any) -> Entries:
-        self._pending_rewards = {}
+        self._have_moved, self._have_left, self._last_entries = set(), set(), []
+        self._pending_rewards = {a: float(self._accumulated().get(a, 0)) for a in self._game.agents}
         return self._next_turn(self._finished())
 
     def step(self, chosen: dict[Any, Any]) -> Entries:
-        game, entries = self._game, []
-        game.step(*chosen.values())
-        rewards, finished = game.rewards, self._finished()
-        for agent in list(self._pending_rewards):
-            self._pending_rewards[agent] += one_number(rewards.get(agent, 0), f"reward for {agent}")
-            if agent in finished:
-                seen, reward = deepcopy(game.observe(agent)), self._pending_rewards.pop(agent)
-                info = numbers_in(game.infos.get(agent))
-                entries.append(self._registry.entry(agent, seen, info, reward, *finished[agent]))
-        return entries + self._next_turn(finished)
+        game, entries = self._game, self._last_entries
+        self._last_entries = []
+        if not entries:
+            self._play(*chosen.items())
+        finished = self._finished()
+        for agent in [agent for agent in self._pending_rewards if agent in finished]:
+            seen, reward = deepcopy(game.observe(agent)), self._pending_rewards.pop(agent)
+            info = numbers_in(game.infos.get(agent))
+            ending = self._registry.entry(agent, seen, info, reward, *finished[agent])
+            self._have_left.add(agent)
+            if agent in self._have_moved:
+                entries.append(ending)
+            else:
+                entries.append(self._registry.without_choice(agent, seen))
+                self._last_entries.append(ending)
+        return entries if self._last_entries else entries + self._next_turn(finished)
+
+    def _play(self, move: tuple[Any, Any]) -> None:
+        """Some games leave rewards only where `last()` reads them."""
+        (mover, action), game = move, self._game
+        if mover in (accumulated := self._accumulated()):
+            accumulated[mover] = 0  # as the game itself should
+        before = dict(accumulated)
+        game.step(action)
+        rewards = {a: one_number(r, f"reward for {a}") for a, r in game.rewards.items()}
+        if not any(rewards.values()):
+            rewards = {a: float(r - before.get(a, 0)) for a, r in self._accumulated().items()}
+            rewards = {a: r for a, r in rewards.items() if self._accumulated()[a]}
+        for agent in dict.fromkeys([*self._pending_rewards, *game.agents]):
+            if agent not in self._have_left:
+                earned = self._pending_rewards.get(agent, 0.0) + rewards.get(agent, 0.0)
+                self._pending_rewards[agent] = earned
+
+    def _accumulated(self) -> dict[Any, Any]:
+        return getattr(self._game, "_cumulative_rewards", {})
 
     def _finished(self) -> dict[Any, tuple[bool, bool]]:
         """Terminated and truncated, by agent. Attributes are slow to read through wrappers."""
@@ -156,11 +197,17 @@ class _AecApi:
 
     def _next_turn(self, finished: Collection[Any]) -> Entries:
         game, listed = self._game, self._game.agents
+        for agent in self._have_left.difference(finished).intersection(listed):  # it has come back
+            self._have_left.remove(agent)
+            self._have_moved.discard(agent)
         if not (playing := [agent for agent in listed if agent not in finished]):
             return []
         for _ in range(len(listed) + 1):
             if (agent := game.agent_selection) in playing:
-                reward, self._pending_rewards[agent] = self._pending_rewards.get(agent, 0.0), 0.0
+                reward = 0.0
+                if agent in self._have_moved:  # what it earned before is paid with its first move
+                    reward, self._pending_rewards[agent] = self._pending_rewards[agent], 0.0
+                self._have_moved.add(agent)
                 return [
                     self._registry.entry(agent, game.observe(agent), game.infos.get(agent), reward)
                 ]

@@ -2,14 +2,14 @@
 
 import inspect
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from envs_api.adapters.spaces import MASK
+from envs_api.adapters.layers import MASK
 from envs_api.errors import TiltyardError
 
 Env = gymnasium.Env[Any, Any]
@@ -126,6 +126,14 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "observation, reward, terminated, truncated and info, which is a dictionary."
             )
         info = dict(info or {})
+        if isinstance(reward, Mapping) or (
+            isinstance(reward, Sized) and np.size(np.asarray(reward, object)) > 1
+        ):
+            raise TiltyardError(
+                f"The environment's reward is {reprlib.repr(reward)}, not one number. A game with "
+                "several agents needs PettingZoo's API, and --env pettingzoo:MODULE. For several "
+                "objectives, add a wrapper that sums them."
+            )
         ended = [bool(one_number(flag, "terminated or truncated")) for flag in flags]
         if len(ended) == 1:  # the old API's `done`
             truncated = ended[0] and bool(info.get("TimeLimit.truncated"))

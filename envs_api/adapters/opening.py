@@ -9,16 +9,19 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from envs_api.adapters.agent_registry import Common, Teams, behavior_of
 from envs_api.adapters.copies import Copies, InProcess
 from envs_api.adapters.factory import EnvironmentFactory, is_pettingzoo
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment, behavior_name
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
-from envs_api.adapters.options import ObservationOptions, Workers
+from envs_api.adapters.layers import changing_layers, innermost, sub_environments
+from envs_api.adapters.options import UNSHARED_STATISTICS, SpaceOptions, Workers
+from envs_api.adapters.running_statistics import normalizers
 from envs_api.adapters.vectors import InVector
 from envs_api.adapters.workers import InWorkers, IsolatedPool
+from envs_api.adapters.wrapper_replay import fitted, inner_wrappers
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError, quietly
 from envs_api.pool import LocalPool
@@ -30,10 +33,11 @@ log = logging.getLogger(__name__)
 
 _SLOW_STEP_SECONDS = 5e-4  # several times what it costs to hand a step to a worker
 _TIMED_STEPS, _WATCHED_STEPS, _WATCHED_OUTCOMES = 9, 2000, 20
+_WATCHED_SECONDS = 5.0
 
 
 def open_python_game(
-    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: ObservationOptions
+    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: SpaceOptions
 ) -> LocalPool:
     first, teams = factory.make(), factory.options.teams
     can_be_copied = not (factory.is_instance or isinstance(first, VectorEnv))
@@ -46,7 +50,7 @@ def open_python_game(
     if is_pettingzoo(first):
         if factory.options.workers is Workers.EACH:
             raise TiltyardError("PettingZoo games run in this process. Leave out `workers`.")
-        teams = teams or _plain_teams(first, options)
+        teams = teams or options.trained.teams or _plain_teams(first, options)
         games, common = enumerate(_with_copies(factory, first, launch.count)), Common()
         environments = [
             PettingZooEnvironment(g, seed + n, options, teams, common) for n, g in games
@@ -54,6 +58,7 @@ def open_python_game(
     elif teams:
         raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
     else:
+        options = options._replace(trained=fitted(options.trained, first))
         copies = _copies(factory, first, launch, options)
         try:
             environments = [GymnasiumEnvironment(name_of(factory, first), copies, seed, options)]
@@ -63,15 +68,16 @@ def open_python_game(
             raise
     pool = LocalPool(environments, owns=not factory.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
-    pool.can_have_workers = can_be_copied and not is_pettingzoo(first)
-    if pool.can_have_workers and hasattr(first.unwrapped, "ale"):
+    pool.found = {"teams": teams, "inner_wrappers": inner_wrappers(first)}
+    pool.can_have_workers = can_be_copied and not (is_pettingzoo(first) or normalizers(first))
+    if can_be_copied and not is_pettingzoo(first) and hasattr(first.unwrapped, "ale"):
         screen = first.unwrapped.observation_space
         pool.is_atari = first.observation_space == screen and len(screen.shape) > 1
     return pool
 
 
 def open_isolated(
-    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: ObservationOptions
+    factory: EnvironmentFactory, launch: LaunchOptions, seed: int, options: SpaceOptions
 ) -> IsolatedPool:
     """One copy, in a process of its own."""
     alone = replace(factory, options=replace(factory.options, workers=Workers.NONE)).portable()
@@ -80,10 +86,13 @@ def open_isolated(
 
 def name_of(factory: EnvironmentFactory, game: Any) -> str:
     """The id that it was asked for or made by, or else its class's name."""
-    inner = game.envs[0] if getattr(game := game.unwrapped, "envs", None) else game
-    asked = behavior_name(factory.path)
-    if spec := getattr(inner, "spec", None):
-        return asked if asked == spec.name else behavior_name(spec.id)
+    inner = next(iter(sub_environments(game)), innermost(game))
+    asked, spec = (
+        behavior_name(factory.path),
+        getattr(getattr(inner, "unwrapped", inner), "spec", None),
+    )
+    if isinstance(getattr(spec, "id", None), str) and spec:
+        return asked if asked == getattr(spec, "name", None) else behavior_name(spec.id)
     return type(getattr(inner, "unwrapped", inner)).__name__
 
 
@@ -98,12 +107,18 @@ def _with_copies(factory: EnvironmentFactory, first: Any, count: int) -> list[An
 
 
 def _copies(
-    factory: EnvironmentFactory, first: Any, launch: LaunchOptions, options: ObservationOptions
+    factory: EnvironmentFactory, first: Any, launch: LaunchOptions, options: SpaceOptions
 ) -> Copies:
     """In worker processes if a step is slow enough to repay them. The episodes are the same."""
     workers = factory.options.workers
+    if type(first) is SyncVectorEnv and changing_layers(first.envs[0]):
+        return InProcess(first.envs)  # where all that their wrappers hide can be seen
     if isinstance(first, VectorEnv):
         return InVector(first)
+    if normalizers(first):
+        if workers is Workers.EACH:
+            raise TiltyardError(f"`workers` is each, but {UNSHARED_STATISTICS}")
+        workers = Workers.NONE
     if workers is Workers.NONE or (workers is Workers.AUTO and launch.count == 1):
         return InProcess(_with_copies(factory, first, launch.count))
     with closing(first):
@@ -118,7 +133,7 @@ def _copies(
     return InWorkers(factory.portable(), first, launch)
 
 
-def _step_seconds(game: Any, options: ObservationOptions) -> float:
+def _step_seconds(game: Any, options: SpaceOptions) -> float:
     with quietly():
         probe = GymnasiumEnvironment("", InProcess([game]), 0, options)
         report, times, random = probe.reset(), [], np.random.default_rng(0)
@@ -131,7 +146,7 @@ def _step_seconds(game: Any, options: ObservationOptions) -> float:
     return median(times)
 
 
-def _plain_teams(game: Any, options: ObservationOptions) -> Teams:
+def _plain_teams(game: Any, options: SpaceOptions) -> Teams:
     """Two agents, or two behaviors, are teams if in random play each wins what the other loses."""
     agents = [str(agent) for agent in getattr(game, "possible_agents", ())]
     sides = agents if len(agents) == 2 else list(dict.fromkeys(map(behavior_of, agents)))
@@ -139,18 +154,23 @@ def _plain_teams(game: Any, options: ObservationOptions) -> Teams:
         return ()
     teams, random = [[side] for side in sides], np.random.default_rng(0)
     sizes = [sum(side in (agent, behavior_of(agent)) for agent in agents) for side in sides]
-    earned, outcomes = np.zeros(2), []
+    earned, outcomes = np.zeros(2), list[Any]()
     with quietly():
         report = (probe := PettingZooEnvironment(game, 0, options, teams)).reset()
+        deadline = time.monotonic() + _WATCHED_SECONDS
         for _ in range(_WATCHED_STEPS):
             report = probe.step({n: Actions.random(s.deciding, random) for n, s in report.items()})
             for name, steps in report.items():
                 earned[split_name(name)[1]] += steps.reward.sum()
-            if sum(bool(steps.endings) for steps in report.values()) == 2:
+            if probe.games_played > len(outcomes):
                 outcomes.append(earned / sizes)
                 earned = np.zeros(2)
-            if np.count_nonzero(outcomes) >= _WATCHED_OUTCOMES:
+            if np.count_nonzero(outcomes) >= _WATCHED_OUTCOMES or time.monotonic() > deadline:
                 break
+    if not np.any(outcomes):
+        log.warning(
+            "Random play did not show whether %s and %s compete. If so, state --teams.", *sides
+        )
     if not np.any(outcomes) or not all(np.isclose(ours, -theirs) for ours, theirs in outcomes):
         return ()
     log.info("%s wins what %s loses, so they are teams 0 and 1; --teams overrides.", *sides)

@@ -1,18 +1,19 @@
-"""The options of a Python environment, and how its parameters reach it."""
+"""The options of a Python environment."""
 
-import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import yaml
 
 from envs_api.errors import TiltyardError
-from envs_api.parameters import Parameters
-from envs_api.specs import ImageLayout
+from envs_api.specs import ImageLayout, ObservationSpec
 
-log = logging.getLogger(__name__)
+UNSHARED_STATISTICS = (
+    "NormalizeObservation's statistics cannot be shared between processes. Remove it, and set "
+    "`network_settings.normalize: true`."
+)
 
 
 class Wrapper(NamedTuple):
@@ -26,13 +27,46 @@ class Workers(StrEnum):
     NONE = "none"
 
 
-class ObservationOptions(NamedTuple):
-    """How observations become sensors."""
+@dataclass(frozen=True)
+class Interface:
+    """How a stored policy met its game."""
+
+    sensors: Sequence[ObservationSpec] = ()
+    actions: Sequence[Any] = ()  # as `ActionPart` describes them
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a game must keep for the stored policies that are to play it."""
+
+    interfaces: Mapping[str, Interface] = field(default_factory=dict)  # by behavior
+    statistics: Sequence[Any] | None = None  # as `RunningStatistics` gives them, if known
+    inner_wrappers: Sequence[str] | None = None  # that the user's own code applied, if known
+    teams: Sequence[Sequence[str]] = ()  # that were found
+    is_frozen: bool = False  # they only play
+    is_folded: bool = False  # into a self-contained model, and so not to be applied again
+    hides_clipped_bounds: bool = False  # as they were for a policy that has no game record
+
+    def without_ranges(self) -> "Trained":
+        """So that -1 to 1 spans the actions of the game as it is now."""
+        interfaces = {
+            name: replace(each, actions=[{"path": part["path"]} for part in each.actions])
+            for name, each in self.interfaces.items()
+        }
+        return replace(self, interfaces=interfaces)
+
+    def interface(self, behavior: str) -> Interface:
+        only = next(iter(self.interfaces.values())) if len(self.interfaces) == 1 else Interface()
+        return self.interfaces.get(behavior, only)
+
+
+class SpaceOptions(NamedTuple):
+    """How spaces become sensors and actions."""
 
     layout: ImageLayout = ImageLayout.AUTO
     keys: Sequence[str] = ()  # empty selects all
-    #: A stored model's vector sizes. Runs from 0.1 flatten stacked images, and still must.
-    flat_sizes: Collection[int] = ()
+    action_bounds: Sequence[float] = ()  # for actions that have none
+    trained: Trained = Trained()
 
 
 @dataclass(frozen=True)
@@ -42,7 +76,11 @@ class PythonOptions:
     observation_keys: Sequence[str] = ()
     teams: Sequence[Sequence[str]] = ()
     workers: Workers = Workers.AUTO
-    flat_sizes: Collection[int] = ()
+    action_bounds: Sequence[float] = ()
+    trained: Trained = field(default_factory=Trained, compare=False)
+
+    def for_spaces(self, layout: ImageLayout) -> SpaceOptions:
+        return SpaceOptions(layout, self.observation_keys, self.action_bounds, self.trained)
 
 
 def read_value(text: str) -> Any:
@@ -65,40 +103,3 @@ def parse_keywords(arguments: Sequence[str]) -> dict[str, Any]:
             )
         keywords[name] = read_value(text)
     return keywords
-
-
-def _is_attribute(environment: Any, name: str) -> bool:
-    inner = getattr(environment, "unwrapped", environment)
-    return isinstance(getattr(inner, name, None), int | float)
-
-
-def apply_parameters(environment: Any, values: dict[str, float]) -> dict[str, float] | None:
-    """Before a reset: set each value that is an attribute, and return the rest as its options."""
-    options, inner = {}, getattr(environment, "unwrapped", environment)
-    for name, value in values.items():
-        if _is_attribute(environment, name):
-            whole = isinstance(getattr(inner, name), int) and value.is_integer()
-            setattr(inner, name, int(value) if whole else value)
-        else:
-            options[name] = value
-    return options or None
-
-
-class ParameterSource:
-    """Draws each episode's values, and warns once of any that `environment` may never read."""
-
-    def __init__(self, parameters: Parameters, environment: Any) -> None:
-        self._parameters, self._environment = parameters, environment
-        self._checked: set[str] = set()
-
-    def draw(self) -> dict[str, float]:
-        values = {name: self._parameters.draw(name) for name in self._parameters}
-        for name in values.keys() - self._checked:
-            self._checked.add(name)
-            if not _is_attribute(self._environment, name):
-                log.warning(
-                    "The environment has no numeric attribute '%s', so that parameter goes to "
-                    "reset(options=...), where it has an effect only if the environment reads it.",
-                    name,
-                )
-        return values

@@ -3,7 +3,7 @@
 import logging
 import math
 import reprlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from envs_api.adapters.space_records import describe_leaf
 from envs_api.errors import TiltyardError
 from envs_api.specs import ImageLayout, ObservationSpec
 from envs_api.steps import Array
@@ -20,38 +21,58 @@ log = logging.getLogger(__name__)
 Path = tuple[str | int, ...]
 
 
+def name_of_path(path: Path, whole: str) -> str:
+    return ".".join(map(str, path)) or whole
+
+
+def _ends_in_channels(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbours are a square's sides. Or else the shorter end has the channels."""
+    first, middle, last = shape[-3:]
+    return first == middle or (middle != last and last <= first)
+
+
+def _as_image(shape: tuple[int, ...], channels_last: bool) -> tuple[int, ...]:
+    sides = shape[-3:-1] if channels_last else shape[-2:]
+    return math.prod(shape) // math.prod(sides), *sides
+
+
 class Sensor:
     """An image if it is laid out as one, or else a vector. A stack of images is one image."""
 
     def __init__(
-        self, path: Path, space: Any, layout: ImageLayout, flat_sizes: Collection[int] = ()
+        self, path: Path, space: Any, layout: ImageLayout, trained: ObservationSpec | None = None
     ) -> None:
+        """A `trained` policy's sensor settles how axes are read, where only one way fits it."""
         self.path, self.space = path, space
         self.channels_last = False
-        name = ".".join(map(str, path)) or "observation"
+        name = name_of_path(path, "observation")
         shape, is_box = space.shape, isinstance(space, spaces.Box)
         pixels = is_box and space.dtype == np.uint8 and space.high.max(initial=0) == 255
+        wanted = trained.shape if trained else None
         if pixels and len(shape) == 2:
             shape = (1, *shape)
-        elif is_box and (
-            len(shape) == 3 or (len(shape) == 4 and math.prod(shape) not in flat_sizes)
-        ):
+        elif is_box and (len(shape) == 3 or (len(shape) == 4 and wanted != (math.prod(shape),))):
             self.channels_last = layout is ImageLayout.HWC
             if layout is ImageLayout.AUTO:
-                self.channels_last = shape[-1] <= shape[-3]
+                fitting = [last for last in (False, True) if _as_image(shape, last) == wanted]
+                self.channels_last = fitting[0] if len(fitting) == 1 else _ends_in_channels(shape)
                 order = "last" if self.channels_last else "first"
                 order += f", as a stack of {shape[0]}" * (len(shape) == 4)
                 log.info("Reading '%s' with channels %s; --image-layout overrides.", name, order)
-            sides = shape[-3:-1] if self.channels_last else shape[-2:]
-            shape = (math.prod(shape) // math.prod(sides), *sides)
+            shape = _as_image(shape, self.channels_last)
         else:
             shape = (spaces.flatdim(space),)
         counts = len(shape) == 3 and not pixels and space.dtype.kind in "iu"
         self.spec = ObservationSpec(
             shape, name, dtype="uint8" if pixels else "float32", counts=counts
         )
+        self.spec.require_within_limit()
         self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         self._bounds_unchecked = True
+
+    def describe(self) -> dict[str, Any]:
+        leaf = describe_leaf(self.space)
+        return {"path": list(self.path), "space": leaf, "channels_last": self.channels_last}
 
     def column(self, observations: Sequence[Any]) -> Array:
         try:

@@ -1,24 +1,22 @@
 """Gymnasium spaces as specs, and their values as columns."""
 
 import logging
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import reduce
-from operator import getitem
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from envs_api.adapters.sensors import Path, Sensor, branches
+from envs_api.adapters.action_parts import ActionParts
+from envs_api.adapters.layers import MASK
+from envs_api.adapters.options import Interface, SpaceOptions
+from envs_api.adapters.sensors import Path, Sensor, name_of_path
 from envs_api.errors import TiltyardError, did_you_mean
-from envs_api.specs import ActionSpec, BehaviorSpec, ImageLayout
+from envs_api.specs import BehaviorSpec, ImageLayout
 from envs_api.steps import Actions, Array, Steps
 
 log = logging.getLogger(__name__)
 
-MASK = "action_mask"  # the conventional key, in an observation or in `info`
-_UNBOUNDED = 1e9  # a bound this large counts as infinite
 _Space = spaces.Space[Any]
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -32,6 +30,7 @@ class Entry(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    score: float | None = None  # as in `Steps`. After a reset, NaN says that the game has gone on
 
     @property
     def ends(self) -> bool:
@@ -80,11 +79,10 @@ def _selected_leaves(space: _Space, keys: Sequence[str]) -> list[tuple[Path, Any
     return selected
 
 
-def _bounds(box: spaces.Box) -> tuple[Array, Array]:
-    """The bounds that the actions -1 and 1 are rescaled to."""
-    low, high = box.low.astype(np.float64).ravel(), box.high.astype(np.float64).ravel()
-    low = np.where(low > -_UNBOUNDED, low, np.where(high < _UNBOUNDED, high - 2, -1))
-    return low, np.where(high < _UNBOUNDED, high, low + 2)
+def _is_stack(observed: Any, one: Any) -> bool:
+    return (
+        isinstance(observed, np.ndarray) and observed.ndim > 1 and observed[0].size == np.size(one)
+    )
 
 
 def _nest(space: _Space, leaves: Iterator[Any]) -> Any:
@@ -93,27 +91,6 @@ def _nest(space: _Space, leaves: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_nest(part, leaves) for part in space.spaces)
     return next(leaves)
-
-
-class ActionPart(NamedTuple):
-    """A leaf of an action space, which is `origin + unit * columns`."""
-
-    path: Path
-    space: Any
-    columns: slice
-    is_continuous: bool
-    origin: Array
-    unit: Array
-
-    def members(self, actions: Actions) -> list[Any]:
-        space = self.space
-        if not self.is_continuous:
-            values = actions.discrete[:, self.columns] + self.origin
-        else:
-            values = self.origin + self.unit * actions.continuous[:, self.columns].clip(-1, 1)
-            values = values if space.dtype.kind == "f" else values.round()
-            values = values.clip(space.low.ravel(), space.high.ravel())
-        return list(values.astype(space.dtype).reshape(-1, *space.shape))
 
 
 class SpaceAdapter:
@@ -125,21 +102,33 @@ class SpaceAdapter:
         actions: _Space,
         layout: ImageLayout,
         keys: Sequence[str] = (),
-        flat_sizes: Collection[int] = (),
+        action_bounds: Sequence[float] = (),
+        trained: Interface = Interface(),  # noqa: B008
     ) -> None:
-        """The last three arguments are the fields of `ObservationOptions`."""
+        """Sensors and actions take the order that they have in `trained`, by their names."""
         self.observation_space, self.action_space = observations, actions
-        selected = _selected_leaves(observations, keys)
-        self.is_masked = False  # whether the game has given a mask yet
-        self.sensors = [Sensor(path, leaf, layout, flat_sizes) for path, leaf in selected]
+        selected = {
+            name_of_path(p, "observation"): (p, s) for p, s in _selected_leaves(observations, keys)
+        }
+        stored = {sensor.name: sensor for sensor in trained.sensors}
+        if stored.keys() != selected.keys():
+            stored = dict(zip(selected, trained.sensors, strict=False))
+        order = stored if stored.keys() == selected.keys() else selected
+        self.sensors = [Sensor(*selected[name], layout, stored.get(name)) for name in order]
+        if unusable := [leaf for _, leaf in _leaves(actions) if not isinstance(leaf, _LEAVES)]:
+            raise _unsupported(unusable[0])
+        self.action_parts = ActionParts(list(_leaves(actions)), trained.actions, action_bounds)
+        self.action_parts.spec.require_within_limit()
+        self.spec = BehaviorSpec(tuple(s.spec for s in self.sensors), self.action_parts.spec)
         self._mask_is_observed = MASK in getattr(observations, "spaces", ())
-        self._continuous = 0
-        self._branches: list[int] = []
-        self.action_parts = [self._action_part(*leaf) for leaf in _leaves(actions)]
-        self.spec = BehaviorSpec(
-            tuple(sensor.spec for sensor in self.sensors),
-            ActionSpec(self._continuous, tuple(self._branches)),
-        )
+        self.mask_source: str | None = None  # once the game has given one
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "sensors": [sensor.describe() for sensor in self.sensors],
+            "actions": [part.describe() for part in self.action_parts.parts],
+            "mask": self.mask_source,
+        }
 
     def steps(self, entries: Sequence[Entry]) -> Steps:
         """A row for each entry, those that end an episode first."""
@@ -147,7 +136,9 @@ class SpaceAdapter:
 
     def records(self, entries: Sequence[Entry]) -> Steps:
         """A row for each entry, in order."""
-        ids, observations, infos, rewards, terminated, truncated = zip(*entries, strict=True)
+        ids, observations, infos, rewards, terminated, truncated, scores = zip(
+            *entries, strict=True
+        )
         steps = Steps.of(
             self.spec,
             ids,
@@ -157,20 +148,25 @@ class SpaceAdapter:
             truncated=truncated,
         )
         steps.truncated &= ~steps.terminated
-        if self._branches:
-            for row, holder in enumerate(observations if self._mask_is_observed else infos):
-                if (mask := holder.get(MASK, infos[row].get(MASK))) is not None:
-                    steps.action_mask[row], self.is_masked = self._mask(mask), True
-                elif self._mask_is_observed and not entries[row].ends:
-                    raise TiltyardError(
-                        f"The observation has no '{MASK}', which its space declares."
-                    )
+        if any(score is not None for score in scores):
+            steps.score = np.array(scores, np.float64)
+        for row, info in enumerate(infos if self.spec.actions.branches else ()):
+            observed = observations[row].get(MASK) if self._mask_is_observed else None
+            if entries[row].ends and _is_stack(observed, steps.action_mask[row]):
+                continue
+            # A wrapper that stacks observations stacks their masks too.
+            if info.get(MASK) is not None and (observed is None or _is_stack(observed, info[MASK])):
+                steps.action_mask[row], self.mask_source = self._mask(info[MASK]), "info"
+            elif observed is not None:
+                steps.action_mask[row], self.mask_source = self._mask(observed), "observation"
+            elif self._mask_is_observed and not entries[row].ends:
+                raise TiltyardError(f"The observation has no '{MASK}', which its space declares.")
         return steps
 
     def actions(self, actions: Actions) -> list[Any]:
         """Each row as a member of the action space."""
-        leaves = [part.members(actions) for part in self.action_parts]
-        if not self.action_parts[0].path:
+        leaves = [part.members(actions) for part in self.action_parts.in_space_order]
+        if not self.action_parts.parts[0].path:
             return leaves[0]
         return [_nest(self.action_space, iter(row)) for row in zip(*leaves, strict=True)]
 
@@ -178,45 +174,20 @@ class SpaceAdapter:
         """Each row as a member of the observation space."""
         if len(self.sensors) + self._mask_is_observed < len(list(_leaves(self.observation_space))):
             raise TiltyardError("The recording lacks what was left out of the game's observation.")
-        selected = iter(zip(self.sensors, records.observations, strict=True))
+        columns = zip(self.sensors, records.observations, strict=True)
+        members = {sensor.path: sensor.members(column) for sensor, column in columns}
         leaves = [
-            list(records.action_mask.astype(leaf.dtype))
-            if path == (MASK,)
-            else Sensor.members(*next(selected))
+            list(records.action_mask.astype(leaf.dtype)) if path == (MASK,) else members[path]
             for path, leaf in _leaves(self.observation_space)
         ]
         return [_nest(self.observation_space, iter(row)) for row in zip(*leaves, strict=True)]
-
-    def flattened(self, members: Sequence[Any]) -> Actions:
-        """Members of the action space as columns, still in the environment's units."""
-        continuous, discrete = [np.zeros((len(members), 0))], [np.zeros((len(members), 0))]
-        for path, leaf in _leaves(self.action_space):
-            values = np.array([reduce(getitem, path, member) for member in members])
-            if values[0].size != math.prod(leaf.shape):
-                raise TiltyardError(
-                    f"An action has {values[0].size} values, which do not fit the space {leaf}."
-                )
-            kind = continuous if isinstance(leaf, spaces.Box) else discrete
-            kind.append(values.reshape(len(members), -1))
-        return Actions(np.hstack(continuous), np.hstack(discrete))
-
-    def normalized(self, actions: Actions) -> Actions:
-        """Rescale the environment's actions: continuous to [-1, 1], discrete to start at 0."""
-        bounds = [_bounds(part.space) for part in self.action_parts if part.is_continuous]
-        starts = [part.origin for part in self.action_parts if not part.is_continuous]
-        low, high = np.hstack([np.zeros((2, 0)), *bounds])
-        if (given := actions.continuous.shape[1]) != len(low):
-            raise TiltyardError(f"{given} continuous actions do not fit {self.action_space}.")
-        continuous = (2 * actions.continuous - high - low) / np.where(high > low, high - low, 1)
-        discrete = actions.discrete - np.hstack([np.zeros(0), *starts])
-        return Actions(continuous.astype(np.float32), discrete.astype(np.int64))
 
     def _mask(self, given: Any) -> Array:
         mask = np.hstack(given) if isinstance(given, tuple | list) else np.ravel(given)
         if len(mask) != self.spec.actions.choices:
             raise TiltyardError(
                 f"The environment's action_mask has {len(mask)} values, but its branches "
-                f"{self._branches} need one for each choice."
+                f"{list(self.spec.actions.branches)} need one for each choice."
             )
         if mask.dtype != bool and not ((mask == 0) | (mask == 1)).all():
             raise TiltyardError(
@@ -225,18 +196,15 @@ class SpaceAdapter:
             )
         return mask
 
-    def _action_part(self, path: Path, leaf: Any) -> ActionPart:
-        """Give a leaf the next free action columns."""
-        if not isinstance(leaf, _LEAVES):
-            raise _unsupported(leaf)
-        if not isinstance(leaf, spaces.Box):
-            sizes, starts = branches(leaf)
-            columns = slice(len(self._branches), len(self._branches) + len(sizes))
-            self._branches += sizes.tolist()
-            return ActionPart(path, leaf, columns, False, starts, np.ones(len(sizes)))
-        low, high = _bounds(leaf)
-        if (low != leaf.low.ravel()).any() or (high != leaf.high.ravel()).any():
-            log.warning("The action space %s is unbounded; such actions span a range of 2.", leaf)
-        columns = slice(self._continuous, self._continuous + len(low))
-        self._continuous += len(low)
-        return ActionPart(path, leaf, columns, True, (high + low) / 2, (high - low) / 2)
+
+def adapter_for(
+    behavior: str, observations: _Space, actions: _Space, options: SpaceOptions
+) -> SpaceAdapter:
+    return SpaceAdapter(
+        observations,
+        actions,
+        options.layout,
+        options.keys,
+        options.action_bounds,
+        options.trained.interface(behavior),
+    )

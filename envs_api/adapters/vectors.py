@@ -1,5 +1,6 @@
 """A Gymnasium `VectorEnv` as copies, in any autoreset mode."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -9,10 +10,15 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
-from envs_api.adapters.copies import Restarts
-from envs_api.adapters.legacy_api import Env, numbers_in, step_results
-from envs_api.adapters.spaces import MASK, Entry
+from envs_api.adapters.autoreset import NextStepCheck
+from envs_api.adapters.copies import Restarts, hidden_mask
+from envs_api.adapters.foreign_vectors import OWN_REWARD, ForeignVector
+from envs_api.adapters.layers import MASK, Insight
+from envs_api.adapters.legacy_api import numbers_in, step_results
+from envs_api.adapters.spaces import Entry
 from envs_api.errors import TiltyardError
+
+_FINAL_OBSERVATION = "final_obs", "final_observation", "terminal_observation"
 
 
 def _info_of(infos: Any, agent: int) -> Any:
@@ -29,12 +35,14 @@ def _info_of(infos: Any, agent: int) -> Any:
 
 class InVector:
     def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
-        self._vector, self.first = vector, Env()
-        self.first.observation_space = vector.single_observation_space
-        self.first.action_space = vector.single_action_space
+        self._vector = self.first = vector
+        self.games, self._insight = [vector], Insight(vector)
         # The metadata is often a class's own dictionary, which another vector may have changed.
         mode = getattr(vector.unwrapped, "autoreset_mode", None)
         self._mode = AutoresetMode(mode or vector.metadata.get("autoreset_mode", "NextStep"))
+        is_certain = mode or isinstance(vector.unwrapped, ForeignVector)
+        self._check = None if is_certain else NextStepCheck(vector.single_observation_space)
+        self._scores, self._has_episode_info = np.zeros(len(self)), False
         self._latest: list[Entry] = []
         self._actions = dict.fromkeys(range(len(self)), vector.single_action_space.sample())
         self._ended: set[int] = set()
@@ -57,14 +65,22 @@ class InVector:
                 "terminations and truncations."
             )
         self._latest, entries = self._entries(observations, infos), []
+        own_rewards = np.ravel(infos.get(OWN_REWARD, self._insight.own_reward(outcomes[0])))
+        self._scores += own_rewards
         for latest, reward, *flags in zip(self._latest, *map(np.ravel, outcomes), strict=True):
             entry = latest._replace(
                 reward=float(reward), terminated=bool(flags[0]), truncated=bool(flags[1])
             )
             if any(flags):
                 info = numbers_in(_info_of(infos.get("final_info", infos), entry.agent_id))
-                entry = entry._replace(observation=self._final(entry, infos), info=info)
+                entry = entry._replace(
+                    observation=self._final(entry, infos),
+                    info=info,
+                    score=self._score(entry.agent_id, info, OWN_REWARD in infos),
+                )
             entries.append(entry)
+        if self._check and self._mode is AutoresetMode.NEXT_STEP:
+            self._check.watch(entries, own_rewards)
         self._ended = {entry.agent_id for entry in entries if entry.ends}
         return entries
 
@@ -77,6 +93,9 @@ class InVector:
         seed, ended, self._ended = next(iter(restarts.values()))[0], self._ended, set()
         if seed is not None or restarts.keys() != ended:
             self._latest = self._entries(*self._vector.reset(seed=seed))
+            self._scores[:] = 0
+            if self._check:
+                self._check.restart(self._latest)
         elif self._mode is AutoresetMode.NEXT_STEP:
             return []
         elif self._mode is AutoresetMode.DISABLED:
@@ -88,13 +107,26 @@ class InVector:
         self._vector.close()
 
     def _final(self, entry: Entry, infos: Mapping[str, Any]) -> Any:
-        if (self._mode is AutoresetMode.SAME_STEP) != ("final_obs" in infos):
+        """One that is given apart shows that the copy has been reset, whatever was stated."""
+        finals = (_info_of(infos.get(key), entry.agent_id) for key in _FINAL_OBSERVATION)
+        if (final := next((each for each in finals if each is not None), None)) is not None:
+            self._mode = AutoresetMode.SAME_STEP
+        elif self._mode is AutoresetMode.SAME_STEP:
             raise TiltyardError(
-                f"The vector environment's autoreset_mode is {self._mode.value}, but its info "
-                "must hold final_obs under SameStep, and only then. Correct its metadata."
+                "The vector environment's autoreset_mode is SameStep, but its info does not hold "
+                "each last observation as final_obs. Add that, or correct its metadata."
             )
-        final = infos["final_obs"][entry.agent_id] if "final_obs" in infos else entry.observation
-        return deepcopy(final)
+        return deepcopy(entry.observation if final is None else final)
+
+    def _score(self, agent: int, info: Mapping[str, float], is_normalized: bool) -> float | None:
+        """`RecordEpisodeStatistics` is all that can be seen of wrappers in other processes."""
+        score, self._scores[agent] = float(self._scores[agent]), 0
+        if self._insight.rescales_reward:
+            return score
+        self._has_episode_info |= "episode/r" in info
+        if self._has_episode_info:
+            return info.get("episode/r", math.nan)
+        return score if is_normalized else None
 
     def _entries(self, observations: Any, infos: Mapping[str, Any]) -> list[Entry]:
         if not isinstance(infos, Mapping):
@@ -104,6 +136,9 @@ class InVector:
         masks, masked = infos.get(MASK), infos.get(f"_{MASK}", [MASK in infos] * len(self))
         if masks is None and self._has_masks:
             masks, masked = self._vector.unwrapped.call("action_masks"), [True] * len(self)  # type: ignore[attr-defined]
+        is_observed = isinstance(observations, Mapping) and MASK in observations
+        if masks is None and not is_observed:
+            masks, masked = hidden_mask(self._insight), [True] * len(self)
         each = utils.iterate(self._vector.observation_space, observations)
         return [
             Entry(agent, obs, {MASK: masks[agent]} if masks is not None and masked[agent] else {})

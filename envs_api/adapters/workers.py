@@ -147,7 +147,7 @@ class InWorkers(WorkerProcesses):
     def __init__(self, factory: EnvironmentFactory, first: Env, launch: LaunchOptions) -> None:
         """`first` is only looked at, and may be closed."""
         super().__init__(lambda agent: Copy(factory.make(), agent), launch, restarts=True)
-        self.first = first
+        self.first, self.games = first, [first]
 
     def step(self, actions: Mapping[int, Any]) -> list[Entry]:
         return self.ask("step", actions)

@@ -11,7 +11,7 @@ from envs_api.demos.datasets import Game
 from envs_api.demos.reader import open_demos
 from envs_api.demos.recording import Recording, concatenate
 from envs_api.errors import TiltyardError
-from envs_api.specs import ImageLayout, Pairing
+from envs_api.specs import ActionSpec, ImageLayout, Pairing
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ def read(
     pairing: Pairing,
     layout: ImageLayout,
 ) -> Recording:
+    ActionSpec(0, tuple(branches)).require_within_limit()
     path, suffix = paths[0], paths[0].suffix.lower()
     if is_demo(path):
         files = [file for each in paths for file in open_demos(each, pairing, layout)]
@@ -78,7 +79,9 @@ def _read_table(
                 return datasets.read_d4rl(path, archive, game, branches, layout)
     reader = tables.read_npz if is_archive else tables.read_text
     if game:
-        recording = reader(path, game.adapter.spec.actions.branches, game.adapter.normalized)
+        recording = reader(
+            path, game.adapter.spec.actions.branches, game.adapter.action_parts.normalized
+        )
     else:
         recording = reader(path, branches)
     if layout is ImageLayout.HWC:
@@ -100,8 +103,8 @@ def _check_actions(path: Path, recording: Recording) -> None:
         )
     if (largest := abs(actions.continuous).max(initial=0)) > 1 + 1e-4:
         log.warning(
-            "%s has actions up to %.3g times the range, and training clips them. If they are in "
-            "a game's own units, name it with --env.",
+            "%s has actions up to %.3g times the range, which training may refuse. If they are "
+            "in a game's own units, name it with --env.",
             path,
             largest,
         )

@@ -16,10 +16,11 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from envs_api.adapters.factory import EnvironmentFactory
-from envs_api.adapters.from_gymnasium import behavior_name
+from envs_api.adapters.from_gymnasium import adapter_of, behavior_name
+from envs_api.adapters.layers import MASK
 from envs_api.adapters.opening import name_of
-from envs_api.adapters.options import parse_keywords
-from envs_api.adapters.spaces import MASK, Entry, SpaceAdapter
+from envs_api.adapters.options import Interface, SpaceOptions, parse_keywords
+from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.demos.recording import Recording, join_episodes
 from envs_api.demos.tables import check_values
 from envs_api.errors import TiltyardError, import_extra
@@ -47,7 +48,7 @@ def open_game(env: str, arguments: Sequence[str], layout: ImageLayout) -> Game:
         raise TiltyardError(f"Only a Gymnasium game has action bounds. Write gym:ID, not {env}.")
     factory = EnvironmentFactory(env, parse_keywords(arguments))
     with closing(game := factory.make()):
-        adapter = SpaceAdapter(game.observation_space, game.action_space, layout)
+        adapter = adapter_of("", game, SpaceOptions(layout))
     return Game(name_of(factory, game), adapter)
 
 
@@ -64,7 +65,7 @@ def _episode(
     observed = zip(observations, infos, [0, *rewards], strict=True)
     records = game.adapter.records([Entry(0, *entry) for entry in observed])
     records.terminated[-1], records.truncated[-1] = terminated, not terminated
-    taken = game.adapter.normalized(game.adapter.flattened(actions))
+    taken = (parts := game.adapter.action_parts).normalized(parts.flattened(actions))
     final = Actions.zeros(records.spec.actions, 1)
     return Recording(game.behavior, records, Actions.concatenate([taken, final]))
 
@@ -146,11 +147,14 @@ def read_minari(data: Path, game: Game | None, layout: ImageLayout) -> Recording
             # Minari would find them by running whatever module the data set names.
             raise ValueError("it does not state its spaces")
         dataset = minari.MinariDataset(data)
-        own = SpaceAdapter(dataset.observation_space, dataset.action_space, layout)
+        # Its actions are in the units of its own space, and take only their order from the game.
+        order = [{"path": p.path} for p in game.adapter.action_parts.parts] if game else []
+        known = Interface(game.adapter.spec.observations if game else (), order)
+        own = SpaceAdapter(dataset.observation_space, dataset.action_space, layout, trained=known)
         if game:
             game.require_fit(own.spec, data)
         name = dataset.env_spec.id if dataset.env_spec else dataset.id
-        game = game or Game(behavior_name(name), own)
+        game = Game(game.behavior if game else behavior_name(name), own)
         episodes = [
             _episode(
                 game,

@@ -8,6 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from envs_api.demos.layout import API_VERSION, BODY_OFFSET, SIGNATURE, TRAILER_START, read_length
 from envs_api.demos.recording import Recording, concatenate
 from envs_api.errors import ProtocolError, TiltyardError, did_you_mean
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_VALUES = 2**19  # decoded at a time, which bounds the memory used beside the result
 _LONGEST_TRAILER = 64
+_COMPARED_RECORDS, _CLEARLY_ROUGHER = 16, 1.2
 _MOST_UNSTORED_VALUES = 2**26  # a record may leave out its mask, and its actions
 
 
@@ -162,13 +165,33 @@ class DemoFile:
         self._decoder = codec.StepsDecoder(actions, first, package, layout)
         self.spec = self._decoder.spec
         sensors = zip(self.spec.observations, first.observations, strict=True)
-        has_raw = any(s.is_image and s.shape[0] > 1 for s, m in sensors if not m.compression_type)
-        if has_raw and package is ImageLayout.MIXED and layout is ImageLayout.AUTO:
-            log.warning(
-                "%s has uncompressed images, which are read as Unity packages 3.0 to 4.0.0 wrote "
-                "them. If 4.0.1 or later recorded it, set its image layout to chw.",
-                self.path,
+        raw = [i for i, (s, m) in enumerate(sensors) if s.is_image and not m.compression_type]
+        if raw and package is ImageLayout.MIXED and layout is ImageLayout.AUTO:
+            later = codec.StepsDecoder(actions, first, ImageLayout.CHW, layout)
+            self._decoder = self._smoother(file, [self._decoder, later], raw)
+
+    def _smoother(
+        self, file: BinaryIO, decoders: list[codec.StepsDecoder], sensors: list[int]
+    ) -> codec.StepsDecoder:
+        """Packages before and from 4.0.1 order floats differently, and write the same header. Read
+        in the wrong order, an image is scrambled, so neighbouring pixels differ more.
+        """
+        rows = range(0, self.records, math.ceil(self.records / _COMPARED_RECORDS))
+        records = [self._record(file, row).agent_info for row in rows]
+        readings = [[each.decode(records).observations[i] for i in sensors] for each in decoders]
+        if all(map(np.array_equal, *readings)):
+            return decoders[0]
+        roughness = [
+            sum(abs(np.diff(images, axis=axis)).sum() for images in reading for axis in (2, 3))
+            for reading in readings
+        ]
+        if max(roughness) < _CLEARLY_ROUGHER * min(roughness):
+            raise TiltyardError(
+                f"{self.path} has uncompressed images, whose order cannot be told from them. Set "
+                "--image-layout, or demo_image_layout, to mixed if Unity package 3.0 to 4.0.0 "
+                "recorded it, and to chw if a later one did."
             )
+        return decoders[int(np.argmin(roughness))]
 
     def _with_actuators(
         self, action: Message, declared: ActionSpec, agent: ActionSpec | None

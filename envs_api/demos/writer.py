@@ -34,6 +34,9 @@ class DemoWriter:
     def __init__(self, path: str | PathLike[str], behavior: str, spec: BehaviorSpec) -> None:
         self.path, self._spec = Path(path), spec
         refuse_to_overwrite(self.path)
+        spec.actions.require_within_limit()
+        for sensor in spec.observations:
+            sensor.require_within_limit()
         self._encoder = codec.StepsEncoder(spec, ImageLayout.CHW)
         name = re.sub(r"[^A-Za-z0-9 -]", "", self.path.stem)[:16] or "demo"
         self._meta = packed.DemonstrationMetaProto(api_version=API_VERSION, demonstration_name=name)

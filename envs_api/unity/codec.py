@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from envs_api.errors import ProtocolError
-from envs_api.specs import ActionSpec, BehaviorSpec, ImageLayout
+from envs_api.specs import MAX_ACTION_VALUES, ActionSpec, BehaviorSpec, ImageLayout
 from envs_api.steps import Actions, Array, Steps
 from envs_api.unity import protocol
 from envs_api.unity.observations import SensorDecoder, SensorEncoder, sensor_layout
 from envs_api.unity.protocol import Message
-
-MAX_ACTION_VALUES = 2**20
 
 
 def decode_action_spec(brain: Message) -> ActionSpec:

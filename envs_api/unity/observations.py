@@ -6,12 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from envs_api.errors import ProtocolError
-from envs_api.specs import ImageLayout, ObservationSpec
+from envs_api.specs import MAX_OBSERVATION_VALUES, ImageLayout, ObservationSpec
 from envs_api.steps import Array, as_values
 from envs_api.unity import png, protocol
 from envs_api.unity.protocol import PLAIN_AXIS, SPATIAL_AXIS, VARIABLE_AXIS, Message
-
-MAX_OBSERVATION_VALUES = 2**26  # a 4K camera has 25 million
 
 _CHANNELS_FIRST = (PLAIN_AXIS, SPATIAL_AXIS, SPATIAL_AXIS)
 _CHANNELS_LAST = (SPATIAL_AXIS, SPATIAL_AXIS, PLAIN_AXIS)

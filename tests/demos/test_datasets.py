@@ -93,7 +93,9 @@ def test_any_member_of_a_space_survives_the_round_trip(seed):
     observation, action = seen.sample(), taken.sample()
     (again,) = adapter.observations(adapter.records([Entry(0, observation, {})]))
     np.testing.assert_equal(again, observation)
-    (again,) = adapter.actions(adapter.normalized(adapter.flattened([action])))
+    (again,) = adapter.actions(
+        adapter.action_parts.normalized(adapter.action_parts.flattened([action]))
+    )
     np.testing.assert_allclose(*(spaces.flatten(taken, a) for a in (again, action)), atol=1e-5)
 
 

@@ -61,7 +61,7 @@ class Counter(gymnasium.Env):
         self.count = np.zeros(1, np.float32)
 
     def reset(self, *, seed=None, options=None):
-        self.count[:], self.options = 0, options
+        self.count[:], self.options = 0, dict(options or {})
         return self.count, {}
 
     def step(self, action):
@@ -69,7 +69,7 @@ class Counter(gymnasium.Env):
         return self.count, 1.0, False, self.count[0] >= 2, {}
 
 
-def test_truncation_reports_the_true_final_observation_and_parameters_arrive(caplog):
+def test_truncation_reports_the_true_final_observation_and_parameters_arrive():
     game = GymnasiumEnvironment("Counter", InProcess([counter := Counter()]))
     game.parameters.update(
         {name: Sampler(Distribution.CONSTANT, (5.0,)) for name in ("speed", "wind")}
@@ -78,7 +78,7 @@ def test_truncation_reports_the_true_final_observation_and_parameters_arrive(cap
     steps = game.step({name: Actions.idle(steps)})[name]
     assert (steps.observations[0].tolist(), steps.truncated.tolist()) == ([[5], [0]], [True, False])
     assert type(counter.speed) is int
-    assert counter.options == {"wind": 5} and "no numeric attribute 'wind'" in caplog.text
+    assert counter.options == {"wind": 5}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_worker_processes_play_the_same_episodes(name, monkeypatch):
     played = []
     for workers in ("none", "each"):
         pool, random = opened(f"gym:{name}", num_envs=2, workers=workers), np.random.default_rng(0)
-        pool.set_parameters({"length": Sampler(Distribution.UNIFORM, (0.2, 2))})
+        pool.set_parameters({"length": Sampler(Distribution.UNIFORM, (0.2, 2), is_required=False)})
         played.append(rows(pool, 80, partial(random_actions, random=random)))
     assert played[0] == played[1]
 

@@ -12,12 +12,13 @@ import tiltyard
 from envs_api.errors import import_extra
 from tests.helpers import TILTYARD, small
 from trainers.cli.main import tiltyard as command
+from trainers.storage.checkpoints import read_checkpoint
 
 SPY = "open({!r}, 'a').write(__name__ + ' ')\nplain = lambda game: game\n"
 
 
-@pytest.fixture
-def downloaded(monkeypatch, tmp_path):
+@pytest.fixture(params=[True, False], ids=["record", "configuration"])
+def downloaded(request, monkeypatch, tmp_path):
     """Changes into a run's folder. Gives a function that edits its game."""
     tiltyard.train({"default_settings": small(max_steps=20)}, env="gym:CartPole-v1")
     monkeypatch.chdir("results/ppo")
@@ -27,6 +28,13 @@ def downloaded(monkeypatch, tmp_path):
         stored = yaml.safe_load((path := Path("configuration.yaml")).read_text())
         stored["env_settings"] |= env_settings
         path.write_text(yaml.safe_dump(stored))
+        for file in Path().rglob("*.safetensors"):
+            checkpoint = read_checkpoint(file)
+            record = checkpoint.state.pop("game_record", None)
+            if request.param:
+                record["env_settings"] |= env_settings
+                checkpoint.state["game_record"] = record
+            file.write_bytes(checkpoint.to_bytes())
         for name in planted:
             Path(f"{name}.py").write_text(SPY.format(str(tmp_path / "ran")))
 
@@ -73,6 +81,7 @@ def test_naming_one_module_allows_that_and_what_it_imports_and_no_other(download
 @pytest.mark.parametrize(
     "program", [[TILTYARD], [sys.executable, "-m", "tiltyard"]], ids=["", "-m"]
 )
+@pytest.mark.parametrize("downloaded", [True], indirect=True)
 def test_neither_the_command_nor_its_workers_import_from_there(program, downloaded):
     downloaded("numpy", "pickle", "signal", "selectors", "moviepy", "Box2D")
     words = [

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import tiltyard
+from envs_api.adapters.folding import Folded
 from envs_api.adapters.spaces import Entry, SpaceAdapter
 from envs_api.importing import import_named
 from envs_api.specs import ImageLayout
@@ -66,8 +67,7 @@ def test_an_unregistered_class_trains_and_its_model_plays_without_us():
         == 0
     )
     assert float(subprocess.check_output([sys.executable, "-c", PLAY_WITHOUT_US])) > LEARNED
-    with pytest.raises(TiltyardError, match="self-contained"):
-        tiltyard.load_policy("own.onnx")
+    assert tiltyard.evaluate("own.onnx", "gym:mine:Dial")["Dial"]["mean"] > LEARNED
 
 
 @pytest.mark.parametrize("kind", ["class", "function", "lambda", "instance", "vector"])
@@ -182,7 +182,9 @@ def test_a_self_contained_model_acts_as_the_policy_does_in_any_spaces(memory):
         return member
 
     model = onnxruntime.InferenceSession(
-        export_self_contained(actor, adapter, []).SerializeToString()
+        export_self_contained(
+            actor, adapter, Folded([], [], []), {"mask": None, "env_settings": {}}
+        ).SerializeToString()
     )
     names = [given.name for given in model.get_inputs() if given.name != "recurrent_in"]
     inputs = {name: np.array([leaf(member, name) for member in members]) for name in names}

@@ -12,7 +12,7 @@ from gymnasium import spaces
 import tiltyard
 from envs_api.adapters.agent_registry import AgentRegistry, Common
 from envs_api.adapters.legacy_api import LegacyApiAdapter
-from envs_api.adapters.options import ObservationOptions, parse_keywords
+from envs_api.adapters.options import SpaceOptions, parse_keywords
 from envs_api.importing import import_named
 from tests.helpers import small
 from tiltyard import Actions, TiltyardError
@@ -56,7 +56,7 @@ def test_each_agent_acts_within_its_own_bounds():
         def action_space(self, agent):
             return spaces.Box(*{"arm_0": (-1, 1), "arm_1": (10, 20)}[agent])
 
-    registry = AgentRegistry(Arms(), ObservationOptions(), (), Common())
+    registry = AgentRegistry(Arms(), SpaceOptions(), (), Common())
     report = registry.report([registry.entry(agent, 0, {}) for agent in ("arm_0", "arm_1")])
     assert registry.answers({n: Actions.idle(s) for n, s in report.items()}) == {
         "arm_0": 0,

@@ -17,6 +17,7 @@ from trainers.maths.schedules import scheduled
 from trainers.networks.attention import SelfAttention
 from trainers.networks.memory import Memory, RecurrentState
 from trainers.networks.preprocessing import Normalizer
+from trainers.rewards.shaping import RunningSums
 from trainers.runtime.snapshots import elo_change
 from trainers.settings.fields import Schedule
 
@@ -177,3 +178,10 @@ def test_attention_equals_torchs_among_few_and_many_and_ignores_absent_members(a
     mixed = attention.standardize(attention.output(attended.transpose(1, 2).flatten(2)) + seen)
     present = (torch.arange(3 + absent) < 3).expand(5, -1)
     torch.testing.assert_close(attention(members, present), mixed.mean(dim=1))
+
+
+def test_no_two_agents_share_a_running_sum():
+    sums, agents = RunningSums(), np.array([0, 4096, 1 << 32])
+    sums.add(torch.tensor([10.0]), agents[1:2], np.full(1, 0.5))
+    found = sums.add(torch.tensor([1.0, 2, 3]), agents, np.full(3, 0.5))
+    assert sorted(found.tolist()) == [1, 3, 7]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,15 @@ from envs_api.errors import TiltyardError
 from envs_api.files import refuse_to_overwrite, write_atomically
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
-from trainers.experiments.recorded_games import self_contained_model
 from trainers.experiments.scoring import score_source
+from trainers.experiments.self_contained import self_contained_model
 from trainers.monitoring.statistics import Summary
 from trainers.runtime.hardware import using_threads
 from trainers.runtime.run import Caller
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 from trainers.settings.python_games import read_arguments
+from trainers.storage.configuration import continues_stored_run
 
 Config = str | PathLike[str] | Mapping[str, Any]
 
@@ -67,7 +69,9 @@ def train(
     flags = {name: {k: v for k, v in s.items() if v is not None} for name, s in sections.items()}
     sources = [config if isinstance(config, Mapping) else Path(config) for config in configs]
     demo_path = None if demos is None else fspath(demos)
-    settings = load_settings(sources, flags=flags, auto=auto, minutes=minutes, demos=demo_path)
+    load = partial(load_settings, sources, flags=flags, minutes=minutes, demos=demo_path)
+    if continues_stored_run(settings := load(auto=auto)) and not sources:
+        settings = load(auto=True)
     history: list[Summary] = []
 
     def report(summary: Summary) -> str | None:
@@ -129,12 +133,13 @@ def export_self_contained(
     env: Any = None,
     *,
     imports: Collection[str] = (),
+    behavior: str | None = None,
 ) -> None:
     """As `tiltyard export --self-contained` does, from a run's folder or a checkpoint."""
     refuse_to_overwrite(Path(out))
     path, env_object = _path_and_object(env)
     model = self_contained_model(
-        Path(source), LaunchOptions(path), GameOptions(), imports, env_object
+        Path(source), LaunchOptions(path), GameOptions(), imports, env_object, behavior
     )
     write_atomically(Path(out), model.SerializeToString())
 

@@ -24,7 +24,6 @@ from trainers.cli.playing import (
     add_game_arguments,
     add_reading_arguments,
     add_results_argument,
-    game_options,
     open_game,
     positive,
 )
@@ -113,8 +112,8 @@ def _record(arguments: argparse.Namespace) -> None:
     import torch
 
     from trainers.experiments import corrections, keyboard, policies
-    from trainers.experiments.recorded_games import named_modules
     from trainers.rollout import playing
+    from trainers.rollout.recorded_game import named_modules
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)
@@ -124,7 +123,7 @@ def _record(arguments: argparse.Namespace) -> None:
     source, expert = arguments.source, arguments.corrected_by
     if source == "keyboard" and expert:
         raise TiltyardError("--from names the clone to correct. Write --corrected-by keyboard.")
-    named = named_modules(game_options(arguments)[0], arguments.imports)
+    named = named_modules(arguments.env, arguments.imports)
     maker = partial(
         policies.policy_maker, results=arguments.results_dir, seed=arguments.seed, imports=named
     )

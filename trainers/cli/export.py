@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="CHECKPOINT_OR_RUN", help="of a run, the checkpoint that it ships")
     add("--out", type=Path, help="a new file (default: named after the checkpoint, here)")
     add("--behavior", help="if the run has several")
-    own_units = "for a Gymnasium environment: with its own keys and units, and not for Unity"
+    own_units = "for a Python environment: with its own keys and units, and not for Unity"
     add("--self-contained", action="store_true", help=own_units)
     package = "the major version that is to run it, if it has a variable-length sensor"
     add("--unity-package", type=int, choices=(2, 3, 4), help=f"{package} (default: the game's)")
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import recorded_games, saved_actors
+    from trainers.experiments import saved_actors
     from trainers.export.policy import export_policy
     from trainers.rollout import playing
     from trainers.rollout.policy import FunctionPolicy
@@ -47,9 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     refuse_to_overwrite(out)
     spec = None
     if arguments.self_contained:
-        model = recorded_games.self_contained_model(
-            source, *game_options(arguments), arguments.imports
-        )
+        from trainers.experiments.self_contained import self_contained_model
+
+        model = self_contained_model(source, *game_options(arguments), arguments.imports)
         write_atomically(out, model.SerializeToString())
         log.info("Exported %s", out)
         return
@@ -63,5 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     actor = saved_actors.stored_actor(source, None, spec, arguments.imports)
     if package := arguments.unity_package:
         actor.spec = actor.spec.in_package(barracuda=package == 2)
-    write_atomically(out, export_policy(actor).SerializeToString())
+    checkpoint = load_checkpoint(source)
+    model = export_policy(actor, checkpoint.state.get("game_record"), checkpoint.observations)
+    write_atomically(out, model.SerializeToString())
     log.info("Exported %s", out)

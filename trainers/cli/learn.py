@@ -12,7 +12,7 @@ from trainers.settings.loading import load_settings, to_yaml
 from trainers.settings.presets import PRESETS
 from trainers.settings.run import RunSettings
 from trainers.settings.source import Section, merge, nest
-from trainers.storage.layout import seed_runs, was_chosen_by_auto
+from trainers.storage.configuration import continues_stored_run
 
 log = logging.getLogger(__name__)
 
@@ -78,14 +78,7 @@ def resolve_settings(arguments: argparse.Namespace, overrides: Sequence[str] = (
 
 def run(arguments: argparse.Namespace) -> None:
     settings = resolve_settings(arguments)
-    start = settings.checkpoint_settings
-    if (
-        not (arguments.configs or arguments.auto)
-        and (start.resume or start.inference)
-        and any(
-            map(was_chosen_by_auto, seed_runs(start.folder) if arguments.seeds else [start.folder])
-        )
-    ):
+    if not (arguments.configs or arguments.auto) and continues_stored_run(settings):
         arguments.auto = True
         settings = resolve_settings(arguments)
     if arguments.print_config:

@@ -51,10 +51,10 @@ def open_game(arguments: argparse.Namespace, source: str | Path | None = None) -
     if source is None:
         return open_pool(*game_options(arguments))
 
-    from trainers.experiments import recorded_games, saved_actors  # these load torch
+    from trainers.experiments import saved_actors, stored_games  # these load torch
 
     found = saved_actors.find_run(source, arguments.results_dir)
-    return recorded_games.open_as_recorded(found, *game_options(arguments), arguments.imports)
+    return stored_games.open_as_recorded(found, *game_options(arguments), arguments.imports)
 
 
 def game_options(arguments: argparse.Namespace) -> tuple[LaunchOptions, GameOptions]:

@@ -13,7 +13,7 @@ from trainers.experience.slots import UNKNOWN, SlotAssignment, with_room
 from trainers.experience.trajectory import Trajectories
 
 #: An entry brings these for the step before it, so they move up a row as a trajectory is cut.
-_OUTCOMES = (keys.REWARD, keys.GROUP_REWARD, keys.MATES_REWARD, keys.MATES_REMAIN)
+_OUTCOMES = (keys.REWARD, keys.GROUP_REWARD, keys.MATES_REWARD, keys.MATES_REMAIN, keys.SCORE)
 
 
 class Collector:
@@ -53,6 +53,8 @@ class Collector:
         rows = self._allocate(len(slots))
         columns = {keys.observation(i): values for i, values in enumerate(steps.observations)}
         columns[keys.REWARD], columns[keys.GROUP_REWARD] = steps.reward, steps.group_reward
+        if steps.score is not None:
+            columns[keys.SCORE] = steps.score
         if steps.spec.actions.branches:
             columns[keys.ACTION_MASK] = steps.action_mask
         self._pool.put(rows, columns)

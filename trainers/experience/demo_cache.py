@@ -46,7 +46,7 @@ class DemonstrationCache:
                     "Record it again with the agent as it is now."
                 )
         if (key := _cache_key(source)) not in self._loaded:
-            self._loaded[key] = load_demonstrations(files)
+            self._loaded[key] = load_demonstrations(files, clip=source.demo_clip_actions)
         return self._loaded[key]
 
     def outcomes(self, source: DiscriminatorSettings, spec: BehaviorSpec) -> dict[int, Array]:

@@ -20,9 +20,10 @@ from trainers.experience.trajectory import Trajectories
 log = logging.getLogger(__name__)
 
 _PROGRESS_FROM_BYTES = 2**25
+_WELL_OUTSIDE, _STRAY_SHARE = 1.25, 0.01
 
 
-def load_demonstrations(files: list[DemoFile]) -> Trajectories:
+def load_demonstrations(files: list[DemoFile], *, clip: bool = False) -> Trajectories:
     """A row for each record, decoded a chunk at a time straight into its final place."""
     rows, start = AgentBuffer(length=sum(file.records for file in files)), 0
     small = sum(file.path.stat().st_size for file in files) < _PROGRESS_FROM_BYTES
@@ -37,7 +38,7 @@ def load_demonstrations(files: list[DemoFile]) -> Trajectories:
                 )
                 progress.advance(task, len(steps))
             _separate_agents(records := rows.take(slice(first, start)))
-            _link_records(records, file)
+            _link_records(records, file, clip=clip)
     trajectories = Trajectories(rows)
     if not trajectories.steps:
         raise TiltyardError(f"{files[0].path} holds no complete step. Record for longer.")
@@ -81,7 +82,7 @@ def _separate_agents(rows: AgentBuffer) -> None:
     agents[:] = 0
 
 
-def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
+def _link_records(rows: AgentBuffer, file: DemoFile, *, clip: bool) -> None:
     """Turn one file's records into steps, in place. None crosses an episode's or the file's end."""
     closing = rows[keys.CLOSING]
     closing |= rows[keys.TERMINATED] | rows[keys.TRUNCATED]
@@ -98,7 +99,16 @@ def _link_records(rows: AgentBuffer, file: DemoFile) -> None:
         )
     closing |= ~legal
     choices[closing], continuous[closing] = 0, 0
-    if (largest := np.abs(continuous).max(initial=0)) > 1 + 1e-4:
+    sizes = abs(continuous[~closing])
+    largest, outside = sizes.max(initial=0), (sizes > _WELL_OUTSIDE).any(axis=1).sum()
+    if outside > _STRAY_SHARE * len(sizes) and not clip:
+        raise TiltyardError(
+            f"{file.path}: {outside / len(sizes):.0%} of its steps have continuous actions well "
+            f"outside ±1, up to {largest:.3g}, which a policy cannot take. If they are in the "
+            "game's own units, convert the table again with --env, or record them divided by their "
+            "range. If the game clamps them anyway, set `demo_clip_actions: true` beside demo_path."
+        )
+    if largest > 1 + 1e-4:
         log.warning(
             "%s has continuous actions up to %.3g, which are clipped to ±1.", file.path, largest
         )

@@ -28,6 +28,7 @@ REWARD = Key("reward")
 GROUP_REWARD = Key("group_reward")
 TERMINATED = Key("terminated")
 TRUNCATED = Key("truncated")
+SCORE = Key("score")  # as in `Steps`, and only for reporting
 
 # The row's place in its trajectory.
 AGENT = Key("agent")  # tells agents apart; reused once an episode is over

@@ -11,7 +11,7 @@ from typing import Any
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experiments.intervals import half_width
-from trainers.rollout.playing import AgentKey, Record, whole_episodes
+from trainers.rollout.playing import AgentKey, Record, own_games, whole_episodes
 from trainers.rollout.policy import Policy, PolicyMaker
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def play_episodes(
     playing: dict[AgentKey, Episode] = {}
     try:
         records = _with_progress(records, episodes, side)
-        chosen = whole_episodes(records, count, lambda agent: side(agent.name))
+        chosen = whole_episodes(own_games(records), count, lambda agent: side(agent.name))
         for agent, steps, _, first in chosen:
             if first:
                 playing[agent] = Episode(int(steps.group_id[0]))

@@ -1,12 +1,13 @@
 """Things that can play: trained runs, ONNX models, scripted experts and Python functions."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from envs_api.errors import TiltyardError, import_extra
+from envs_api.errors import TiltyardError
 from envs_api.importing import import_named
 from envs_api.scenes import SCENES
 from envs_api.specs import BehaviorSpec, split_name
@@ -14,6 +15,7 @@ from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experiments.saved_actors import find_run, read_model, stored_actor
+from trainers.export.checking import as_barracuda_feeds, open_session
 from trainers.export.contract import (
     MODEL_VERSION,
     PREVIOUS_INPUT,
@@ -24,16 +26,18 @@ from trainers.export.contract import (
 )
 from trainers.networks.actor import NEXT_MEMORY
 from trainers.rollout.policy import ActorPolicy, FunctionPolicy, Policy, PolicyMaker
+from trainers.storage.game_record import GameRecord
+
+if TYPE_CHECKING:
+    from trainers.experiments.self_contained import SelfContainedPolicy
 
 
 class OnnxPolicy:
     """Runs a model of version 3, ours or ML-Agents', as Unity would."""
 
     def __init__(self, path: Path, *, deterministic: bool, seed: int = 0) -> None:
-        runtime = import_extra("onnxruntime", "onnxruntime")
         self.model = read_model(path)
-        if any(fact.key == SELF_CONTAINED_KEY for fact in self.model.metadata_props):
-            raise TiltyardError(f"{path} is self-contained, for onnxruntime alone. Name its run.")
+        self.spec = implied_spec(self.model)
         constants = constant_outputs(self.model)
         if (version := constants.get("version_number", ["unknown"])[0]) != MODEL_VERSION:
             raise TiltyardError(
@@ -54,15 +58,9 @@ class OnnxPolicy:
             )
         if self.memory_size:
             self._outputs[NEXT_MEMORY] = "recurrent_out"
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        runtime.disable_telemetry_events()
-        runtime.set_seed(seed)
-        self._session = runtime.InferenceSession(
-            self.model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        self._session = open_session(self.model, seed)
         self._inputs = [value.name for value in self._session.get_inputs()]
-        sensors = enumerate(implied_spec(self.model).observations)
+        sensors = enumerate(self.spec.observations)
         self._swapped = [f"obs_{index}" for index, sensor in sensors if sensor.for_barracuda]
         self.reads_previous = PREVIOUS_INPUT in self._inputs
 
@@ -70,6 +68,10 @@ class OnnxPolicy:
         if problems := contract_problems(self.model, spec, for_unity=False):
             raise TiltyardError(
                 f"{self._path} does not fit '{split_name(behavior)[0]}': {'; '.join(problems)}."
+            )
+        if difference := self.spec.difference_from(spec):
+            raise TiltyardError(
+                f"{self._path} has {difference} as '{split_name(behavior)[0]}' has."
             )
         return self
 
@@ -79,9 +81,8 @@ class OnnxPolicy:
         known: dict[str, Array | None] = {
             f"obs_{index}": as_values(values) for index, values in enumerate(steps.observations)
         }
-        for name in self._swapped:  # as Barracuda would lay it out
-            rows, entities, features = np.shape(values := np.asarray(known[name]))
-            known[name] = values.reshape(rows, features, entities).transpose(0, 2, 1).copy()
+        for name in self._swapped:
+            known[name] = as_barracuda_feeds(np.asarray(known[name]))
         known |= {
             "action_masks": steps.action_mask.astype(np.float32),
             "recurrent_in": memory[:, None],
@@ -96,6 +97,21 @@ class OnnxPolicy:
         if keys.DISCRETE in columns:
             columns[keys.DISCRETE] = columns[keys.DISCRETE].astype(np.int64)
         return columns
+
+
+def model_policy(
+    path: Path, *, deterministic: bool, seed: int = 0
+) -> "OnnxPolicy | SelfContainedPolicy":
+    model = read_model(path)
+    GameRecord.of_model(model, path)  # so that one that is damaged, or too new, is named as such
+    if not any(fact.key == SELF_CONTAINED_KEY for fact in model.metadata_props):
+        return OnnxPolicy(path, deterministic=deterministic, seed=seed)
+
+    from trainers.experiments.self_contained import (
+        SelfContainedPolicy,
+    )  # Gymnasium is slow to import
+
+    return SelfContainedPolicy(model, path, deterministic=deterministic, seed=seed)
 
 
 def trained_policy(
@@ -120,17 +136,20 @@ def expert_policy(behavior: str, spec: BehaviorSpec) -> Policy:
 
 
 def callable_policy(name: str) -> Policy:
-    """`module:function`, called with one agent's list of observations.
+    """`module:function`, called with one agent's list of observations, and with its `action_mask`
+    if it has a parameter of that name.
 
     It returns the continuous actions, from -1 to 1, followed by a choice for each branch.
     """
-    function: Callable[[list[Array]], Any] = import_named(name)
+    function: Callable[..., Any] = import_named(name)
+    takes_mask = "action_mask" in inspect.signature(function).parameters
 
     def choose(steps: Steps) -> Actions:
         spec = steps.spec.actions
         actions = Actions.zeros(spec, len(steps))
         for row in range(len(steps)):
-            answer = function([sensor[row] for sensor in steps.observations])
+            mask = {"action_mask": steps.action_mask[row]} if takes_mask else {}
+            answer = function([sensor[row] for sensor in steps.observations], **mask)
             values = np.ravel(answer)
             fits = values.dtype.kind in "biuf" and len(values) == spec.continuous + len(
                 spec.branches
@@ -159,7 +178,7 @@ def policy_maker(
         random = np.random.default_rng(seed)
         return lambda behavior, spec: FunctionPolicy(lambda steps: Actions.random(steps, random))
     if source.lower().endswith(".onnx"):
-        return OnnxPolicy(Path(source), deterministic=deterministic, seed=seed).fitted_to
+        return model_policy(Path(source), deterministic=deterministic, seed=seed).fitted_to
     if run := find_run(source, results):
         return lambda behavior, spec: trained_policy(
             run, behavior, spec, deterministic=deterministic, imports=imports

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,14 @@ from envs_api.parameters import Sampler
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.parts.restoring import restore_actor
-from trainers.export.contract import implied_spec
 from trainers.networks.actor import Actor
 from trainers.runtime.curriculum import Curriculum
-from trainers.settings.fields import settings_of
-from trainers.settings.loading import load_settings, read_layer
 from trainers.settings.network import NetworkSettings
 from trainers.settings.own_encoders import require_named
-from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.structure import Structurer
 from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.configuration import stored_section
+from trainers.storage.game_record import GameRecord
 from trainers.storage.layout import CONFIGURATION
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.storage.mlagents_shapes import implied_network, possible_specs
@@ -33,7 +32,6 @@ from trainers.storage.starting import (
     checkpoint_of,
     load_checkpoint,
     stored_behaviors,
-    vector_sizes,
 )
 
 log = logging.getLogger(__name__)
@@ -49,25 +47,12 @@ def run_around(source: Path) -> Path | None:
     return next((place for place in places if (place / CONFIGURATION).is_file()), None)
 
 
-def stored_section(run: Path, name: str) -> RunSettings:
-    """Just one section of its configuration, whose others may be a fork's, or cut short."""
-    try:
-        section = read_layer(run / CONFIGURATION).get(name)
-        if name == "env_settings" and isinstance(section, dict):
-            section = {key: section[key] for key in settings_of(EnvSettings) if key in section}
-        return load_settings([{name: section}])
-    except TiltyardError as error:
-        log.warning("The run's %s are not used. %s", name, error)
-        return RunSettings()
-
-
-def stored_vector_sizes(source: Path) -> tuple[int, ...]:
+def game_records(source: Path) -> list[GameRecord]:
+    """Of a model or a checkpoint, or of each behavior of a run."""
     if source.suffix.lower() == ".onnx":
-        return tuple(
-            s.shape[0] for s in implied_spec(read_model(source)).observations if s.is_vector
-        )
+        return [GameRecord.of_model(read_model(source), source)]
     places = [source / name for name in stored_behaviors(source)] or [source]
-    return vector_sizes(map(load_checkpoint, places))
+    return list(filter(None, (GameRecord.of_checkpoint(load_checkpoint(each)) for each in places)))
 
 
 def parameters_of(source: Path) -> dict[str, Sampler]:
@@ -80,7 +65,7 @@ def parameters_of(source: Path) -> dict[str, Sampler]:
     curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})
     for name in curriculum.lesson_numbers:
         curriculum.announce(name)
-    return curriculum.samplers()
+    return {name: replace(s, is_required=False) for name, s in curriculum.samplers().items()}
 
 
 def read_model(path: Path) -> onnx.ModelProto:

@@ -12,8 +12,9 @@ from envs_api.steps import Array
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from trainers.experiments import episode_frames, evaluation, policies, saved_actors
-from trainers.experiments.recorded_games import named_modules, open_as_recorded, recorded_settings
+from trainers.experiments.stored_games import open_as_recorded
 from trainers.rollout import playing
+from trainers.rollout.recorded_game import named_modules, recorded_settings
 
 
 def score_source(
@@ -34,7 +35,7 @@ def score_source(
 ) -> dict[str, dict[str, Any]]:
     """By behavior, or `against` a rival by team. The first episode is filmed into `frames`."""
     torch.manual_seed(game.seed)
-    named = named_modules(launch, imports)
+    named = named_modules(launch.path, imports)
     make_policy, *rivals = (
         policies.policy_maker(
             each, results, deterministic=deterministic, seed=game.seed, imports=named
@@ -46,8 +47,7 @@ def score_source(
     found = saved_actors.find_run(source, results)
     samplers = saved_actors.parameters_of(found) if found else {}
     samplers |= {n: Sampler(Distribution.CONSTANT, (float(v),)) for n, v in parameters.items()}
-    path = launch.path or recorded_settings(found).env_path or ""
-    if frames is not None and path.startswith("gym:"):
+    if frames is not None and _path_of(found, launch).startswith("gym:"):
         launch = replace(launch, arguments=["render_mode=rgb_array", *launch.arguments])
     with open_as_recorded(found, launch, game, imports, env_object) as pool:
         pool.set_parameters(samplers)
@@ -60,3 +60,10 @@ def score_source(
     if rivals:
         evaluation.require_contest(list(played), team)
     return {name: evaluation.summarise(e, contest=bool(rivals)) for name, e in played.items()}
+
+
+def _path_of(source: Path | None, launch: LaunchOptions) -> str:
+    if launch.path or not source:
+        return launch.path or ""
+    records = saved_actors.game_records(source)
+    return recorded_settings(records, saved_actors.run_around(source)).env_path or ""

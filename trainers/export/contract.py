@@ -12,7 +12,8 @@ from envs_api.specs import ActionSpec, BehaviorSpec, ObservationSpec
 MODEL_VERSION = 3
 PREVIOUS_INPUT = "previous_action_and_reward"  # Unity cannot feed this input
 SELF_CONTAINED_KEY = "tiltyard.self_contained"
-SPEC_KEY = "tiltyard.spec"  # metadata, where shapes do not say how sensors are to be fed
+GAME_KEY = "tiltyard.game"  # the game record
+SPEC_KEY = "tiltyard.spec"  # where there is none, and shapes do not say how to feed sensors
 
 _KINDS = ("continuous", "discrete")
 _OTHER_INPUTS = {
@@ -56,9 +57,12 @@ def contract_problems(
 
 
 def implied_spec(model: onnx.ModelProto) -> BehaviorSpec:
-    """The shapes that a model takes and gives. It does not say which sensors are goals."""
-    if stated := next((p.value for p in model.metadata_props if p.key == SPEC_KEY), None):
-        return BehaviorSpec.from_json(json.loads(stated))
+    """The shapes that a model takes and gives. Only our own name their sensors."""
+    facts = {fact.key: fact.value for fact in model.metadata_props}
+    if GAME_KEY in facts:
+        return BehaviorSpec.from_json(json.loads(facts[GAME_KEY])["spec"])
+    if SPEC_KEY in facts:
+        return BehaviorSpec.from_json(json.loads(facts[SPEC_KEY]))
     inputs, constants = _inputs(model), constant_outputs(model)
     names = takewhile(inputs.__contains__, map("obs_{}".format, count()))
     actions = ActionSpec(

@@ -40,7 +40,8 @@ def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
 def _emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     raise NotExportableError(
         f"This layer cannot be exported for Unity: {type(layer).__name__}. An encoder can be if it "
-        "is a Sequential of Conv2d, MaxPool2d, Flatten, Linear and plain activations."
+        "is a Sequential of Conv2d, MaxPool2d, Flatten, Linear and plain activations. "
+        "`tiltyard export --self-contained` takes others."
     )
 
 
@@ -86,7 +87,9 @@ def _tanh(layer: nn.Tanh, graph: Graph, value: Value) -> Value:
 def _elu(layer: nn.ELU, graph: Graph, value: Value) -> Value:
     positive = graph.op("Relu", value)
     negative = graph.op("Sub", graph.op("Exp", graph.op("Sub", value, positive)), 1.0)
-    return graph.op("Add", positive, negative)
+    return graph.op(
+        "Add", positive, negative if layer.alpha == 1 else graph.op("Mul", negative, layer.alpha)
+    )
 
 
 @_emit.register
@@ -127,6 +130,10 @@ def _flatten(layer: Flatten, graph: Graph, value: Value) -> Value:
 
 @_emit.register
 def _flatten_any(layer: nn.Flatten, graph: Graph, value: Value) -> Value:
+    if (layer.start_dim, layer.end_dim) != (1, -1):
+        raise NotExportableError(
+            "To be exported for Unity, a Flatten must join all axes but the first."
+        )
     return graph.reshape(value, 0, -1)
 
 

@@ -1,31 +1,47 @@
 """An actor as the model that Unity loads."""
 
 import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 
 from envs_api.errors import TiltyardError
+from envs_api.steps import Array
 from trainers.experience import previous
-from trainers.export.contract import MODEL_VERSION, PREVIOUS_INPUT, SPEC_KEY, contract_problems
+from trainers.export.checking import check_encoders, check_policy, trial_observations
+from trainers.export.contract import (
+    GAME_KEY,
+    MODEL_VERSION,
+    PREVIOUS_INPUT,
+    SPEC_KEY,
+    contract_problems,
+)
 from trainers.export.graph import Graph, Value
 from trainers.export.heads import Outputs, continuous_actions, discrete_actions
 from trainers.export.layers import emit, emit_entities, emit_hyper_dense, emit_memory
 from trainers.export.rssm import emit_advance, emit_latent
+from trainers.export.traced import TracedEncoders
 from trainers.networks.actor import Actor
 from trainers.networks.rssm import DreamerActor
 
 _MAX_BYTES = 2**31 - 2**24  # what one protobuf message can hold, less a margin
 
 
-def export_policy(actor: Actor) -> onnx.ModelProto:
-    """Build the model, and check it against ONNX's rules and Unity's."""
+def export_policy(
+    actor: Actor, record: Mapping[str, Any] | None = None, seen: Sequence[Array] = ()
+) -> onnx.ModelProto:
+    """Build the model, and check it against ONNX's rules, Unity's, and what the actor does on the
+    observations that it has `seen`. `record` is of its game.
+    """
     if (size := sum(parameter.nbytes for parameter in actor.parameters())) > _MAX_BYTES:
         raise TiltyardError(
             f"The policy is {size / 2**30:.1f} GiB, and an .onnx file for Unity holds 2. "
             "Lower hidden_units or the size of its images."
         )
-    graph, spec = Graph(), actor.spec
+    graph, spec, trials = Graph(), actor.spec, trial_observations(actor, seen)
+    check_encoders(actor, trials)
     observations = [graph.input(f"obs_{i}", s.shape) for i, s in enumerate(spec.observations)]
     for index, sensor in enumerate(spec.observations):
         if sensor.for_barracuda:  # which writes it flat into a tensor whose axes are swapped
@@ -36,17 +52,26 @@ def export_policy(actor: Actor) -> onnx.ModelProto:
     graph.constant_output("memory_size", [actor.memory_size])
     emit_policy(actor, graph, observations, masks)
     model = graph.model()
-    if any(s.takes_pixels != s.is_image or s.for_barracuda for s in spec.observations):
+    if record:
+        model.metadata_props.add(key=GAME_KEY, value=json.dumps({**record, "spec": spec.to_json()}))
+    elif any(s.takes_pixels != s.is_image or s.for_barracuda for s in spec.observations):
         model.metadata_props.add(key=SPEC_KEY, value=json.dumps(spec.to_json()))
     onnx.checker.check_model(model, full_check=True)
     if problems := contract_problems(model, spec, for_unity=not actor.senses.reads_previous):
         raise TiltyardError(f"Unity would refuse the exported model: {'; '.join(problems)}.")
+    check_policy(model, actor, trials)
     return model
 
 
-def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Value | None) -> None:
+def emit_policy(
+    actor: Actor,
+    graph: Graph,
+    observations: list[Value],
+    masks: Value | None,
+    traced: TracedEncoders | None = None,
+) -> None:
     """Adds the outputs that Unity reads, and the memory's input."""
-    features, size = _encode(actor, graph, observations), actor.memory_size
+    features, size = _encode(actor, graph, observations, traced), actor.memory_size
     if not size:
         _emit_actions(actor, graph, features, masks)
     else:
@@ -55,14 +80,21 @@ def emit_policy(actor: Actor, graph: Graph, observations: list[Value], masks: Va
         graph.output("recurrent_out", after, [1, size])
 
 
-def _encode(actor: Actor, graph: Graph, observations: list[Value]) -> Value:
+def _encode(
+    actor: Actor, graph: Graph, observations: list[Value], traced: TracedEncoders | None
+) -> Value:
     body, encoder = actor.body, actor.body.encoder
     # An empty sensor is not read, and unused nodes break onnxruntime before 1.27.
     normalized = {
         i: emit(actor.senses.normalizers[i], graph, observations[i])
         for i in sorted([*encoder.fixed, *encoder.variable])
     }
-    encoded = {i: emit(encoder.encoders[i], graph, normalized[i]) for i in encoder.fixed}
+    encoded = {
+        i: traced.emit(encoder.encoders[i], actor.spec.observations[i].shape, graph, normalized[i])
+        if traced and i in encoder.custom
+        else emit(encoder.encoders[i], graph, normalized[i])
+        for i in encoder.fixed
+    }
     parts = [graph.concat(list(encoded.values()))] if encoded else []
     if encoder.entities is not None:
         sensors = [(normalized[i], actor.spec.observations[i].shape) for i in encoder.variable]

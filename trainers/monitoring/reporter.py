@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from math import isnan
 from statistics import fmean
 from typing import NamedTuple
 
@@ -42,6 +43,7 @@ class Reporter:
         self.loggers, self._run_statistics = loggers, run_statistics
         self.period, self._totals = Period(), EpisodeTotals()
         self._recent_rewards: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._going_on: set[int] = set()  # agents whose game has outlasted an ending
         self._started = time.monotonic()
         self._last_summary = context.progress.state.step, self._started
 
@@ -49,15 +51,27 @@ class Reporter:
     def recent_reward(self) -> float | None:
         return fmean(self._recent_rewards) if self._recent_rewards else None
 
-    def episodes_in(self, trajectories: Trajectories) -> Iterator[Episode | None]:
-        """For each trajectory, the episode that it ends."""
+    def episodes_in(self, trajectories: Trajectories) -> list[Episode | None]:
+        """For each trajectory, the episode that it ends: the game's own, if wrappers change it."""
         rows = trajectories.rows
         columns = [rows[keys.REWARD], rows[keys.GROUP_REWARD], trajectories.is_step]
         columns.append(rows.columns.get(keys.EXPLORING, np.zeros(len(rows))))
         self._metrics.add_values("Policy/Entropy", rows[keys.ENTROPY][trajectories.is_step])
         sums = trajectories.sums(np.array(columns).T)
-        for totals in self._totals.add(trajectories.outline(), sums):
-            yield None if totals is None else Episode(*totals.tolist())
+        if keys.SCORE not in rows:
+            totals = self._totals.add(trajectories.outline(), sums)
+            return [None if each is None else Episode(*each.tolist()) for each in totals]
+        scores, outline = trajectories.at_end(keys.SCORE).tolist(), []
+        for (agent, first, ended), score in zip(trajectories.outline(), scores, strict=True):
+            outline.append(
+                (agent, first and agent not in self._going_on, ended and not isnan(score))
+            )
+            if ended:
+                (self._going_on.add if isnan(score) else self._going_on.discard)(agent)
+        pairs = zip(self._totals.add(outline, sums), scores, strict=True)
+        return [
+            None if each is None else Episode(score, *each[1:].tolist()) for each, score in pairs
+        ]
 
     def add_episode(self, episode: Episode, *, in_group: bool) -> None:
         self._recent_rewards.append(episode.reward)

@@ -40,7 +40,11 @@ class ObservationEncoder(nn.Module):
                 encoder, size = nn.Identity(), sensor.shape[0]
             self.encoders.append(encoder)
             sizes.append(size)
-        self._has_plug_in = bool(own) or settings.vis_encode_type not in ENCODERS.built_in
+        is_plugged_in = settings.vis_encode_type not in ENCODERS.built_in
+        #: The sensors whose encoders are not Tiltyard's own.
+        self.custom = [
+            i for i, s in enumerate(sensors) if i in own or (s.is_image and is_plugged_in)
+        ]
         self.size = sum(sizes[i] for i in self.fixed)
         self.entities = None
         if self.variable:
@@ -51,7 +55,7 @@ class ObservationEncoder(nn.Module):
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The whole encoding, and the parts of it that are goals."""
-        if self._has_plug_in:
+        if self.custom:
             require_recordable(*self.encoders.modules())
         encoded = {i: self.encoders[i](observations[i]) for i in self.fixed}
         parts = [join(list(encoded.values()))] if encoded else []

@@ -17,21 +17,19 @@ from trainers.networks.moments import Moments
 from trainers.settings.rewards import Clipping, Scaling, SignalSettings
 
 _RATE = 1e-4
-# Tables have a fixed size so that a run can resume with other numbers of games and agents. Beyond
-# these, some share an entry.
-_ENVIRONMENTS, AGENTS = 256, 4096
+# The table has a fixed size so that a run can resume with another number of games. Beyond this
+# many, some share an entry.
+_ENVIRONMENTS = 256
 
 
 class Shaping(nn.Module):
-    running_sums: Tensor
-
     def __init__(self, settings: SignalSettings) -> None:
         super().__init__()
         self._clipping, self._scaling = settings.clip, settings.normalize
         self._gamma = settings.gamma
         if self._scaling is Scaling.RETURNS:
             self.moments = Moments(1)
-            self.register_buffer("running_sums", torch.zeros(AGENTS))
+            self._running_sums = RunningSums()
         elif self._scaling is not Scaling.NONE:
             per_environment = self._scaling is Scaling.PER_ENVIRONMENT
             self.moments = Moments(_ENVIRONMENTS if per_environment else 1, _RATE)
@@ -58,7 +56,7 @@ class Shaping(nn.Module):
         if self._scaling is Scaling.RETURNS:
             agents, gammas = trajectories.rows[keys.AGENT][steps], np.full(len(steps), self._gamma)
             # The sums run on across episode boundaries.
-            reward = running_sums(self.running_sums, reward, agents, gammas)
+            reward = self._running_sums.add(reward, agents, gammas)
         entries = np.arange(len(self.moments.count))
         owners = trajectories.rows[keys.WORKER][steps, None] % len(entries) == entries
         self.moments.update(reward.unsqueeze(1), upload(owners, reward.device))
@@ -69,17 +67,29 @@ class Shaping(nn.Module):
         return soft_asymmetric(reward) if self._clipping is Clipping.SOFT_ASYMMETRIC else reward
 
 
-def running_sums(table: Tensor, reward: Tensor, agents: Array, gammas: Array) -> Tensor:
-    """At each step, in some order, its reward plus its γ times the agent's sum before.
+class RunningSums:
+    """Each agent's discounted sum of rewards so far. Like open episodes, it is not saved."""
 
-    `table` carries each agent's latest sum from one call to the next.
-    """
-    device, order = reward.device, np.argsort(agents % AGENTS, kind="stable")[::-1].copy()
-    agents = agents[order] % AGENTS  # each agent's newest step first, since sums run from the back
-    oldest = upload(np.append(agents[1:] != agents[:-1], True), device)
-    newest = np.flatnonzero(np.diff(agents, prepend=-1))
-    decay = upload(gammas[order], device).float()
-    terms = reward[upload(order, device)] + oldest * decay * table[upload(agents, device)]
-    sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
-    table[upload(agents[newest], device)] = sums[upload(newest, device)]
-    return sums
+    def __init__(self) -> None:
+        self._agents, self._sums = np.zeros(0, np.int64), torch.zeros(0)  # in the agents' order
+
+    def add(self, reward: Tensor, agents: Array, gammas: Array) -> Tensor:
+        """At each step, in some order, its reward plus its γ times the agent's sum before."""
+        device, order = reward.device, np.argsort(agents, kind="stable")[::-1].copy()
+        places = self._places(agents, device)[order]  # newest first, as sums run from the back
+        oldest = upload(np.append(places[1:] != places[:-1], True), device)
+        newest = np.flatnonzero(np.diff(places, prepend=-1))
+        decay = upload(gammas[order], device).float()
+        terms = reward[upload(order, device)] + oldest * decay * self._sums[upload(places, device)]
+        sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
+        self._sums[upload(places[newest], device)] = sums[upload(newest, device)]
+        return sums
+
+    def _places(self, agents: Array, device: torch.device) -> Array:
+        places = self._agents.searchsorted(agents)
+        if places.max() < len(self._agents) and (self._agents[places] == agents).all():
+            return places
+        known, self._agents = self._agents, np.union1d(self._agents, agents)
+        sums, self._sums = self._sums.to(device), torch.zeros(len(self._agents), device=device)
+        self._sums[upload(self._agents.searchsorted(known), device)] = sums
+        return self._agents.searchsorted(agents)

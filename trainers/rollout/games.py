@@ -40,5 +40,11 @@ def open_games(
 def python_options(env: EnvSettings) -> PythonOptions:
     wrappers = tuple(Wrapper(*named) for wrapper in env.wrappers for named in wrapper.items())
     return PythonOptions(
-        env.env_object, wrappers, env.observation_keys, env.teams, env.workers, env.flat_sizes
+        env.env_object,
+        wrappers,
+        env.observation_keys,
+        env.teams,
+        env.workers,
+        env.action_bounds,
+        env.trained,
     )

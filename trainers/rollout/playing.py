@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -118,6 +119,28 @@ def whole_episodes(
                     return
 
 
+def own_games(records: Iterator[Record]) -> Iterator[Record]:
+    """For scoring. Where wrappers change rewards or end episodes early, each episode becomes one
+    whole game, whose rewards sum to its own score.
+    """
+    paid: dict[AgentKey, float] = {}
+    going_on: set[AgentKey] = set()
+    for record in records:
+        agent, steps, _, first = record
+        if first and agent in going_on:
+            going_on.remove(agent)
+            continue
+        paid[agent] = 0.0 if first else paid.get(agent, 0.0) + float(steps.reward[0])
+        if steps.endings and steps.score is not None and np.isnan(steps.score[0]):
+            going_on.add(agent)
+            steps = replace(steps, terminated=np.zeros(1, bool), truncated=np.zeros(1, bool))
+        elif steps.endings:
+            total = paid.pop(agent)
+            if steps.score is not None:
+                steps = replace(steps, reward=steps.reward + (steps.score - total))
+        yield record._replace(steps=steps)
+
+
 def episode_returns(
     records: Iterator[Record], is_counted: Callable[[AgentKey], bool], episodes: int, longest: int
 ) -> tuple[list[float], int]:
@@ -140,7 +163,7 @@ def episode_returns(
                 raise PlayInterruptedError("None of its agents has asked for a decision.")
             yield record
 
-    for agent, steps, _, first in whole_episodes(counting(), episodes, side):
+    for agent, steps, _, first in whole_episodes(own_games(counting()), episodes, side):
         if first:
             returns.append(playing.setdefault(agent, []))
         else:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import statistics
 from trainers.monitoring.diagnostics import Diagnostics
@@ -54,6 +55,8 @@ class Behavior:
         seen.observe(trajectories)
         in_group = bool(learner.groupmate_columns) or seen.has_group_reward
         episodes = self.reporter.episodes_in(trajectories)
+        trajectories.rows.columns.pop(keys.SCORE, None)
+        learner.note_observations(trajectories)
         for length, episode in zip(trajectories.lengths.tolist(), episodes, strict=True):
             self.advance(length)
             if not episode:

@@ -49,6 +49,7 @@ class EvaluationGames:
         env = run.settings.env_settings
         is_instance = env.env_object is not None and not callable(env.env_object)
         self._can_copy = bool(env.env_path) and not is_instance and env.workers is not Workers.NONE
+        self._can_copy &= not (training and training.describe("").get("statistics"))
 
     def evaluate(self, behavior: Behavior, agents: int, *, is_last: bool = False) -> bool:
         """Returns whether training's game was played, and so has lost its open episodes."""

@@ -2,10 +2,13 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import Any
 
+import torch
 from torch import nn
 
 from envs_api.steps import Array
@@ -15,7 +18,9 @@ from trainers.algorithms.bc import BC
 from trainers.algorithms.parts.restoring import restore_actor
 from trainers.engine.adam import Adam, pack
 from trainers.engine.context import Context
+from trainers.experience import keys
 from trainers.experience.keys import Key
+from trainers.experience.trajectory import Trajectories
 from trainers.networks.actor import Actor
 from trainers.networks.body import set_mixed_precision
 from trainers.rollout.policy import ActorPolicy
@@ -30,13 +35,24 @@ from trainers.storage.starting import Start
 
 log = logging.getLogger(__name__)
 
+_KEPT_OBSERVATIONS = 8
+
 
 class Learner:
     """With `training` off it has only an actor, and merely plays."""
 
     def __init__(
-        self, name: str, context: Context, plan: Plan, start: Start | None, *, training: bool
+        self,
+        name: str,
+        context: Context,
+        plan: Plan,
+        start: Start | None,
+        *,
+        training: bool,
+        game: Callable[[], dict[str, Any] | None] = lambda: None,
     ) -> None:
+        """`game` gives its game record, as of now."""
+        self._game, self._observations = game, start.checkpoint.observations if start else []
         self.name, self.context, self.plan = name, context, plan
         self.spec, self.settings, self.progress = context.spec, context.settings, context.progress
         kind = ALGORITHMS[self.settings.trainer_type]
@@ -62,6 +78,14 @@ class Learner:
         self.updater = updater(algorithm, self._publisher, plan.threads) if algorithm else None
         if self.snapshots:
             self.snapshots.follow(self.policy.actor)
+
+    def note_observations(self, trajectories: Trajectories) -> None:
+        """Keep a few, to check exported models on."""
+        rows = trajectories.rows
+        if not self._observations or len(rows) >= len(self._observations[0]):
+            kept = slice(None, None, math.ceil(len(rows) / _KEPT_OBSERVATIONS))
+            sensors = map(keys.observation, range(len(self.spec.observations)))
+            self._observations = [rows[key][kept].copy() for key in sensors]
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
         deterministic = self.settings.network_settings.deterministic
@@ -143,6 +167,9 @@ class Learner:
                 },
             )
         checkpoint.state |= self._description | {"step": self.step}
+        checkpoint.state |= {"game_record": record} if (record := self._game()) else {}
+        for index, rows in enumerate(self._observations):
+            checkpoint.tensors[f"observations.{index}"] = torch.from_numpy(rows)
         if self.snapshots:
             self.snapshots.save_into(checkpoint)
         return checkpoint

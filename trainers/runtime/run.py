@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
+from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
 from trainers.experience.demo_cache import DemonstrationCache
@@ -27,6 +29,7 @@ from trainers.monitoring.timing import Stopwatch
 from trainers.runtime import hardware, memory_check
 from trainers.runtime.behavior import Behavior
 from trainers.runtime.choosing import Chooser
+from trainers.runtime.continuing import continuing
 from trainers.runtime.curriculum import Curriculum
 from trainers.runtime.evaluator import Evaluator, ScoreReport
 from trainers.runtime.learner import Learner
@@ -39,6 +42,7 @@ from trainers.settings.run import RunSettings
 from trainers.settings.structure import unstructure
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.folder import RunFolder, check_behavior_name
+from trainers.storage.game_record import GameRecord
 from trainers.storage.layout import AUTO_HEADING, was_chosen_by_auto
 from trainers.storage.mlagents_checkpoints import fingerprint
 from trainers.storage.restoring import inherit_settings, require_fit
@@ -73,7 +77,8 @@ class Run:
         self.demonstrations, self.stopwatch = DemonstrationCache(), Stopwatch()
         self.interrupted = False
         self._starts = StartingPoints(settings)
-        self.settings = settings = settings.with_env(flat_sizes=self._starts.vector_sizes)
+        self.settings = settings = continuing(settings, self._starts, folder)
+        self.pool: Pool | None = None  # training's, once it is open on this machine
         self.chooser = Chooser(settings, self.demonstrations, self._caller.first_seed)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)
@@ -149,7 +154,8 @@ class Run:
         # Weights come from a stream of their own, so they do not depend on when a behavior appears.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seeds.generate_state(1)[0]))
-            return Learner(name, context, plan, start, training=training), start
+            game = partial(self._game_record, name, spec)
+            return Learner(name, context, plan, start, training=training, game=game), start
 
     def conclude(self) -> None:
         """Settle each behavior's best policy, and save."""
@@ -211,7 +217,7 @@ class Run:
         self.settings = attrs.evolve(
             self.settings, behaviors=self.settings.behaviors | {name: settings}
         )
-        by_auto = self.chooser.is_needed or (resuming and was_chosen_by_auto(folder.path))
+        by_auto = was_chosen_by_auto(folder.path) if resuming else self.chooser.is_needed
         # Without `force`, so that running the saved file cannot wipe the run it describes.
         harmless = attrs.evolve(self.settings, checkpoint_settings=attrs.evolve(start, force=False))
         folder.write_configuration(AUTO_HEADING * by_auto + to_yaml(harmless))
@@ -227,6 +233,14 @@ class Run:
         best = stored_best(self.folder.path / learner.name) if resumed and self.folder else None
         stored, changed = state.get("evaluator", {}), state.get("game", digest) != digest
         return Evaluator(learner, self.curriculum, report, stored, best, has_game_changed=changed)
+
+    def _game_record(self, name: str, spec: BehaviorSpec) -> dict[str, Any]:
+        earlier = next((r.found for r in self._starts.own_records if r.behavior == name), {})
+        found = dict(self.pool.describe(name) if self.pool else earlier)
+        found["mask"] = found.get("mask") or earlier.get(
+            "mask"
+        )  # it may not have appeared again yet
+        return GameRecord(name, spec, self.settings.env_settings, found).to_json()
 
     def _game_digest(self) -> int:
         """Changes with any setting or lesson that could change what a policy earns."""

@@ -52,21 +52,15 @@ class Saver:
         self._saved_at = time.monotonic()
 
     def add(self, behavior: Behavior, resumed: Checkpoint | None) -> None:
-        learner, name, is_exportable = behavior.learner, behavior.name, True
+        learner, name = behavior.learner, behavior.name
         assert learner.algorithm
-        try:
-            export_policy(learner.actor)  # now, rather than failing after hours
-        except NotExportableError as error:
-            is_exportable = False
-            log.warning(
-                "%s trains, and its run can be played, but it gets no .onnx. %s", name, error
-            )
         buffer, replay = learner.algorithm.replay, None
         if buffer is not None and getattr(learner.algorithm.tuning, "save_replay_buffer", True):
             replay = ReplayStore(self._folder.path / name, buffer, resuming=bool(resumed))
         progress = learner.progress.at(learner.step)
         rewards = resumed.state.get("rewards", {}) if resumed else {}
-        self._saved[name] = _Saved(behavior, replay, is_exportable, learner.step, progress, rewards)
+        self._saved[name] = _Saved(behavior, replay, True, learner.step, progress, rewards)
+        self._model(self._saved[name], learner.checkpoint())  # now, rather than failing after hours
 
     @property
     def models(self) -> dict[str, Path]:
@@ -96,7 +90,8 @@ class Saver:
         failures = []
         for name, saved in self._saved.items():
             try:
-                log.info("%s %s", "Exported" if saved.is_exportable else "Saved", self._save(saved))
+                path = self._save(saved)
+                log.info("%s %s", "Exported" if path.suffix == ".onnx" else "Saved", path)
             except OSError as error:
                 problem = f"Could not save {name}: {error}. The last checkpoint still resumes."
                 failures.append(TiltyardError(problem))
@@ -158,8 +153,21 @@ class Saver:
         return path
 
     def _model(self, saved: _Saved, checkpoint: Checkpoint) -> bytes | None:
-        actor = saved.behavior.learner.exported_policy(checkpoint).actor
-        return export_policy(actor).SerializeToString() if saved.is_exportable else None
+        actor, record = (
+            saved.behavior.learner.exported_policy(checkpoint).actor,
+            checkpoint.state.get("game_record"),
+        )
+        try:
+            model = export_policy(actor, record, checkpoint.observations).SerializeToString()
+        except NotExportableError as error:
+            if saved.is_exportable:
+                name = saved.behavior.name
+                log.warning(
+                    "%s trains, and its run can be played, but it gets no .onnx. %s", name, error
+                )
+            model = None
+        saved.is_exportable = model is not None
+        return model
 
     def _write_logs(self) -> None:
         numbers, folder, found = self._curriculum.lesson_numbers, self._folder, {}

@@ -49,7 +49,7 @@ def run_session(
         run = Run(settings, folder, caller)
         stack.push(lambda failure, *_: run.close(failed=failure is not None))
         display = ProgressDisplay()
-        in_unity = not pool and is_unity(settings.env_settings.env_path)
+        in_unity = not pool and is_unity(run.settings.env_settings.env_path)
         loop, completed = Loop(run, stop, display, in_unity=in_unity), False
         stack.callback(gc.unfreeze)
         try:
@@ -92,7 +92,7 @@ def _open_rollouts(
             with open_games(run.settings.with_env(num_envs=1), run.game_seed, logs) as one_copy:
                 chooser.survey(one_copy, lambda: stop.requested)
         return stack.enter_context(ray_rollouts(run, loop.team)), None
-    pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+    pool = run.pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
     if pool.teams == 1 and any(behavior.self_play for behavior in run.settings.every_behavior()):
         raise TiltyardError(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "

@@ -66,10 +66,8 @@ def load_settings(
     environment = settings.env_settings
     chosen = environment.base_port != EnvSettings().base_port
     chosen |= "base_port" in (overrides.get("env_settings") or ())
-    counted = "num_envs" in (tree.get("env_settings") or ())
-    environment = attrs.evolve(
-        environment, base_port_was_chosen=chosen, num_envs_was_chosen=counted
-    )
+    given = {key for key, value in (tree.get("env_settings") or {}).items() if value is not None}
+    environment = attrs.evolve(environment, base_port_was_chosen=chosen, stated=frozenset(given))
     return attrs.evolve(settings, env_settings=environment)
 
 

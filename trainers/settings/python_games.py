@@ -13,6 +13,7 @@ from trainers.settings.source import Quoted
 
 Arguments = NewType("Arguments", tuple[str, ...])
 Wrappers = NewType("Wrappers", tuple[dict[str, dict[str, Any]], ...])  # each is {name: arguments}
+Bounds = NewType("Bounds", tuple[float, ...])
 Teams = NewType("Teams", tuple[tuple[str, ...], ...])
 
 
@@ -25,10 +26,14 @@ def read_arguments(given: Any, *, from_python: bool = False) -> tuple[str, ...]:
     return tuple(map(values.read_text, _listed(given, "[gravity=9.8], or a section")))
 
 
-def read_wrappers(given: Any) -> tuple[dict[str, dict[str, Any]], ...]:
+def read_wrappers(
+    given: Any, *, from_python: bool = False
+) -> tuple[dict[str, dict[str, Any]], ...]:
     wrappers = []
     for entry in _listed(given, "[FlattenObservation, FrameStackObservation: {stack_size: 4}]"):
-        wrapper = _typed(entry) if isinstance(entry, Mapping) else read_value(str(entry))
+        wrapper = (
+            _typed(entry, from_python) if isinstance(entry, Mapping) else read_value(str(entry))
+        )
         wrapper = {wrapper: None} if isinstance(wrapper, str) else wrapper
         if not (
             isinstance(wrapper, dict)
@@ -40,6 +45,13 @@ def read_wrappers(given: Any) -> tuple[dict[str, dict[str, Any]], ...]:
             )
         wrappers.append({name: arguments or {} for name, arguments in wrapper.items()})
     return tuple(wrappers)
+
+
+def read_bounds(given: Any) -> tuple[float, ...]:
+    bounds = tuple(map(values.read_float, _listed(given, "[-10, 10]")))
+    if bounds and not (len(bounds) == 2 and bounds[0] < bounds[1]):
+        raise ValueError("must be a lower bound and a higher one, such as [-10, 10].")
+    return bounds
 
 
 def read_teams(given: Any) -> tuple[tuple[str, ...], ...]:

@@ -22,6 +22,9 @@ class DemonstrationSource:
     demo_image_layout: ImageLayout = setting(
         ImageLayout.AUTO, "How the recording's images are laid out.", ours=True
     )
+    demo_clip_actions: bool = setting(
+        False, "Clip continuous actions even if many lie well outside ±1.", ours=True
+    )
 
 
 class Clipping(StrEnum):

@@ -9,14 +9,14 @@ from typing import Any
 import attrs
 from attrs import frozen
 
-from envs_api.adapters.options import Workers
+from envs_api.adapters.options import Trained, Workers
 from envs_api.errors import did_you_mean
 from envs_api.specs import ImageLayout
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import InvalidError, Lenient, setting
 from trainers.settings.parameters import ParameterSettings
 from trainers.settings.plugins import LOGGER_GROUP, Registry
-from trainers.settings.python_games import Arguments, Teams, Wrappers
+from trainers.settings.python_games import Arguments, Bounds, Teams, Wrappers
 from trainers.settings.source import SettingsError
 from trainers.settings.sweep import SweepSettings
 
@@ -67,6 +67,9 @@ class EnvSettings:
     observation_keys: tuple[str, ...] = setting(
         (), "The parts of a Python environment's observation to use. Empty is all.", ours=True
     )
+    action_bounds: Bounds = setting(
+        (), "`[low, high]`, for a Python environment's actions that have none.", ours=True
+    )
     teams: Teams = setting(
         (), "For PettingZoo: each team's agents or behaviors. The flag takes `a,b c,d`.", ours=True
     )
@@ -74,9 +77,15 @@ class EnvSettings:
         Workers.AUTO, "Whether each copy of a Gymnasium environment gets a process.", ours=True
     )
     env_object: Any = attrs.field(default=None, eq=False)  # what Python gave, in place of the path
-    flat_sizes: tuple[int, ...] = attrs.field(default=(), eq=False)  # see `ObservationOptions`
+    trained: Trained = attrs.field(factory=Trained, eq=False)  # from the policies that it loads
+    stated: frozenset[str] = attrs.field(
+        default=frozenset(), eq=False
+    )  # the keys that the user gave
     base_port_was_chosen: bool = False
-    num_envs_was_chosen: bool = attrs.field(default=False, eq=False)
+
+    @property
+    def num_envs_was_chosen(self) -> bool:
+        return "num_envs" in self.stated
 
     def __attrs_post_init__(self) -> None:
         if self.num_envs > 1 and not self.env_path:

@@ -69,6 +69,7 @@ class Structurer:
         when(lambda kind: kind is OwnEncoder, lambda v, _: _own_encoder(v))
         when(lambda kind: kind is Arguments, lambda v, _: python_games.read_arguments(v))
         when(lambda kind: kind is Wrappers, lambda v, _: python_games.read_wrappers(v))
+        when(lambda kind: kind is python_games.Bounds, lambda v, _: python_games.read_bounds(v))
         when(lambda kind: kind is Teams, lambda v, _: python_games.read_teams(v))
         register(BehaviorSettings, lambda value, _: self._behavior(value))
         register(ParameterSettings, lambda value, _: self._parameter(value))

@@ -13,8 +13,9 @@ import safetensors.torch
 from torch import Tensor
 
 from envs_api.errors import TiltyardError
+from envs_api.steps import Array
 from trainers.storage.layout import CHECKPOINT_SUFFIX
-from trainers.storage.migrations import upgrade_checkpoint
+from trainers.storage.migrations import upgrade_checkpoint, without_retired
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,12 @@ class Checkpoint:
         """The tensors under `prefix.`, named without it."""
         start = f"{prefix}."
         return {k.removeprefix(start): v for k, v in self.tensors.items() if k.startswith(start)}
+
+    @property
+    def observations(self) -> list[Array]:
+        """A few recent rows of each sensor, to check its model on."""
+        held = self.part("observations")
+        return [held[str(index)].numpy() for index in range(len(held))]
 
     def first_not_finite(self) -> str | None:
         """The name of a tensor that has diverged. A `best_loss` begins at infinity."""
@@ -74,7 +81,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     state = json.loads(header["state"])
     if version == 1:
         upgrade_checkpoint(tensors, state, path)
-    return Checkpoint(tensors, state, path)
+    return Checkpoint(without_retired(tensors), state, path)
 
 
 def list_checkpoints(folder: Path) -> list[tuple[int, Path]]:

@@ -1,5 +1,6 @@
 """Opening what earlier releases stored. Nothing outside this file knows an old name."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from trainers.storage.layout import CONFIGURATION
 
 #: A first-level name among an algorithm's tensors, and today's.
 RENAMED_TENSORS = {"student": "live", "guide": "cloning_regularizer"}
-RETIRED_TENSORS = ("novelty",)
+RETIRED_TENSORS = re.compile(r"algorithm\.(novelty|scales\.\w+\.sums|.*\.shaping\.running_sums)")
 
 #: A counter of checkpoint format 1, and the typed state that has taken its place.
 RENAMED_COUNTERS = {
@@ -38,10 +39,12 @@ def tensor_name(stored: str) -> str:
     return RENAMED_TENSORS.get(first, first) + dot + rest
 
 
+def without_retired(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in tensors.items() if not RETIRED_TENSORS.fullmatch(name)}
+
+
 def upgrade_checkpoint(tensors: dict[str, Any], state: dict[str, Any], path: Path) -> None:
     """From format 1 to 2, in place. ML-Agents' checkpoints are read into format 1."""
-    for name in RETIRED_TENSORS:
-        tensors.pop(f"algorithm.{name}", None)
     for name in [name for name in tensors if name.startswith("algorithm.")]:
         tensors[f"algorithm.{tensor_name(name.removeprefix('algorithm.'))}"] = tensors.pop(name)
     step, statistics = state["step"], state.pop("vitals", {})

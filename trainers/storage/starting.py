@@ -1,7 +1,6 @@
 """Where each behavior starts from: this run's checkpoint, another's, or nothing."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +8,10 @@ import attrs
 
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
-from envs_api.specs import BehaviorSpec
 from trainers.settings.run import RunSettings
 from trainers.storage import checkpoints
 from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
+from trainers.storage.game_record import GameRecord
 from trainers.storage.layout import CHECKPOINT_SUFFIX, best_checkpoint
 from trainers.storage.migrations import upgrade_checkpoint
 from trainers.storage.mlagents_checkpoints import (
@@ -107,11 +106,6 @@ def _read(path: Path) -> Checkpoint:
         raise TiltyardError(f"{error}. Name another checkpoint.") from error
 
 
-def vector_sizes(stored: Iterable[Checkpoint]) -> tuple[int, ...]:
-    specs = (BehaviorSpec.from_json(c.state["spec"]) for c in stored if "spec" in c.state)
-    return tuple(s.shape[0] for spec in specs for s in spec.observations if s.is_vector)
-
-
 class StartingPoints:
     """Finds everything up front, so that a mistake shows before a game is launched."""
 
@@ -152,7 +146,11 @@ class StartingPoints:
         ]
         if self._source and is_python(settings.env_settings.env_path):
             initial += (load_checkpoint(self._source / n) for n in stored_behaviors(self._source))
-        self.vector_sizes = vector_sizes([*self._own.values(), *initial])
+        #: Of this run's behaviors, and of the other runs' that it starts from.
+        self.own_records, self.initial_records = (
+            list(filter(None, map(GameRecord.of_checkpoint, each)))
+            for each in (self._own.values(), initial)
+        )
         if start.force and not (start.resume or start.inference):
             self._refuse_to_replace_the_source()
         self.run_state = self._newest_run_state()

@@ -8,7 +8,7 @@ from trainers.experience import keys
 from trainers.experience.device import upload
 from trainers.experience.trajectory import Trajectories
 from trainers.networks.moments import Moments
-from trainers.rewards.shaping import AGENTS, running_sums
+from trainers.rewards.shaping import RunningSums
 from trainers.rewards.signal import RewardSignal
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.rewards import Scaling
@@ -23,7 +23,6 @@ class ReturnScale(nn.Module):
 
     largest: Tensor
     scale: Tensor
-    sums: Tensor
 
     def __init__(self, signal: RewardSignal, reach: float) -> None:
         super().__init__()
@@ -31,7 +30,7 @@ class ReturnScale(nn.Module):
         self.moments = Moments(1)
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
-        self.register_buffer("sums", torch.zeros(AGENTS))
+        self._sums = RunningSums()
         self._is_fixed = bool(signal.largest_return) and signal.settings.normalize is Scaling.NONE
         if self._is_fixed and signal.largest_return:
             self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
@@ -42,7 +41,7 @@ class ReturnScale(nn.Module):
         rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
         gammas = gamma * ~(rows[keys.FIRST][steps] & self._episodic)
         reward = reward[upload(steps, reward.device)]
-        sums = running_sums(self.sums, reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
+        sums = self._sums.add(reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
         self.moments.update(sums, torch.ones_like(sums))
         torch.maximum(self.largest, sums.abs().amax(dim=0), out=self.largest)
         spread = torch.minimum(self.moments.std, self.largest)  # `std` alone has a floor

@@ -11,6 +11,8 @@ from pathlib import Path
 import attrs
 import torch
 
+from envs_api.adapters.options import UNSHARED_STATISTICS
+from envs_api.errors import TiltyardError
 from envs_api.parameters import Sampler
 from envs_api.pool import Exchange, Pool
 from envs_api.specs import BehaviorSpec
@@ -97,6 +99,9 @@ class RolloutWorker(RayActor):
         """Play until there is enough to report, or a team appears that the learner must meet."""
         if not self._open:  # only now, so that a failure reaches the learner as itself
             pool = open_games(self._settings, self._seed, Path(self._logs.name))
+            if pool.describe("").get("statistics"):
+                pool.close()
+                raise TiltyardError(UNSHARED_STATISTICS)
             self._open = pool, LocalRollouts(pool, lambda name, _: self._teams[name], Stopwatch())
         (pool, games), reply = self._open, WorkerReply()
         self._apply(request, games)

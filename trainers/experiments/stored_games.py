@@ -1,0 +1,41 @@
+"""Opening the game of a run, a checkpoint or a model, to play it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from envs_api.importing import only_named
+from envs_api.opening import open_pool
+from envs_api.pool import Pool
+from envs_api.specs import ImageLayout
+from envs_api.unity.conversation import GameOptions
+from envs_api.unity.pool import LaunchOptions
+from trainers.experiments.saved_actors import game_records, run_around
+from trainers.rollout.games import python_options
+from trainers.rollout.recorded_game import as_recorded, named_modules
+from trainers.settings.run import EnvSettings
+
+
+def open_as_recorded(
+    source: Path | None,
+    launch: LaunchOptions,
+    game: GameOptions,
+    imports: Collection[str] = (),
+    env_object: Any = None,
+) -> Pool:
+    """`launch` is what the user has said, and `imports` are the modules that they allow."""
+    arguments: Any = tuple(launch.arguments)
+    stated = EnvSettings(
+        env_path=launch.path,
+        env_args=arguments,
+        env_object=env_object,
+        image_layout=game.image_layout,
+        stated=frozenset(["image_layout"] * (game.image_layout is not ImageLayout.AUTO)),
+    )
+    records, run = (game_records(source), run_around(source)) if source else ([], None)
+    env = as_recorded(stated, records, run, imports, is_frozen=True)
+    launch = replace(launch, path=env.env_path, arguments=env.env_args or ())
+    with only_named(named_modules(stated.env_path, imports)):
+        game = replace(game, image_layout=env.image_layout)
+        return open_pool(launch, game, python=python_options(env))
