@@ -1,6 +1,7 @@
 """The wrappers that a self-contained model takes the place of."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -16,7 +17,7 @@ from envs_api.adapters.layers import (
     sub_environments,
     whole_stack,
 )
-from envs_api.adapters.running_statistics import normalizers
+from envs_api.adapters.running_statistics import is_vec_normalize, normalizers
 from envs_api.errors import TiltyardError
 
 
@@ -67,14 +68,16 @@ def folded_layers(game: Any, *, is_registered: bool, copy: int = 0) -> Folded:
     ]
     if not (found := [layer for each in stacks for layer in normalizers(each)]):
         return Folded(candidates, actions, [])
-    if found[1:] or found[0] not in stack:
+    if found[1:] or isinstance(found[0].obs_rms, dict):
         raise TiltyardError(
-            "A self-contained model can hold the statistics of one of Gymnasium's "
-            "NormalizeObservation, and no others. Train with `normalize: true` instead."
+            "A self-contained model can hold the statistics of one array of observations, and no "
+            "more. Train with `normalize: true` instead."
         )
     kinds = gymnasium.ObservationWrapper, VectorObservationWrapper
-    outside = stack[: stack.index(found[0]) + 1]
-    return Folded(candidates, actions, [layer for layer in outside if isinstance(layer, kinds)])
+    outside = takewhile(
+        lambda layer: layer is not found[0], (x for s in stacks for x in whole_stack(s))
+    )
+    return Folded(candidates, actions, [*(x for x in outside if isinstance(x, kinds)), found[0]])
 
 
 def _unchanged(value: Any) -> Any:
@@ -87,6 +90,8 @@ def bypass_folded(game: Any, *, is_registered: bool) -> None:
         folded = folded_layers(game, is_registered=is_registered, copy=copy)
         for method, wrappers in (("action", folded.actions), ("observation", folded.observations)):
             for layer in wrappers:
+                if is_vec_normalize(layer):
+                    layer.norm_obs = False
                 setattr(layer, method + "s" * isinstance(layer, VectorEnv), _unchanged)
         if (space := folded.action_space()) is not None:
             for each in (game, *sub_environments(game)[copy : copy + 1]):

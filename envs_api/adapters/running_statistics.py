@@ -21,6 +21,10 @@ def normalizers(game: Any) -> list[Any]:
     return [layer for layer in whole_stack(game) if attributes(layer).get("obs_rms") is not None]
 
 
+def is_vec_normalize(normalizer: Any) -> bool:
+    return "venv" in attributes(normalizer)
+
+
 class RunningStatistics:
     """One set for each normaliser in a stack, which all copies of the game share."""
 
@@ -62,9 +66,7 @@ class RunningStatistics:
             each.mean, each.var = (np.asarray(state[k], each.mean.dtype) for k in ("mean", "var"))
             each.count = state["count"]
         for layer in (layer for group in self.groups for layer in group if trained.is_frozen):
-            setattr(
-                layer, "training" if "venv" in attributes(layer) else "update_running_mean", False
-            )
+            setattr(layer, "training" if is_vec_normalize(layer) else "update_running_mean", False)
 
     def _moments(self) -> list[Any]:
         held = [first.obs_rms for first, *_ in self.groups]

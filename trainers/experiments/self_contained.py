@@ -1,7 +1,7 @@
 """Making a self-contained model in its game, and playing one."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from envs_api.adapters.folding import Folded, folded_layers
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.layers import MASK, Tap
+from envs_api.adapters.running_statistics import is_vec_normalize
 from envs_api.adapters.sensors import Sensor
 from envs_api.adapters.space_records import leaf_from
 from envs_api.errors import TiltyardError
@@ -163,16 +164,14 @@ def _try_game(pool: LocalPool, behavior: str | None, folded: Folded) -> tuple[St
     """One agent's steps, and what the normaliser was given at each."""
     random = np.random.default_rng(0)
     policy = FunctionPolicy(lambda deciding: Actions.random(deciding, random))
-    normalized = Tap.on(folded.observations[-1].env) if folded.observations else None
+    unnormalized = _input_of(folded.observations[-1]) if folded.observations else None
     others = [layer for layer in folded.candidates if layer not in folded.actions]
     around = [(layer, Tap.on(layer), Tap.on(layer.env)) for layer in others]
     records = (r for r in play(pool, lambda *_: policy, behavior) if not r.steps.endings)
     steps, raw = [], []
     for record in islice((r for r in records if behavior or not r.agent.id), _TRIAL_STEPS):
         steps.append(record.steps)
-        if normalized:
-            is_batch = isinstance(normalized.game, VectorEnv)
-            raw.append(np.array(normalized.observation[0] if is_batch else normalized.observation))
+        raw += [np.array(unnormalized())] if unnormalized else []
         for layer, outer, inner in around if not record.first else ():
             if not _are_equal(outer.action, inner.action):
                 raise TiltyardError(
@@ -180,6 +179,14 @@ def _try_game(pool: LocalPool, behavior: str | None, folded: Folded) -> tuple[St
                     "changes actions in its step(). Make it an ActionWrapper, or use `for_env`."
                 )
     return Steps.concatenate(steps), raw
+
+
+def _input_of(normalizer: Any) -> Callable[[], Any]:
+    """The first agent's latest."""
+    if is_vec_normalize(normalizer):
+        return lambda: normalizer.get_original_obs()[0]
+    tap = Tap.on(normalizer.env)
+    return lambda: tap.observation[0] if isinstance(normalizer, VectorEnv) else tap.observation
 
 
 def _are_equal(first: Any, second: Any) -> bool:

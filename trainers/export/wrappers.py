@@ -7,6 +7,7 @@ import onnx
 from gymnasium import spaces
 
 from envs_api.adapters.folding import Folded
+from envs_api.adapters.running_statistics import is_vec_normalize
 from envs_api.errors import TiltyardError
 from trainers.export.graph import Graph, Value
 
@@ -19,6 +20,8 @@ def emit_normalization(graph: Graph, folded: Folded, value: Value) -> Value:
     moments = normalizer.obs_rms
     value = graph.op("Sub", value, graph.constant(moments.mean))
     value = graph.op("Div", value, graph.constant(np.sqrt(moments.var + normalizer.epsilon)))
+    if is_vec_normalize(normalizer):
+        value = _clip(graph, value, -normalizer.clip_obs, normalizer.clip_obs)
     if not after:
         return value
     shape, random = moments.mean.shape, np.random.default_rng(0)
