@@ -167,6 +167,9 @@ def _plain_teams(game: Any, options: SpaceOptions) -> Teams:
                 earned = np.zeros(2)
             if np.count_nonzero(outcomes) >= _WATCHED_OUTCOMES or time.monotonic() > deadline:
                 break
+    if not np.any(outcomes) and len(agents) == 2 and hasattr(game, "agent_iter"):
+        log.info("%s and %s take turns, so they are teams 0 and 1; --teams overrides.", *sides)
+        return teams  # as in chess, where random play seldom has a winner
     if not np.any(outcomes):
         log.warning(
             "Random play did not show whether %s and %s compete. If so, state --teams.", *sides

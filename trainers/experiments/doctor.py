@@ -39,7 +39,7 @@ _CORE = (
     "psutil",
     "filelock",
 )
-_EXTRAS = ("onnxruntime", "pettingzoo", "matplotlib", "optuna", "ray")
+_EXTRAS = ("pettingzoo", "matplotlib", "optuna", "ray")
 _EXCHANGES, _KEPT_ROWS = 100, 2000
 _LEAST_FREE_BYTES = 2**27
 
