@@ -96,7 +96,8 @@ def _check_actions(path: Path, recording: Recording) -> None:
     actions, branches = recording.actions[~recording.ends], recording.records.spec.actions.branches
     if illegal := np.count_nonzero((actions.discrete < 0) | (actions.discrete >= branches)):
         log.warning(
-            "%s has %d choices outside branches of %s, counted from 0. Training drops those steps.",
+            "%s has %d choices outside branches of %s, counted from 0. Training drops a few "
+            "such steps, and refuses many.",
             path,
             illegal,
             list(branches),

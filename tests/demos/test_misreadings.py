@@ -10,7 +10,7 @@ from envs_api.demos.reader import DemoFile
 from envs_api.specs import ImageLayout
 from envs_api.unity import codec
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, TiltyardError
-from tiltyard.demos import DemoWriter, read_demo
+from tiltyard.demos import DemoWriter, read_demo, write_demo
 from trainers.experience.demonstrations import load_demonstrations
 
 
@@ -54,3 +54,17 @@ def test_actions_well_outside_the_range_are_refused_unless_they_are_strays(outsi
         with pytest.raises(TiltyardError, match="demo_clip_actions"):
             load_demonstrations(files)
     assert load_demonstrations(files, clip=outside > 1).rows["continuous"].max() == 1
+
+
+def test_choices_that_count_from_one_are_refused():
+    with DemoWriter(
+        "a.demo", "A", BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (3,)))
+    ) as demo:
+        for step in range(60):
+            demo.step([[0.0]], discrete=[step % 3])
+        demo.end_episode([[0.0]])
+    recording = read_demo("a.demo")
+    recording.actions.discrete += 1
+    write_demo("b.demo", recording)
+    with pytest.raises(TiltyardError, match="count from 0"):
+        load_demonstrations([DemoFile(Path("b.demo"))])

@@ -25,8 +25,8 @@ ERRORS = {
     ("algorithms.xqc:XQC.policy_loss", XQC): [
         ("features.detach()", "features"),
         ("(gain, mask)", "(gain, None)"),
-        ("q + entropies", "q - entropies"),
-        ("self.annealing.signal_weights(self._scales())", "self._scales()"),
+        ("+ entropies @ alphas", "- entropies @ alphas"),
+        ("self.annealing.signal_weights(self.scales())", "self.scales()"),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),

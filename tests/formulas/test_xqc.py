@@ -76,16 +76,30 @@ def distribution(literal, critic, features, choices):
     return (logits[:, choices[0]] + logits[:, 3 + choices[1]]).softmax(1)
 
 
-def mixtures(literal, critic, features, branches):
-    """For each branch, over its choices, with the other branch's sampled."""
+def of_each_choice(literal, critic, features, branches):
+    """For each branch, a distribution for each of its choices, with the other branch's sampled."""
     drawn = [(branch - uniform_noise(len(branch)).log()).argmax() for branch in branches]
     return [
-        sum(
-            chance * distribution(literal, critic, features, [*drawn[:b], choice, *drawn[b + 1 :]])
-            for choice, chance in enumerate(branch.exp())
-        )
+        [
+            distribution(literal, critic, features, [*drawn[:b], choice, *drawn[b + 1 :]])
+            for choice in range(len(branch))
+        ]
         for b, branch in enumerate(branches)
     ]
+
+
+def mixtures(literal, critic, features, branches):
+    each = zip(branches, of_each_choice(literal, critic, features, branches), strict=True)
+    return [sum(p * z for p, z in zip(branch.exp(), zs, strict=True)) for branch, zs in each]
+
+
+def branch_gain(log_probs, values, allowed, alpha):
+    """Its own choices get the whole gradient of their values, and the continuous action half."""
+    chances, fixed = log_probs.exp()[allowed], values.detach()[allowed]
+    best = (fixed / alpha).softmax(0)
+    regret = ((best - chances) @ fixed).detach().clamp(min=0)
+    own, shared = chances @ fixed, chances.detach() @ values[allowed] / 2
+    return own - own.detach() + shared + 0.1 * regret * (best @ log_probs[allowed])
 
 
 def projected(chances, values):
@@ -189,9 +203,13 @@ def test_xqc(monkeypatch, fast_path, remembers):
                     torch.cat([state.detach(), fresh])[None],
                     by_batch=False,
                 )
-                by_branch = torch.stack(list(map(q, mixtures(literal, critic, y, branches))))
-                values.append(by_branch.sum() - by_branch.sum().detach() / 2)
-            gains.append(min(values) + entropies @ log_alphas.detach().exp())
+                each = of_each_choice(literal, critic, y, branches)
+                values.append(torch.stack([q(z) for zs in each for z in zs]))
+            alphas = log_alphas.detach().exp()
+            parts = (
+                whole.split([3, 2]) for whole in (torch.minimum(*values), step.action_mask.bool())
+            )
+            gains.append(sum(map(branch_gain, branches, *parts, alphas[1:])) + entropies @ alphas)
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
             sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))
@@ -199,7 +217,9 @@ def test_xqc(monkeypatch, fast_path, remembers):
         literal.descend(
             "temperature_optimizer", literal.gradient(mean(surpluses), "temperatures."), 3e-3
         )
-        log_alphas.data.clamp_(max=math.log(0.1 * (2e-4 / 0.1) ** (STEP / LAST_STEP)))
+        log_alphas.data.clamp_(
+            max=math.log(0.1 * (2e-4 / 0.1) ** max((STEP / LAST_STEP - 0.4) / 0.5, 0))
+        )
         to_unit_length(literal, *([] if remembers else ["actor."]))
         literal.report({"Losses/Value Loss": mean(errors), "Losses/Policy Loss": -mean(gains)})
     literal.assert_equal()

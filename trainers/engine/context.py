@@ -52,7 +52,13 @@ class Context:
         return state
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: attrs.asdict(state, recurse=False) for name, state in self.states.items()}
+        def plain(_: object, __: object, value: Any) -> Any:
+            return value.tolist() if isinstance(value, np.ndarray | torch.Tensor) else value
+
+        return {
+            name: attrs.asdict(state, recurse=False, value_serializer=plain)
+            for name, state in self.states.items()
+        }
 
     def load_state_dict(self, stored: Mapping[str, Any]) -> None:
         for name, state in self.states.items():

@@ -20,6 +20,7 @@ from trainers.experience.trajectory import Trajectories
 log = logging.getLogger(__name__)
 
 _PROGRESS_FROM_BYTES = 2**25
+_ILLEGAL_SHARE, _FEW_STEPS = 0.05, 5
 _WELL_OUTSIDE, _STRAY_SHARE = 1.25, 0.01
 
 
@@ -91,7 +92,14 @@ def _link_records(rows: AgentBuffer, file: DemoFile, *, clip: bool) -> None:
     spec, choices, continuous = file.spec.actions, rows[keys.DISCRETE], rows[keys.CONTINUOUS]
     legal = ((choices >= 0) & (choices < spec.branches)).all(axis=1)
     legal &= np.isfinite(continuous).all(axis=1)
-    if dropped := np.count_nonzero(~legal & ~closing):
+    dropped = np.count_nonzero(~legal & ~closing)
+    if dropped > max(_ILLEGAL_SHARE * np.count_nonzero(~closing), _FEW_STEPS):
+        raise TiltyardError(
+            f"{file.path}: {dropped} of its steps have an action that is not finite, or is outside "
+            f"the branches {list(spec.branches)}. Choices count from 0: if the game's do not, "
+            "convert the table again with --env, or record it again."
+        )
+    if dropped:
         log.warning(
             "%s: dropped %d steps whose action is outside its branch, or is not finite.",
             file.path,

@@ -1,9 +1,11 @@
 """Clipping and normalising a signal's reward. Reported episode rewards stay the game's own."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
+from attrs import Factory, define
 from torch import Tensor, nn
 
 from envs_api.steps import Array
@@ -29,7 +31,7 @@ class Shaping(nn.Module):
         self._gamma = settings.gamma
         if self._scaling is Scaling.RETURNS:
             self.moments = Moments(1)
-            self._running_sums = RunningSums()
+            self.running_sums = RunningSums()
         elif self._scaling is not Scaling.NONE:
             per_environment = self._scaling is Scaling.PER_ENVIRONMENT
             self.moments = Moments(_ENVIRONMENTS if per_environment else 1, _RATE)
@@ -56,7 +58,7 @@ class Shaping(nn.Module):
         if self._scaling is Scaling.RETURNS:
             agents, gammas = trajectories.rows[keys.AGENT][steps], np.full(len(steps), self._gamma)
             # The sums run on across episode boundaries.
-            reward = self._running_sums.add(reward, agents, gammas)
+            reward = self.running_sums.add(reward, agents, gammas)
         entries = np.arange(len(self.moments.count))
         owners = trajectories.rows[keys.WORKER][steps, None] % len(entries) == entries
         self.moments.update(reward.unsqueeze(1), upload(owners, reward.device))
@@ -67,11 +69,12 @@ class Shaping(nn.Module):
         return soft_asymmetric(reward) if self._clipping is Clipping.SOFT_ASYMMETRIC else reward
 
 
+@define
 class RunningSums:
-    """Each agent's discounted sum of rewards so far. Like open episodes, it is not saved."""
+    """Each agent's discounted sum of rewards so far. From a checkpoint, both come as lists."""
 
-    def __init__(self) -> None:
-        self._agents, self._sums = np.zeros(0, np.int64), torch.zeros(0)  # in the agents' order
+    agents: Any = Factory(list)  # in order
+    sums: Any = Factory(list)
 
     def add(self, reward: Tensor, agents: Array, gammas: Array) -> Tensor:
         """At each step, in some order, its reward plus its γ times the agent's sum before."""
@@ -80,16 +83,20 @@ class RunningSums:
         oldest = upload(np.append(places[1:] != places[:-1], True), device)
         newest = np.flatnonzero(np.diff(places, prepend=-1))
         decay = upload(gammas[order], device).float()
-        terms = reward[upload(order, device)] + oldest * decay * self._sums[upload(places, device)]
+        terms = reward[upload(order, device)] + oldest * decay * self.sums[upload(places, device)]
         sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
-        self._sums[upload(places[newest], device)] = sums[upload(newest, device)]
+        self.sums[upload(places[newest], device)] = sums[upload(newest, device)]
         return sums
 
     def _places(self, agents: Array, device: torch.device) -> Array:
-        places = self._agents.searchsorted(agents)
-        if places.max() < len(self._agents) and (self._agents[places] == agents).all():
+        self.agents, self.sums = (
+            np.asarray(self.agents, np.int64),
+            torch.as_tensor(self.sums, device=device),
+        )
+        places = self.agents.searchsorted(agents)
+        if places.max() < len(self.agents) and (self.agents[places] == agents).all():
             return places
-        known, self._agents = self._agents, np.union1d(self._agents, agents)
-        sums, self._sums = self._sums.to(device), torch.zeros(len(self._agents), device=device)
-        self._sums[upload(self._agents.searchsorted(known), device)] = sums
-        return self._agents.searchsorted(agents)
+        known, self.agents = self.agents, np.union1d(self.agents, agents)
+        sums, self.sums = self.sums, torch.zeros(len(self.agents), device=device)
+        self.sums[upload(self.agents.searchsorted(known), device)] = sums
+        return self.agents.searchsorted(agents)

@@ -25,7 +25,7 @@ from trainers.rewards.outcome_gail import OutcomeGAIL
 from trainers.rewards.rnd import RND
 from trainers.rewards.signal import RewardSignal
 from trainers.settings.plugins import SIGNAL_GROUP, Registry
-from trainers.settings.rewards import GAILSettings, RewardForm
+from trainers.settings.rewards import GAILSettings, RewardForm, Scaling
 
 SignalKind = Callable[[Context, Any], RewardSignal]
 
@@ -62,7 +62,9 @@ class RewardSignals(nn.Module):
         self.names = list(context.settings.reward_signals)
         for name, settings in context.settings.reward_signals.items():
             kind = extrinsic if name == "extrinsic" else SIGNALS[name]
-            self.add_module(name, kind(context, settings))
+            self.add_module(name, signal := kind(context, settings))
+            if settings.normalize is Scaling.RETURNS:
+                context.saved(f"{name} returns", signal.shaping.running_sums)
         self.register_buffer("gammas", torch.tensor([s.gamma for s in self]), persistent=False)
         self.register_buffer("episodic", torch.tensor([s.episodic for s in self]), persistent=False)
         self.any_learned = any(type(signal).learn is not RewardSignal.learn for signal in self)

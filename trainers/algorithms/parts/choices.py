@@ -35,7 +35,7 @@ def policy_objective(policy: ActionDistribution, q: Tensor, alphas: Tensor) -> T
         best = (allowed / alpha).softmax(dim=1)
         regret = ((best - chances.detach()) * values).sum(dim=1, keepdim=True).clamp(min=0)
         # Every branch's choices move the whole return, but continuous actions must count only once.
-        expected = chances * values + chances.detach() * own / branches
+        expected = (chances - chances.detach()) * values + chances.detach() * own / branches
         objective = objective + (expected + _REGRET_WEIGHT * regret * best * log_probs).sum(dim=1)
     return objective
 

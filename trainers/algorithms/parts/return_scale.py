@@ -30,7 +30,7 @@ class ReturnScale(nn.Module):
         self.moments = Moments(1)
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
-        self._sums = RunningSums()
+        self.running_sums = RunningSums()
         self._is_fixed = bool(signal.largest_return) and signal.settings.normalize is Scaling.NONE
         if self._is_fixed and signal.largest_return:
             self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
@@ -41,7 +41,7 @@ class ReturnScale(nn.Module):
         rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
         gammas = gamma * ~(rows[keys.FIRST][steps] & self._episodic)
         reward = reward[upload(steps, reward.device)]
-        sums = self._sums.add(reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
+        sums = self.running_sums.add(reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
         self.moments.update(sums, torch.ones_like(sums))
         torch.maximum(self.largest, sums.abs().amax(dim=0), out=self.largest)
         spread = torch.minimum(self.moments.std, self.largest)  # `std` alone has a floor
@@ -56,6 +56,8 @@ class ReturnScales(nn.ModuleDict):
         super().__init__(
             {n: scale for n, (_, scale) in zip(signals.names, self._each, strict=True)}
         )
+        for name, (_, scale) in zip(signals.names, self._each, strict=True):
+            signals.context.saved(f"{name} return scale", scale.running_sums)
 
     def forward(self) -> Tensor:
         return torch.cat([each.scale for _, each in self._each])
