@@ -10,6 +10,7 @@ import math
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,18 +75,29 @@ def sb3_normalized() -> Any:
 def _try(game: str, folder: Path) -> tuple[list[Any], bool]:
     settings = {"default_settings": {"max_steps": _STEPS}}
     run = tiltyard.train(settings, env=game, results_dir=folder, seed=1, auto=True, num_envs=1)
-    ((behavior, model),) = run.models.items()
-    tiltyard.export_self_contained(run.folder, alone := folder / "alone.onnx", game)
-    sources = run.folder, shutil.copy(model, folder / "copied.onnx"), alone
-    scores = [
-        tiltyard.evaluate(source, game, episodes=_EPISODES, deterministic=True)[behavior]["mean"]
-        for source in sources
-    ]
+    behavior, model = min(run.models.items())
+    tiltyard.export_self_contained(
+        run.folder, alone := folder / "alone.onnx", game, behavior=behavior
+    )
     chosen = yaml.safe_load((run.folder / "configuration.yaml").read_text())["behaviors"][behavior]
-    trainer = chosen["trainer_type"] + ", self-play" * bool(chosen.get("self_play"))
+    rival = "random" if chosen.get("self_play") else None
+    play = partial(
+        tiltyard.evaluate, env=game, episodes=_EPISODES, deterministic=True, against=rival
+    )
+    sources = run.folder, shutil.copy(model, folder / "copied.onnx"), alone
+    results = [min(play(source).items())[1] for source in sources]
+    trainer = chosen["trainer_type"] + ", self-play" * bool(rival)
     shape = tiltyard.load_policy(model).spec.observations[0].shape
-    agrees = all(math.isclose(score, scores[0], rel_tol=0.01, abs_tol=0.01) for score in scores)
-    return [trainer, list(shape), *(f"{score:.4g}" for score in scores)], agrees
+    agrees = all(
+        math.isclose(result[key], results[0][key], rel_tol=0.01, abs_tol=0.01)
+        for result in results
+        for key in ("mean", "length")
+    )
+    return [
+        trainer,
+        list(shape),
+        *("{mean:.4g} in {length:g}".format(**r) for r in results),
+    ], agrees
 
 
 def main() -> None:
