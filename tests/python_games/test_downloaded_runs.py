@@ -60,6 +60,8 @@ def test_a_file_cannot_stand_in_for_a_missing_package(
         monkeypatch.syspath_prepend(Path.cwd())
     with pytest.raises(tiltyard.TiltyardError):
         tiltyard.evaluate(".", episodes=1)
+    with pytest.raises(tiltyard.TiltyardError):
+        tiltyard.train(resume=True, results_dir="..")
     if "wrappers" in changes:
         with pytest.raises(tiltyard.TiltyardError):
             tiltyard.load_policy(".").wrap(gymnasium.make("CartPole-v1"))

@@ -19,7 +19,7 @@ from trainers.export.contract import GAME_KEY, SELF_CONTAINED_KEY
 from trainers.export.graph import Graph, Value
 from trainers.export.policy import emit_policy
 from trainers.export.traced import TracedEncoders
-from trainers.export.wrappers import cannot_hold, emit_normalization, emit_sending
+from trainers.export.wrappers import MOST_CHOICES, cannot_hold, emit_normalization, emit_sending
 from trainers.networks.actor import Actor
 
 VERSION = 2
@@ -46,7 +46,7 @@ def export_self_contained(
     masks, sent = None, adapter.action_parts
     if folded.actions:
         if sent.parts[0].path or (record["mask"] and folded.action_space() != adapter.action_space):
-            raise cannot_hold(folded.actions, "Use `for_env`, or move it into the game.")
+            raise cannot_hold(folded.actions)
         sent = _sent(adapter, folded)
     if choices:
         given = graph.input(MASK, [choices], np.int8) if record["mask"] else None
@@ -82,19 +82,15 @@ def export_self_contained(
 def _sent(adapter: SpaceAdapter, folded: Folded) -> ActionParts:
     """The actions that the game itself receives, over all that the policy can reach."""
     (part,), inner = adapter.action_parts.parts, folded.action_space()
+    is_tabled = isinstance(part.space, spaces.Discrete) and part.space.n <= MOST_CHOICES
+    if isinstance(inner, spaces.Dict | spaces.Tuple) or not (part.is_continuous or is_tabled):
+        raise cannot_hold(folded.actions)
     if not isinstance(inner, spaces.Box):
-        return (
-            ActionParts([((), inner)])
-            if not isinstance(inner, spaces.Dict | spaces.Tuple)
-            else adapter.action_parts
-        )
-    if part.is_continuous:
-        ends = np.reshape(part.describe()["range"], (2, *part.space.shape)).astype(part.space.dtype)
+        return ActionParts([((), inner)])
+    if is_tabled:
+        ends = part.space.start + np.arange(part.space.n)
     else:
-        ends = np.array(
-            list(map(int, part.origin[:1] + np.arange(getattr(part.space, "n", 0))))
-            or [part.space.sample()]
-        )
+        ends = np.reshape(part.describe()["range"], (2, *part.space.shape)).astype(part.space.dtype)
     reached = np.array([np.ravel(folded.send(end)) for end in ends], np.float64)
     low = np.where(inner.bounded_below, inner.low, np.inf).ravel()
     high = np.where(inner.bounded_above, inner.high, -np.inf).ravel()
@@ -126,10 +122,8 @@ def _emit_action(graph: Graph, part: ActionPart, folded: Folded, kind: str, sour
     value = graph.op("Add", graph.op("Mul", value, graph.constant(unit)), graph.constant(origin))
     value = graph.reshape(value, -1, *space.shape)
     if folded.actions:
-        value, space = (
-            emit_sending(graph, folded, space, (origin, unit), value),
-            folded.action_space(),
-        )
+        value = emit_sending(graph, folded, space, (origin, unit), value)
+        space = folded.action_space()
     if space.dtype.kind != "f":
         value = graph.op("Floor", graph.op("Add", value, 0.5))
     value = graph.reshape(value, -1, *space.shape)

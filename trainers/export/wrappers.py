@@ -11,7 +11,7 @@ from envs_api.adapters.running_statistics import is_vec_normalize
 from envs_api.errors import TiltyardError
 from trainers.export.graph import Graph, Value
 
-_TRIALS, _MOST_CHOICES, _HUGE = 64, 4096, 1e30
+_TRIALS, MOST_CHOICES, _HUGE = 64, 4096, 1e30
 
 
 def emit_normalization(graph: Graph, folded: Folded, value: Value) -> Value:
@@ -36,17 +36,14 @@ def emit_normalization(graph: Graph, folded: Folded, value: Value) -> Value:
 
 def emit_sending(graph: Graph, folded: Folded, space: Any, reach: Any, value: Value) -> Value:
     """From a member of `space` as floats, within `reach`, to what the game itself receives."""
-    inner, remedy = folded.action_space(), "Use `for_env`, or move it into the game."
-    if isinstance(inner, spaces.Dict | spaces.Tuple):
-        raise cannot_hold(folded.actions, remedy)
-    if isinstance(space, spaces.Discrete) and space.n <= _MOST_CHOICES:
+    if isinstance(space, spaces.Discrete):
         choices = space.start + np.arange(space.n)
         table = np.array([folded.send(choice) for choice in choices])
         again = np.random.default_rng(0).integers(space.n, size=_TRIALS)
         if all(np.array_equal(folded.send(choices[i]), table[i]) for i in again):
             place = graph.cast(graph.op("Sub", value, float(space.start)), onnx.TensorProto.INT64)
             return graph.op("Gather", graph.constant(table), place)
-    elif isinstance(space, spaces.Box) and inner.shape == space.shape:
+    elif folded.action_space().shape == space.shape:
         middle, half = (np.reshape(each, space.shape) for each in reach)
 
         def sent(share: Any) -> Any:
@@ -68,13 +65,15 @@ def emit_sending(graph: Graph, folded: Folded, space: Any, reach: Any, value: Va
                 "Mul", graph.op("Sub", value, graph.constant(middle)), graph.constant(factor)
             )
             return _clip(graph, graph.op("Add", value, graph.constant(centre)), low, high)
-    raise cannot_hold(folded.actions, remedy)
+    raise cannot_hold(folded.actions)
 
 
 def _clip(graph: Graph, value: Value, low: Any, high: Any) -> Value:
     return graph.op("Min", graph.op("Max", value, graph.constant(low)), graph.constant(high))
 
 
-def cannot_hold(layers: list[Any], remedy: str) -> TiltyardError:
+def cannot_hold(
+    layers: list[Any], remedy: str = "Use `for_env`, or move it into the game."
+) -> TiltyardError:
     names = " and ".join(type(layer).__name__ for layer in layers)
     return TiltyardError(f"A self-contained model cannot hold the wrapper {names}. {remedy}")

@@ -95,8 +95,8 @@ class RunningSums:
         )
         places = self.agents.searchsorted(agents)
         if places.max() < len(self.agents) and (self.agents[places] == agents).all():
-            return places
+            return np.asarray(places)
         known, self.agents = self.agents, np.union1d(self.agents, agents)
         sums, self.sums = self.sums, torch.zeros(len(self.agents), device=device)
         self.sums[upload(self.agents.searchsorted(known), device)] = sums
-        return self.agents.searchsorted(agents)
+        return np.asarray(self.agents.searchsorted(agents))

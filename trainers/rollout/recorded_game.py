@@ -41,12 +41,9 @@ def as_recorded(
     is_frozen: bool,
 ) -> EnvSettings:
     """The recorded game, but for what the user has `stated`. Every command opens this."""
-    recorded, path = recorded_settings(records, run), stated.env_path
-    if (
-        not path
-        and not is_unity(path := recorded.env_path)
-        and not _WELL_KNOWN.fullmatch(path or "")
-    ):
+    recorded = recorded_settings(records, run)
+    path = stated.env_path or recorded.env_path
+    if not (stated.env_path or is_unity(path) or _WELL_KNOWN.fullmatch(path or "")):
         raise TiltyardError(
             f"The run played {path}, whose code is loaded only if you name it. Give the game as "
             "--env, or from Python as `env`."
@@ -54,35 +51,47 @@ def as_recorded(
     if is_unity(path):
         return stated
     is_same = _plain(path) == _plain(recorded.env_path)
-    is_made = stated.env_object is not None and not callable(stated.env_object)
-    kept: dict[str, Any] = {"env_path": path}
     if not is_python(path):
         arguments = recorded.env_args if is_same and not is_frozen else None  # a scene's size
         return attrs.evolve(stated, env_path=path, env_args=stated.env_args or arguments)
     trained = trained_on(records, is_frozen=is_frozen)
     if not is_python(recorded.env_path):
         return attrs.evolve(stated, trained=trained)
-    kept |= {key: getattr(recorded, key) for key in GAME_SETTINGS[2:] if key not in stated.stated}
     if is_same and records:  # or the search for them could end otherwise
         trained = replace(trained, teams=records[0].found.get("teams", ()))
+    kept = {key: getattr(recorded, key) for key in GAME_SETTINGS if key not in stated.stated}
+    kept |= {"env_path": path, "env_args": _arguments(stated, recorded, is_same=is_same)}
     if "wrappers" in kept:
-        named = named_modules(stated.env_path, imports)
-        with only_named(named):
-            kept["wrappers"] = harmless_wrappers(recorded.wrappers, named)
-    if is_made and "wrappers" in kept:
-        from envs_api.adapters.wrapper_replay import missing_wrappers  # slow to import
-
-        kept["wrappers"] = missing_wrappers(stated.env_object, kept["wrappers"])
-    if is_same and not is_made:
-        given = parse_keywords(stated.env_args or ())
-        others = (word for word in recorded.env_args or () if word.partition("=")[0] not in given)
-        kept["env_args"] = (*others, *(stated.env_args or ())) or None
-    elif recorded.env_args and not is_made:
-        log.warning("The run's env_args are not used, since they are for %s.", recorded.env_path)
+        kept["wrappers"] = _wrappers(stated, recorded, imports)
     settings = attrs.evolve(stated, **kept)
     if {"wrappers", "action_bounds"} & stated.stated & differences(recorded, settings).keys():
         trained = replace(trained.without_ranges(), hides_clipped_bounds=False)
     return attrs.evolve(settings, trained=trained)
+
+
+def _is_made(stated: EnvSettings) -> bool:
+    return stated.env_object is not None and not callable(stated.env_object)
+
+
+def _arguments(stated: EnvSettings, recorded: EnvSettings, *, is_same: bool) -> Any:
+    if _is_made(stated) or not recorded.env_args:
+        return stated.env_args
+    if not is_same:
+        log.warning("The run's env_args are not used, since they are for %s.", recorded.env_path)
+        return stated.env_args
+    given = parse_keywords(own := stated.env_args or ())
+    return *(word for word in recorded.env_args if word.partition("=")[0] not in given), *own
+
+
+def _wrappers(stated: EnvSettings, recorded: EnvSettings, imports: Collection[Any]) -> Any:
+    with only_named(named := named_modules(stated.env_path, imports)):
+        wrappers = harmless_wrappers(recorded.wrappers, named)
+    if not _is_made(stated):
+        return wrappers
+
+    from envs_api.adapters.wrapper_replay import missing_wrappers  # slow to import
+
+    return missing_wrappers(stated.env_object, wrappers)
 
 
 def differences(before: EnvSettings, now: EnvSettings) -> dict[str, tuple[Any, Any]]:

@@ -5,7 +5,11 @@ from itertools import count
 
 import attrs
 
+from envs_api.adapters.options import Workers
+from envs_api.errors import quietly
+from envs_api.importing import only_named
 from envs_api.opening import is_python, is_unity
+from trainers.rollout.games import open_games
 from trainers.rollout.recorded_game import as_recorded, differences, recorded_settings
 from trainers.settings.run import RunSettings
 from trainers.settings.structure import unstructure
@@ -47,6 +51,10 @@ def continuing(
             folder.logs / name,
         )
     settings = attrs.evolve(settings, env_settings=now)
+    if not stated.env_path and is_python(now.env_path):
+        # Whatever this game imports must be installed, since the user has named none of it.
+        with only_named(()), quietly():
+            open_games(settings.with_env(num_envs=1, workers=Workers.NONE), 0, None).close()
     is_bare = not settings.behaviors and settings.for_behavior("").auto
     if stored and is_bare and not settings.environment_parameters:
         lessons = stored_section(stored, "environment_parameters").environment_parameters
