@@ -6,8 +6,6 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Protocol
 
-import numpy as np
-
 from envs_api.adapters.layers import MASK, Insight
 from envs_api.adapters.legacy_api import Env, numbers_in
 from envs_api.adapters.parameters import ParameterSetter
@@ -65,7 +63,7 @@ def masks_of(game: Env) -> Callable[[Any, Mapping[str, Any]], dict[str, Any]]:
         if callable(method):
             return {MASK: method()}
         if isinstance(observation, Mapping) and MASK in observation:  # though perhaps stacked
-            mask = next((m for m, fits in insight.masks() if fits and np.ndim(m) == 1), None)
+            mask = next((m for m, fits in insight.masks() if fits), None)
         else:
             mask = hidden_mask(insight)
         return {} if mask is None else {MASK: mask}

@@ -139,9 +139,13 @@ class Insight:
         return self._scored.take_reward() if self._scored else given
 
     def masks(self) -> Iterator[tuple[Any, bool]]:
-        """Those inside, outermost first, and whether each is for the actions that are sent."""
-        for tap in self.taps:
-            if (mask := tap.mask) is not None:
+        """Those inside, outermost first, and whether each is for the actions that are sent.
+
+        One with more axes than the innermost has been stacked along with the observation.
+        """
+        found = [(mask, tap) for tap in self.taps if (mask := tap.mask) is not None]
+        for mask, tap in found:
+            if getattr(mask, "ndim", 0) <= max(getattr(found[-1][0], "ndim", 0), 1):
                 yield mask, reachable_actions(tap.game) == self._actions
 
 

@@ -183,7 +183,7 @@ def test_a_self_contained_model_acts_as_the_policy_does_in_any_spaces(memory):
 
     model = onnxruntime.InferenceSession(
         export_self_contained(
-            actor, adapter, Folded([], [], []), {"mask": None, "env_settings": {}}
+            actor, adapter, Folded([], [], []), adapter.describe() | {"env_settings": {}}
         ).SerializeToString()
     )
     names = [given.name for given in model.get_inputs() if given.name != "recurrent_in"]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tiltyard
@@ -87,6 +87,8 @@ def stacks(draw):
 
 @settings(max_examples=30)
 @given(stacks())
+@example(({"sees": "masked", "does": "choice"}, [STACKED, "FlattenObservation"]))
+@example(({"sees": "masked", "does": "choice"}, [STACKED]))
 def test_every_way_of_playing_sends_the_same_actions_and_finds_the_same_score(stack):
     arguments, wrappers = stack
     run = trained(*wrappers, arguments=arguments)
