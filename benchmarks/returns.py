@@ -52,7 +52,7 @@ def final_returns(name: str, seeds: range) -> None:
         with tempfile.TemporaryDirectory() as results:
             flags = [*_game_flags(config), "--seed", str(seed), "--torch-threads", "1"]
             _OURS.run(config, flags, results=Path(results))
-            returns.append(evaluate(Path(results, "ppo"), flags[1], 100))
+            returns.append(evaluate(Path(results, "ppo"), flags[1], 100, deterministic=True))
     each, (floor, published) = ", ".join(f"{value:.4g}" for value in returns), TASKS[name]
     cells = name, f"{behavior['max_steps']:,}", each, f"{fmean(returns):.4g}", floor, published
     print("|", " | ".join(map(str, cells)), "|", flush=True)
