@@ -66,6 +66,10 @@ def test_two_nodes_solve_balance_over_the_wire_though_one_is_killed(nodes):
     game = ["--num-envs", "2", "--env", TILTYARD, "--env-args", "scene", "balance"]
     trainer = nodes.run("learn", CONFIG / "ppo/balance.yaml", *flags, *game)
     read_until(trainer, "Step: 3000.")
+    for _ in range(20):  # one node may have played these steps before the other's player started
+        if all(map(players, nodes.raylets)):
+            break
+        read_until(trainer, "Mean Reward")
     assert [len(players(raylet)) for raylet in nodes.raylets] == [1, 1]
     sockets = [s for member in family(nodes.host) for s in member.net_connections()]
     assert {
