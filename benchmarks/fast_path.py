@@ -35,7 +35,7 @@ def _milliseconds(xqc: XQC) -> float:
     """For each step of the critics, with sampling and the policy's share."""
     started = time.perf_counter()
     for update in range(_UPDATES):
-        xqc.gradient_step(batch := xqc.pacer.sample(_STEPS, xqc.tuning.recency))
+        xqc.gradient_step(batch := xqc.pacer.sample(xqc.tuning.recency))
         if not update % xqc.tuning.actor_interval:
             xqc.policy_step(batch)
     return 1000 * (time.perf_counter() - started) / _UPDATES

@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv, VectorRewardWrapper, VectorWrapper
 
 MASK = "action_mask"  # the conventional key, in an observation or in `info`
 
-_PLAIN = "LegacyApiAdapter", "ForeignVector", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"
+_PLAIN = "LegacyApiAdapter", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"
 _SCORE_IS_INSIDE = "NormalizeReward", "RecordEpisodeStatistics", "Monitor"
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.experience.test_buffers import NEXT, OBS, counting, everything
+from tests.experience.test_buffers import OBS
 from tests.helpers import (
     CAMERA,
     DISCRETE,
@@ -22,10 +22,8 @@ from tests.helpers import (
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import cuda_graph
 from trainers.engine.step import Compute, Step, Tensors
-from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
-from trainers.experience.device import CPU, Mirror
-from trainers.experience.update_buffer import UpdateBuffer
+from trainers.experience.device import CPU
 from trainers.runtime import hardware
 from trainers.settings.loading import load_settings
 from trainers.settings.run import TorchSettings
@@ -75,31 +73,26 @@ def test_a_planted_cpu_tensor_is_caught(case):
         update_on_meta(case, plant)
 
 
-@pytest.mark.parametrize("capacity", [None, 13])
-def test_a_mirror_gives_the_same_batches_through_growth_and_overwriting(capacity):
-    plain, mirrored = UpdateBuffer(3, capacity), UpdateBuffer(3, capacity)
-    mirrored._mirror = Mirror(mirrored._store, CPU)
-    for turn, lengths in enumerate([(4,), (2, 5), (1,), (7,), (3, 3), (2,)]):
-        for buffer in (plain, mirrored):
-            buffer.append(counting(*lengths, start=100 * turn))
-        for key in (
-            (OBS, NEXT, keys.at_start(OBS), keys.ACTION_MASK, keys.LOSS_MASK) if turn != 2 else ()
-        ):
-            assert everything(mirrored)[key].tolist() == everything(plain)[key].tolist()
+@pytest.mark.parametrize("case", ["sac", "xqc", "dqn"])
+def test_a_replay_buffer_that_is_too_large_for_the_device_stays_on_the_host(case, monkeypatch):
+    monkeypatch.setattr("trainers.experience.update_buffer.fits_on", lambda device, size: False)
+    monkeypatch.setattr(
+        OneDevice, "__torch_dispatch__", lambda _, op, __, a, k=None: op(*a, **k or {})
+    )
+    learners = []
+    assert update_on_meta(case, learners.append) >= 3 and learners[0].replay.device == CPU
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_mirror_and_a_rehearsal_before_every_step_leave_the_plain_weights(case, monkeypatch):
+def test_a_warm_up_before_every_step_leaves_the_plain_weights(case, monkeypatch):
     plain, other = (make_learner(case, Compute(fast_path=False)) for _ in range(2))
     collected = collect(plain, 100)
-    learn_from(plain, copy.deepcopy(collected))
+    with torch.random.fork_rng(devices=[]):
+        learn_from(plain, copy.deepcopy(collected))
     algorithm, call = other.algorithm, Step._call
-    for buffer in (getattr(algorithm, "buffer", None), algorithm.replay):
-        if isinstance(buffer, UpdateBuffer):
-            buffer._mirror = Mirror(buffer._store, CPU)
 
     def rehearsed(step, batches):
-        inputs = [Tensors(batch, CPU, len(batch)) for batch in batches]
+        inputs = [Tensors(batch.again(batch.given), CPU) for batch in batches]
         with torch.random.fork_rng(devices=[]):
             cuda_graph.warm_up(lambda: step._function(*inputs))
         return call(step, batches)

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from trainers.engine.step import Compute, Step
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.collector import Collector
+from trainers.experience.device import CPU
 from trainers.experience.groups import Groups
+from trainers.experience.priorities import PrioritizedReplay
 from trainers.experience.slots import AgentSlots
 from trainers.experience.trajectory import EpisodeTotals, Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
@@ -51,7 +55,7 @@ def test_recency_favours_the_newest_steps_also_once_the_ring_has_turned(recency)
     buffer = UpdateBuffer(1, 101)
     buffer.append(counting(60))
     buffer.append(counting(100, start=101))
-    drawn = buffer.sample(40_000, np.random.default_rng(0), recency)[OBS]
+    drawn = buffer.sample(40_000, recency)[OBS].numpy()
     assert drawn.min() >= 101 and drawn.max() == 200
     assert (drawn <= 150).mean() == pytest.approx(0.5 ** (1 + recency), abs=0.01)
 
@@ -59,7 +63,8 @@ def test_recency_favours_the_newest_steps_also_once_the_ring_has_turned(recency)
 def test_minibatches_are_full_shuffled_and_keep_sequences_whole():
     buffer = UpdateBuffer.holding(counting(21), sequence_length=3)
     batches = [
-        batch[OBS].reshape(-1, 3) for batch in buffer.minibatches(7, np.random.default_rng(0))
+        batch[OBS].numpy().reshape(-1, 3)
+        for batch in buffer.minibatches(7, np.random.default_rng(0))
     ]
     sequences = np.concatenate(batches)
     assert [batch.shape for batch in batches] == [(2, 3)] * 3
@@ -106,8 +111,62 @@ def test_a_buffer_holds_the_newest_sequences_and_their_successors_and_survives_s
         assert (
             everything(each)[NEXT].tolist() == np.where(expected, expected + 1, 0).ravel().tolist()
         )
-    sampled = buffer.sample(5 * length, np.random.default_rng(0))[OBS].reshape(5, length)
+    sampled = buffer.sample(5 * length)[OBS].reshape(5, length)
     assert all(sequence in expected.tolist() for sequence in sampled.tolist())
+
+
+def stacked(frames, channels=4):
+    """One trajectory, whose images are stacks of frames that are filled with these values."""
+    stacks = np.lib.stride_tricks.sliding_window_view(np.array(frames, np.uint8), channels)
+    trajectory = counting(len(stacks) - 1)
+    trajectory.rows[OBS] = stacks[..., None, None] + np.zeros((32, 64), np.uint8)
+    return trajectory
+
+
+@given(st.lists(st.lists(st.integers(0, 255), min_size=5, max_size=20), min_size=1, max_size=12))
+def test_a_ring_of_stacked_frames_reads_as_plain_rows_do(arrivals):
+    ring, plain = UpdateBuffer(1, 24), []
+    for frames in arrivals:
+        ring.append(trajectory := stacked(frames))
+        plain += trajectory.rows[OBS][:, :, 0, 0].tolist()
+        held = ring.held
+        assert ring.column(OBS, held)[:, :, 5, 7].tolist() == plain[held.start : held.stop]
+    assert ring._columns.frames
+
+
+@pytest.mark.parametrize("capacity", [None, 40])
+def test_a_recorded_step_gathers_from_the_buffer_as_it_grows_or_turns(capacity):
+    buffer = UpdateBuffer(2, capacity)
+
+    def read(batch):
+        return {"now": batch[OBS], "next": batch[NEXT], "mask": batch[keys.LOSS_MASK]}
+
+    read.recordable, newest = True, []
+    step = Step(read, Compute())
+    for turn in range(30):
+        buffer.append(counting(3, 4, start=100 * turn + 1))
+        given = buffer.batch(np.arange(buffer.sequences)[-2:])
+        assert step(given)["now"].tolist() == [100 * turn + n for n in (5, 6, 7, 8)]
+        drawn = step(buffer.sample(400))
+        assert torch.equal(drawn["next"], (drawn["now"] + 1) * drawn["mask"].long())
+        assert set(drawn["now"].tolist()) <= set(everything(buffer)[OBS].tolist())
+        newest.append(int(drawn["now"].max()) // 100)
+    assert newest == list(range(30)) and all(step._recordings.values())
+
+
+def test_a_recorded_step_sets_the_priorities_of_what_it_drew():
+    replay = PrioritizedReplay(1, 20, CPU, alpha=1)
+    replay.append(counting(10))
+
+    def learn(batch):
+        replay.report(batch[keys.ROW], batch[OBS].float())
+        return {"seen": batch[OBS]}
+
+    learn.recordable = True
+    step = Step(learn, Compute())
+    for _ in range(20):
+        seen = step(replay.sample(550))["seen"]
+    assert step.is_taped and seen.bincount().tolist() == list(range(0, 110, 10))
 
 
 class Recorder:

@@ -42,6 +42,7 @@ def fix_the_noise(monkeypatch):
     """Every row gets the same, so that nothing depends on how rows are arranged."""
     monkeypatch.setattr(torch, "randn_like", lambda x: normal_noise(x.shape[-1]).expand_as(x))
     monkeypatch.setattr(torch, "rand_like", lambda x: uniform_noise(x.shape[-1]).expand_as(x))
+    monkeypatch.setattr(torch, "rand", lambda size, **kind: torch.full((size,), 0.5, **kind))
     monkeypatch.setattr(torch.Tensor, "exponential_", lambda x: uniform_noise(x.shape[-1]))
     monkeypatch.setattr(torch, "randint", lambda top, size, device: torch.tensor(draws(top, *size)))
 
@@ -58,9 +59,6 @@ class InOrder:
 
     def integers(self, top, size):
         return draws(top, size)
-
-    def random(self, size):
-        return np.full(size, 0.5)
 
 
 class Ragged(Noise):

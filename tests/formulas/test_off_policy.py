@@ -27,6 +27,7 @@ from tests.formulas.literal import (
     uniform_noise,
 )
 from tests.helpers import DISCRETE, spec_of
+from trainers.experience.priorities import PrioritizedReplay
 
 TAU, N_STEP, SEQUENCES = 0.3, 2, 8
 PRIORITIZED = {
@@ -43,7 +44,13 @@ def take_two_steps(algorithm, played):
     for trajectories in played:
         algorithm.observe(trajectories, STEP)
     algorithm.pacer.state.owed, algorithm.pacer.state.owed_to_signals = 2, 0
-    list(algorithm.update(STEP))
+    steps, replay = algorithm.update(STEP), algorithm.replay
+    sums = vars(replay._masses).values() if isinstance(replay, PrioritizedReplay) else ()
+    before = [tensor.clone() for tensor in sums]
+    next(steps)
+    for tensor, values in zip(sums, before, strict=True):  # so that both draw the same sequences
+        tensor.copy_(values)
+    list(steps)
 
 
 def replayed(trainer, monkeypatch, fast_path, spec=None):

@@ -69,7 +69,7 @@ ERRORS = {
     ("algorithms.dqn:DQN.loss", off.test_dqn): [
         ("later, judge,", "later, later,"),
         ("n_step.later_mask(batch)", "batch[keys.ACTION_MASK]"),
-        ("n_step.weighted_mean(batch, losses)", "losses.mean()"),
+        ("self.prioritizer.mean(batch, losses)", "losses.mean()"),
     ],
     ("algorithms.dreamer:Dreamer.model_loss", off.test_dreamer): [
         ("states[after], paying", "states[before], paying"),

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 import tiltyard
@@ -16,7 +14,6 @@ from tests.training.tasks import LEARNED, exported
 from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.cli.main import tiltyard as command
 from trainers.experience import keys
-from trainers.experience.frames import FrameColumn
 from trainers.settings import own_encoders
 
 CHOICE, RESUME = ActionSpec(0, (2,)), {"resume": True}
@@ -114,20 +111,6 @@ def test_auto_reads_a_grid_of_small_codes_stored_as_bytes():
     assert score(exported("Match"), game()) > LEARNED
 
 
-@given(st.lists(st.tuples(st.integers(0, 11), st.lists(st.integers(0, 5), min_size=4, max_size=9))))
-def test_a_frame_column_reads_as_an_array_and_holds_only_live_frames(writes):
-    sensor = ObservationSpec((4, 2, 3), dtype="float32")
-    column, plain = FrameColumn(12, sensor), np.zeros((12, *sensor.shape), np.float32)
-    for start, frames in writes:
-        stacks = np.lib.stride_tricks.sliding_window_view(frames, 4)[: 12 - start]
-        rows = slice(start, start + len(stacks))
-        column[rows] = plain[rows] = stacks[..., None, None] + np.arange(1, 7).reshape(2, 3)
-    rows = np.array([3, -1, 0, 3])
-    np.testing.assert_array_equal(column.take(rows), plain[rows])
-    np.testing.assert_array_equal(column[2:], plain[2:])
-    assert len(column._planes) == len(set(plain[:, :, 0, 0].ravel()) - {0})
-
-
 class Film(Noise):
     def _steps(self, **columns):
         steps = super()._steps(**columns)
@@ -145,7 +128,7 @@ def test_replay_keeps_each_frame_once_and_is_saved_whole():
         return only_learner(train(settings, game=game, **sections)).algorithm.replay
 
     first = replay(500)
-    assert len(first._store[keys.observation(0)]._planes) < 1.1 * first.capacity
+    assert first._columns.frames[keys.observation(0)]._written < 1.1 * first._written
     second = replay(500, checkpoint_settings=RESUME)
     saved, loaded = (b.batch(np.arange(200))[keys.observation(0)] for b in (first, second))
     assert saved.shape == (200, *STACK.shape) and np.array_equal(saved, loaded)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 from pathlib import Path
 
@@ -339,3 +340,20 @@ def test_a_fault_in_an_evaluations_game_costs_only_that_evaluation(fault, said, 
     api.train(settings, env=Fragile, env_args={"fault": fault, "trainer": os.getpid()})
     assert caplog.text.count("was not evaluated") == 1 and said in caplog.text
     assert len(curve(RUN / "Fragile", "Evaluation/Mean Reward")) == 1
+
+
+def test_a_run_that_is_stopped_reports_the_score_of_the_model_that_it_ships(monkeypatch):
+    update = PPO.update
+
+    def ruin_and_stop(self, step):
+        yield from update(self, step)
+        if step > 2500:
+            for parameter in self.actor.parameters():
+                parameter.data.zero_()
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(PPO, "update", ruin_and_stop)
+    run = train({"default_settings": small(max_steps=10**6)}, game=Match(DISCRETE))
+    measured = earns(RUN / "Match.onnx")
+    assert run.interrupted and measured > 0.7
+    assert only_behavior(run).evaluator.shipped.mean == pytest.approx(measured, abs=0.25)

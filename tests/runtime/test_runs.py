@@ -39,7 +39,7 @@ def test_a_replay_buffer_that_cannot_fit_is_refused_and_one_that_can_is_announce
         noisy(small("sac", max_steps=50), Noise(spec_of(CAMERA)))
     ).algorithm.replay
     announced = int(re.search(r"needs (\d+) MiB", caplog.text)[1]) * 2**20
-    assert sum(column.nbytes for column in replay._store.columns.values()) == pytest.approx(
+    assert sum(column.nbytes for column in replay._columns.tensors.values()) == pytest.approx(
         announced, rel=0.02
     )
 

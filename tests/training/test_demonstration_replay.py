@@ -121,7 +121,7 @@ def test_the_cloning_term_is_the_error_on_demonstrated_rows_alone():
     for trajectories in collect(learner, 40):
         give(learner, trajectories)
     guide, actor = learner.algorithm.cloning_regularizer, learner.actor
-    live = learner.algorithm.replay.sample(6, np.random.default_rng(0))
+    live = learner.algorithm.replay.sample(6)
     policy = actor.policy(batch := Tensors(guide.beside(live), CPU))
     errors = [
         (policy.gaussian.mean[row].tanh() - batch[keys.CONTINUOUS][row]).square().mean()

@@ -97,7 +97,7 @@ def test_the_reward_and_the_loss_written_out(use_actions):
         give(learner, trajectories)
     signal, live = (
         learner.algorithm.signals.gail,
-        learner.algorithm.replay.sample(64, learner.context.random),
+        learner.algorithm.replay.sample(64),
     )
     ours, theirs = (Tensors(batch, CPU) for batch in signal.batches(live))
 

@@ -67,11 +67,11 @@ def test_looking_ahead_stops_at_the_trajectorys_end_even_across_the_rings_seam(l
         trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left()
         ring.append(trajectories)
     batch = ring.batch(np.arange(ring.sequences))
-    real, now = batch[keys.LOSS_MASK] > 0, batch[OBS].ravel()
+    real, now = batch[keys.LOSS_MASK].numpy() > 0, batch[OBS].numpy().ravel()
     final = now // 100 * 100 + np.take(lengths, (now // 100).astype(int))
-    reached = batch[keys.ahead(n - 1, keys.following(OBS))].ravel()
+    reached = batch[keys.ahead(n - 1, keys.following(OBS))].numpy().ravel()
     assert (reached == np.minimum(now + n, final))[real].all()
-    extended = batch[keys.extended(n, OBS)].reshape(-1, length + n)
+    extended = batch[keys.extended(n, OBS)].numpy().reshape(-1, length + n)
     expected = np.minimum(now[::length, None] + np.arange(length + n), final[::length, None])
     assert (extended == expected).all()
 
@@ -107,31 +107,27 @@ def test_double_and_dueling_q():
 
 
 def test_priorities_and_their_weights():
-    replay, random = PrioritizedReplay(1, 9, CPU, alpha=0.5), np.random.default_rng(0)
+    replay = PrioritizedReplay(1, 9, CPU, alpha=0.5)
     replay.append(counting(4, start=0))
-    replay.report(np.arange(4), tensor([1.0, 4, 9, 16]))
-    replay.settle()
+    replay.report(torch.arange(4), tensor([1.0, 4, 9, 16]))
     for beta, weights in ((1, [1, 1 / 2, 1 / 3, 1 / 4]), (0.5, [1, 0.7071, 0.5774, 0.5])):
-        batch, places = replay.sample_by_priority(100, random, beta)
-        assert (
-            np.bincount(places).tolist() == [10, 20, 30, 40]
-            and (batch[OBS].ravel() == places).all()
-        )
-        near(batch[keys.IMPORTANCE], np.take(weights, places))
-    replay.report(np.arange(1), tensor([16.0]))  # of a row that is about to be overwritten
+        places = (batch := replay.sample(100))[keys.ROW]
+        assert places.bincount().tolist() == [10, 20, 30, 40] and (batch[OBS] == places).all()
+        near(replay.importance(places, tensor(beta)), np.take(weights, places))
+    replay.report(torch.arange(1), tensor([16.0]))  # of a row that is about to be overwritten
     replay.append(counting(5, start=100))
-    batch, _ = replay.sample_by_priority(270, random, 1)
+    batch = replay.sample(270)
     values, counts = np.unique(batch[OBS], return_counts=True)
     assert values.tolist() == [2, 3, 100, 101, 102, 103, 104] and counts.tolist() == [30] + [40] * 6
 
 
 @given(st.lists(st.sampled_from([0, 0, 1e-5, 1, 3, 1e6]), min_size=1, max_size=200).filter(any))
 def test_blocked_sums_find_what_one_cumulative_sum_finds(weights):
-    masses, fractions = PrioritySums(len(weights)), np.random.default_rng(0).random(50)
-    masses[np.arange(len(weights))] = weights
+    masses, fractions = PrioritySums(len(weights), CPU), np.random.default_rng(0).random(50)
+    masses[torch.arange(len(weights))] = tensor(weights, dtype=torch.float64)
     plain = np.cumsum(weights).searchsorted(fractions * np.sum(weights), side="right")
-    assert masses.find(fractions).tolist() == plain.tolist()
-    assert (masses[masses.find(np.array([0.0, 1.0]))] > 0).all()
+    assert masses.find(tensor(fractions)).tolist() == plain.tolist()
+    assert (masses[masses.find(tensor([0.0, 1.0]).double())] > 0).all()
 
 
 def test_an_intrinsic_value_runs_on_past_a_termination():
@@ -253,7 +249,7 @@ def test_the_impala_network_and_one_pass_against_single_steps():
             state = tensor(stored[row : row + 1])
         output, state = memory(features[row : row + 1], state)
         singles.append(output)
-    near(memory.along(features, trajectories), torch.cat(singles).detach())
+    near(memory.along(features, UpdateBuffer.holding(trajectories)), torch.cat(singles).detach())
 
 
 def test_the_previous_action_and_reward_carry_across_cuts_and_are_zero_at_a_start():

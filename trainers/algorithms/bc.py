@@ -98,7 +98,7 @@ class BC(Algorithm):
             for batch in self._buffer.minibatches(size, self.context.random, among=self._training):
                 self.schedules.follow(state.samples)
                 self.context.metrics.add(self.gradient_step(batch))
-                state.samples += batch.steps
+                state.samples += round(len(batch) * self._buffer.steps / len(self._buffer))
                 batches += 1
                 if self.context.progress.at(state.samples) == 1:
                     return self._validate()

@@ -18,6 +18,7 @@ from envs_api.specs import BehaviorSpec
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.prioritizing import Prioritizer
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.engine.adam import update_target
@@ -88,6 +89,7 @@ class DQN(Algorithm):
         self.gradient_step = Step(self.take_gradient_step, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.prioritizer = Prioritizer(context, self.pacer.buffer)
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
@@ -99,13 +101,14 @@ class DQN(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
+        self.prioritizer.follow(step)
         share, progress = self.tuning.exploration_fraction, self.context.progress.at(step)
         fallen = progress / share if share else 1
         chance = scheduled(Schedule.LINEAR, 1, self.tuning.exploration_final, fallen)
         self.actor.exploration.fill_(chance)
         self.context.metrics.add_values("Policy/Exploration", chance)
         for _ in self.pacer.take_owed():
-            self.pacer.report(self.gradient_step(self.pacer.sample(step)))
+            self.context.metrics.add(self.gradient_step(self.pacer.sample()))
             yield
             if self.cloning:
                 yield from self.cloning.update(step)
@@ -128,7 +131,9 @@ class DQN(Algorithm):
         errors = (taken - backup.unsqueeze(2)).flatten(1)
         losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
         results = self.signals.tagged("Value", taken.detach().mean(dim=2), batch.loss_mask())
-        return n_step.weighted_mean(batch, losses), results | n_step.priorities(batch, errors)
+        loss = self.prioritizer.mean(batch, losses)
+        self.prioritizer.report(batch, errors)
+        return loss, results
 
     def best(self, q: Tensor, judge: Tensor, allowed: Tensor) -> Tensor:
         """[rows, signals]: the branches' mean `q` at the allowed choices that `judge` prefers."""

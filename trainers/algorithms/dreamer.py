@@ -115,8 +115,8 @@ class Dreamer(Algorithm):
         self.schedules.follow(step)
         for _ in self.pacer.take_owed():
             batch = self.pacer.buffer.windows(self._windows, self._length, self.context.random)
-            self.pacer.report(self.gradient_step(batch))
-            self.pacer.report(self.behaviour_step(batch))
+            self.context.metrics.add(self.gradient_step(batch))
+            self.context.metrics.add(self.behaviour_step(batch))
             yield
         yield from self.pacer.train_signals()
 

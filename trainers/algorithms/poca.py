@@ -77,7 +77,7 @@ class POCA(Algorithm):
         self.schedules.follow(step)
         trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
         report_lag(context, trajectories)
-        values, baselines = self.estimate(trajectories)
+        values, baselines = self.estimate()
         # An agent that dies before its group bootstraps from the value of the survivors alone.
         # Counting it among them, as ML-Agents does, asks for the value of a state never trained on.
         group_is_over = trajectories.rows[keys.TERMINATED] & ~trajectories.rows[keys.MATES_REMAIN]
@@ -115,16 +115,16 @@ class POCA(Algorithm):
         return loss, statistics
 
     @torch.no_grad()
-    def estimate(self, trajectories: Trajectories) -> list[Tensor]:
+    def estimate(self) -> list[Tensor]:
         """V and Q for every row of the buffer."""
-        rows, critic = trajectories.rows, self.critic
-        critic.most_members.clamp_(min=1 + int(rows[keys.MATES_PRESENT].sum(axis=1).max()))
+        rows, critic = Tensors(self.buffer.whole(), self.context.device), self.critic
+        critic.most_members.clamp_(min=1 + rows[keys.MATES_PRESENT].sum(dim=1).max())
         encodings = evaluate(
             lambda batch: torch.stack(critic.encode(batch, self.actor.senses), dim=1),
             self.buffer.in_order(self.context.evaluation_rows // 4),
             self.context.compute,
         )
-        present = critic.members(Tensors(rows, encodings.device))
+        present = critic.members(rows)
         pairs = zip(self.states, encodings.unbind(1), strict=True)
         return [critic.estimate(state.fill(self.buffer, x), present) for state, x in pairs]
 

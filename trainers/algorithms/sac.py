@@ -22,6 +22,7 @@ from torch import Tensor
 from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.prioritizing import Prioritizer
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
@@ -68,6 +69,7 @@ class SAC(Algorithm):
         self.gradient_step = Step(self.take_gradient_step, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.prioritizer = Prioritizer(context, self.pacer.buffer)
         self.replay, self.tolerable_backlog = self.pacer.buffer, self.pacer.backlog
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
@@ -79,8 +81,9 @@ class SAC(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
+        self.prioritizer.follow(step)
         for _ in self.pacer.take_owed():
-            self.pacer.report(self.gradient_step(self.pacer.sample(step)))
+            self.context.metrics.add(self.gradient_step(self.pacer.sample()))
             yield
             if self.cloning:
                 yield from self.cloning.update(step)
@@ -115,7 +118,8 @@ class SAC(Algorithm):
         rewards, discount = n_step.returns(batch)
         backup = rewards + discount * n_step.later(batch, self.target, memory)
         errors = [q(network, taken, chosen) - backup for network in (self.q1, self.q2)]
-        q1_loss, q2_loss = (0.5 * n_step.weighted_mean(batch, error.square()) for error in errors)
+        q1_loss, q2_loss = (0.5 * self.prioritizer.mean(batch, e.square()) for e in errors)
+        self.prioritizer.report(batch, errors[0])
 
         policy = self.actor.distribution(batch, self.actor.features(batch, observations))
         fresh, entropies = policy.sample_squashed()
@@ -136,5 +140,5 @@ class SAC(Algorithm):
         losses = {"Policy": policy_loss, "Value": value_loss, "Q1": q1_loss, "Q2": q2_loss}
         results = {f"Losses/{name} Loss": loss for name, loss in losses.items()}
         results |= self.signals.tagged("Value", values.detach(), mask)
-        results |= self.temperatures.tagged(alphas) | n_step.priorities(batch, errors[0])
+        results |= self.temperatures.tagged(alphas)
         return [policy_loss, q1_loss + q2_loss + value_loss, temperature_loss], results

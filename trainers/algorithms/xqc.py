@@ -34,6 +34,7 @@ from trainers.algorithms.parts.critic_inputs import encode_both_ends, without_pa
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.horizon import Horizon
 from trainers.algorithms.parts.n_step import NStepTargets
+from trainers.algorithms.parts.prioritizing import Prioritizer
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.return_scale import ReturnScales
 from trainers.algorithms.parts.schedules import Schedules
@@ -97,6 +98,7 @@ class XQC(Algorithm):
         self.scales = ReturnScales(self.signals, REACH)
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
         self.annealing = Annealing(context, self.signals.names)
+        self.early_resets = self.annealing.early_resets()
         self.discounting = Horizon(context, self.signals, tuning.max_gamma)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
@@ -113,6 +115,7 @@ class XQC(Algorithm):
         self.policy_step = Step(self.fit_policy, context.compute)
         self.n_step = NStepTargets(self.signals, self.actor.senses)
         self.pacer = ReplayPacer(context, self.signals, context.sequence_length)
+        self.prioritizer = Prioritizer(context, self.pacer.buffer)
         cloning, demonstrations = context.settings.behavioral_cloning, self.pacer.demonstrations
         self.cloning_regularizer = (
             FadingCloning(context, cloning, self.actor, demonstrations)
@@ -152,14 +155,18 @@ class XQC(Algorithm):
 
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
+        self.prioritizer.follow(step)
         self.annealing.follow(step)
+        if self.n_step.n != self.annealing.n_step:
+            self.n_step.n = self.annealing.n_step
+            self.gradient_step.record_anew()
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()
         elif self.annealing.is_head_start(step, self.state.critic_steps):
             self.policy_optimizer.learning_rate.zero_()  # its batch statistics must still move
         for _ in self.pacer.take_owed():
-            batch = self.pacer.sample(step, self.tuning.recency, self.annealing.n_step)
-            self.pacer.report(self.gradient_step(batch))
+            batch = self.pacer.sample(self.tuning.recency)
+            self.context.metrics.add(self.gradient_step(batch))
             self.state.critic_steps += 1
             if not self.state.critic_steps % self.tuning.actor_interval:
                 if self.cloning_regularizer:  # with every episode, even if its rewards are unused
@@ -225,8 +232,9 @@ class XQC(Algorithm):
         errors = -(target * (log_probs[0] + log_probs[1])).sum(dim=2)
         values = target @ self.atoms
         results = self.signals.tagged("Value", values * scales, batch.loss_mask())
-        results |= self.n_step.priorities(batch, log_probs[0].exp() @ self.atoms - values)
-        return self.n_step.weighted_mean(batch, errors), results
+        loss = self.prioritizer.mean(batch, errors)
+        self.prioritizer.report(batch, log_probs[0].exp() @ self.atoms - values)
+        return loss, results
 
     def policy_loss(self, batch: Tensors) -> tuple[Tensor, Tensor, Results]:
         """The policy's and the entropy coefficients'. The critics use their running statistics."""

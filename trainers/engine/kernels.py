@@ -49,6 +49,7 @@ _UFUNCS: dict[str, Any] = {
 _DIRECT = {
     *("addmm", "mm", "bmm", "add", "sub", "mul", "div", "exp", "sigmoid", "gather", "argmax"),
     *("sum", "mean", "dot", "_softmax", "_log_softmax", "_log_softmax_backward_data"),
+    "index_select",
 }
 
 

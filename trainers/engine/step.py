@@ -1,10 +1,10 @@
 """Functions of batches, run on a device by the fastest means that gives the same result."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +13,10 @@ from envs_api.steps import Array
 from trainers.engine import cuda_graph
 from trainers.engine.recording import NotRecordableError, phase, require_recordable
 from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.batch import Batch, JoinedBatch, round_up
 from trainers.experience.device import CPU, upload
-from trainers.experience.keys import Key
+from trainers.experience.keys import BatchKey, Key
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +25,8 @@ Results = dict[str, Tensor]
 _MAX_TAPES = 32  # for one function; batches of yet other sizes run eagerly
 
 
-class Columns(Protocol):
-    """A `Batch` or an `AgentBuffer`."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, key: Key, /) -> Array | Tensor: ...
+#: Rows of an update buffer, or arrays from a game.
+Columns = Batch | JoinedBatch | AgentBuffer
 
 
 @dataclass(frozen=True)
@@ -38,29 +36,23 @@ class Compute:
 
 
 class Tensors:
-    """A batch as a function sees it. Each column moves to the device when it is first read."""
+    """A batch as a function sees it. Each column is fetched when it is first read."""
 
-    def __init__(self, columns: Columns, device: torch.device, rows: int | None = None) -> None:
-        """With `rows`, each column is a private copy padded to that length, for a tape to keep."""
-        self._columns, self._device, self._rows = columns, device, rows
-        self.read: dict[Key, Tensor] = {}
+    def __init__(self, columns: Columns, device: torch.device) -> None:
+        self.columns, self._device = columns, device
+        self.read: dict[Any, Tensor] = {}
 
-    def __getitem__(self, key: Key) -> Tensor:
+    def __getitem__(self, key: BatchKey) -> Tensor:
         if key not in self.read:
             self.read[key] = self._fetch(key)
         return self.read[key]
 
-    def _fetch(self, key: Key) -> Tensor:
-        if self._rows is None:
-            return upload(self._columns[key], self._device)
-        with phase("fetching"):
-            tensor = upload(self._columns[key], self._device)
-            padding = tensor.new_zeros(self._rows - len(self._columns), *tensor.shape[1:])
-            return torch.cat([tensor, padding])
+    def _fetch(self, key: Any) -> Tensor:
+        return upload(self.columns[key], self._device)
 
     def loss_mask(self) -> Tensor | None:
         """Which rows are real, or None where there can be no padding."""
-        padded = isinstance(self._columns, Batch | JoinedBatch) and self._columns.may_have_padding
+        padded = not isinstance(self.columns, AgentBuffer) and self.columns.may_have_padding
         return self[keys.LOSS_MASK] if padded else None
 
     def ahead(self, steps: int) -> "Tensors":
@@ -72,43 +64,83 @@ class _Ahead(Tensors):
     def __init__(self, now: Tensors, steps: int) -> None:
         self._now, self._steps = now, steps
 
-    def __getitem__(self, key: Key) -> Tensor:
+    def __getitem__(self, key: BatchKey) -> Tensor:
         return self._now[keys.ahead(self._steps, key)]
 
 
+class _CopiedInput(Tensors):
+    """A game's arrays, which are copied into fixed tensors of a round size before each replay."""
+
+    def begin(self) -> Tensors:
+        return self
+
+    def _fetch(self, key: Any) -> Tensor:
+        with phase("fetching"):
+            tensor = super()._fetch(key)
+            padding = tensor.new_zeros(round_up(len(tensor)) - len(tensor), *tensor.shape[1:])
+            return torch.cat([tensor, padding])
+
+    @cached_property
+    def _fixed(self) -> dict[Key, Any]:
+        """NumPy copies small arrays faster than torch does."""
+        return {
+            key: tensor.numpy() if tensor.is_cpu else tensor for key, tensor in self.read.items()
+        }
+
+    def load(self, arrays: Any) -> bool:
+        """False if a column's width or type has changed."""
+        for key, fixed in self._fixed.items():
+            values = upload(arrays[key], fixed.device) if isinstance(fixed, Tensor) else arrays[key]
+            if values.shape[1:] != fixed.shape[1:] or values.dtype != fixed.dtype:
+                return False
+            fixed[: len(values)] = values
+        return True
+
+
+class _GatheredInput:
+    """A buffer's rows, which the recording itself draws and gathers."""
+
+    def __init__(self, batch: Batch | JoinedBatch, device: torch.device) -> None:
+        self._batch, self._device, self._layout = batch, device, batch.layout
+        self._given = [tensor.clone() for tensor in batch.given]
+
+    def begin(self) -> Tensors:
+        return Tensors(self._batch.again(self._given), self._device)
+
+    def load(self, batch: Any) -> bool:
+        """False if the buffer has moved."""
+        for fixed, tensor in zip(self._given, batch.given, strict=True):
+            fixed.copy_(tensor)
+        return bool(batch.layout == self._layout)
+
+
 class _Recording:
-    def __init__(self, function: Callable[..., Results], inputs: list[Tensors], cuda: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Results], batches: Sequence[Columns], device: torch.device
+    ) -> None:
+        self._inputs = inputs = [
+            _CopiedInput(b, device) if isinstance(b, AgentBuffer) else _GatheredInput(b, device)
+            for b in batches
+        ]
+        latest: list[Tensors] = []
+
         def call() -> Results:
             owner = getattr(function, "__self__", function)
             require_recordable(function if hasattr(function, "recordable") else owner)
-            return function(*inputs)
+            latest[:] = (each.begin() for each in inputs)
+            return function(*latest)
 
         from trainers.engine.tape import Tape  # only now, since it needs torch's private names
 
-        self._tensors = inputs
         self.replay = (
             cuda_graph.capture(call)
-            if cuda
-            else Tape(call, lambda: [t for batch in inputs for t in batch.read.values()])
+            if device.type == "cuda"
+            else Tape(call, lambda: [t for batch in latest for t in batch.read.values()])
         )
 
-    @cached_property
-    def _inputs(self) -> list[dict[Key, Any]]:
-        """NumPy copies small arrays faster than torch does."""
-        reads = (tensors.read for tensors in self._tensors)
-        return [{key: t.numpy() if t.is_cpu else t for key, t in read.items()} for read in reads]
-
-    def load(self, batches: Iterable[Columns]) -> bool:
-        """Copy in new batches, unless a column's width has changed."""
-        for inputs, batch in zip(self._inputs, batches, strict=True):
-            for key, fixed in inputs.items():
-                values = (
-                    upload(batch[key], fixed.device) if isinstance(fixed, Tensor) else batch[key]
-                )
-                if values.shape[1:] != fixed.shape[1:] or values.dtype != fixed.dtype:
-                    return False
-                fixed[: len(values)] = values
-        return True
+    def load(self, batches: Sequence[Columns]) -> bool:
+        """Whether it can be replayed on these."""
+        return all(each.load(batch) for each, batch in zip(self._inputs, batches, strict=True))
 
 
 class Step:
@@ -117,23 +149,24 @@ class Step:
     A user's function is recorded only if it, or the object whose method it is, has `recordable =
     True`. That promises the same torch operators every time: no NumPy, no branching on values, and
     any number that changes between calls held in a tensor. Results are valid until the next call.
-    With `independent_rows`, batches of similar sizes share a tape, and results may have extra rows.
+    Arrays from a game are padded, so that similar sizes share a tape, and results have extra rows.
     """
 
     has_warned = False
 
-    def __init__(
-        self, function: Callable[..., Results], compute: Compute, *, independent_rows: bool = False
-    ) -> None:
+    def __init__(self, function: Callable[..., Results], compute: Compute) -> None:
         self._function, self._device = function, compute.device
         self._may_record = compute.fast_path and compute.device.type in ("cpu", "cuda")
-        self._independent_rows = independent_rows
-        self._recordings: dict[tuple[int, ...], _Recording | None] = {}
+        self._recordings: dict[Hashable, _Recording | None] = {}
         self._converted: tuple[Results, dict[str, Array]] = {}, {}
 
     @property
     def is_taped(self) -> bool:
         return any(self._recordings.values())
+
+    def record_anew(self) -> None:
+        """Call this when the function's operators are to change."""
+        self._recordings.clear()
 
     def __call__(self, *batches: Columns) -> Results:
         if self._device.type != "cuda":
@@ -142,22 +175,24 @@ class Step:
             return self._call(batches)
 
     def _call(self, batches: tuple[Columns, ...]) -> Results:
-        sizes = tuple(round_up(len(b)) if self._independent_rows else len(b) for b in batches)
-        recording, failure = self._recordings.get(sizes), None
-        is_new = sizes not in self._recordings and len(self._recordings) < _MAX_TAPES
-        if self._may_record and (recording or is_new):
+        kinds = tuple(round_up(len(b)) if isinstance(b, AgentBuffer) else b.kind for b in batches)
+        recording, failure = self._recordings.get(kinds), None
+        is_new = kinds not in self._recordings and len(self._recordings) < _MAX_TAPES
+        if self._may_record and (recording or (is_new and all(map(self._can_reach, batches)))):
             loaded = recording and recording.load(batches)
             try:
                 if not (recording and loaded):
-                    recording = self._record(sizes, batches)
+                    recording = _Recording(self._function, batches, self._device)
+                    self._recordings[kinds] = recording
                 return recording.replay()
             except NotRecordableError as reason:
                 log.debug("A step runs eagerly: %s.", reason)
             except Exception as error:  # torch's internals may have changed in any way
                 failure = f"{type(error).__name__}: {error}"
-            self._recordings[sizes] = None
+            self._recordings[kinds] = None
         # If the fault was the function's own, it is raised from here.
-        results = self._function(*(Tensors(batch, self._device) for batch in batches))
+        anew = (b if isinstance(b, AgentBuffer) else b.again(b.given) for b in batches)
+        results = self._function(*(Tensors(batch, self._device) for batch in anew))
         if failure and not Step.has_warned:
             Step.has_warned = True
             log.warning("A step runs without the fast path, and so more slowly (%s).", failure)
@@ -171,11 +206,9 @@ class Step:
             self._converted = results, {name: t.cpu().numpy() for name, t in results.items()}
         return self._converted[1]
 
-    def _record(self, sizes: tuple[int, ...], batches: tuple[Columns, ...]) -> _Recording:
-        inputs = [Tensors(b, self._device, size) for b, size in zip(batches, sizes, strict=True)]
-        recording = _Recording(self._function, inputs, self._device.type == "cuda")
-        self._recordings[sizes] = recording
-        return recording
+    def _can_reach(self, batch: Columns) -> bool:
+        """A CUDA graph cannot read a buffer that has stayed in RAM."""
+        return isinstance(batch, AgentBuffer) or batch.is_on(self._device)
 
 
 @torch.no_grad()

@@ -1,98 +1,114 @@
-"""A selection of a buffer's rows."""
+"""A selection of a buffer's rows. Drawing and gathering them are tensor operations, which a
+`Step` records together with the function that reads them.
+"""
 
-import math
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from envs_api.steps import Array
 from trainers.experience import keys
-from trainers.experience.agent_buffer import AgentBuffer
-from trainers.experience.device import Mirror, upload
-from trainers.experience.keys import Key
+from trainers.experience.columns import TensorColumns
+from trainers.experience.device import upload
+from trainers.experience.keys import BatchKey, Shift, Shifted
+from trainers.experience.sequences import PADDING
 
-PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
-_SHIFTS = (f"{keys.AHEAD}/", f"{keys.EXTENDED}/")
+
+class Draw(NamedTuple):
+    """Random rows, as `function(sequences, *options)` gives them."""
+
+    function: Callable[..., Tensor]
+    sequences: int
+    options: tuple[Any, ...] = ()
 
 
 class Batch:
-    """Whole sequences, one after another. A column is gathered only when it is asked for, on the
-    device if the buffer has a mirror there.
-    """
+    """Whole sequences, one after another. A column is gathered only when it is asked for."""
 
     def __init__(
         self,
-        store: AgentBuffer,
-        mirror: Mirror | None,
-        rows: Array,
+        columns: TensorColumns,
+        rows: Tensor | Draw,
         sequence_length: int = 1,
         *,
         padded: bool = False,
     ) -> None:
-        self._store, self._mirror = store, mirror
-        self._host_rows, self._sequence_length = rows, sequence_length
-        self.may_have_padding = padded or sequence_length > 1
-        self.extras: dict[Key, Array] = {}  # columns of this batch alone
-        self.lookahead: int | None = None  # the most steps that a row's return may span
-        self._shifted: dict[tuple[str, str], Batch] = {}
+        """If it is `padded`, whole sequences may be padding."""
+        self._columns, self._source, self._sequence_length = columns, rows, sequence_length
+        self._is_padded, self.may_have_padding = padded, padded or sequence_length > 1
+        self._shifted: dict[tuple[Shift, int], Batch] = {}
 
     def __len__(self) -> int:
-        return len(self._host_rows)
+        rows = self._source
+        return rows.sequences * self._sequence_length if isinstance(rows, Draw) else len(rows)
 
-    @property
-    def steps(self) -> int:
-        return int(np.count_nonzero(self._host_rows != PADDING))
-
-    def __getitem__(self, key: Key) -> Array | Tensor:
-        if key in self.extras:
-            return self.extras[key]
-        rows, name = self._rows, str(key)
-        if name.startswith(_SHIFTS):
-            shift, steps, name = name.split("/", 2)
-            if (shift, steps) not in self._shifted:
-                self._shifted[shift, steps] = self._shift(shift, int(steps))
-            return self._shifted[shift, steps][Key(name)]
+    def __getitem__(self, key: BatchKey) -> Tensor:
+        if isinstance(key, Shifted):
+            if key[:2] not in self._shifted:
+                self._shifted[key[:2]] = self._shift(key.shift, key.steps)
+            return self._shifted[key[:2]][key.key]
         if key == keys.LOSS_MASK:
-            real = rows != PADDING
-            return real.float() if isinstance(real, Tensor) else np.asarray(real, np.float32)
-        if name.startswith(keys.AT_START_PREFIX):
-            return self._gather(
-                name.removeprefix(keys.AT_START_PREFIX), rows[:: self._sequence_length]
-            )
-        if name.startswith(keys.FOLLOWING_PREFIX):
-            rows, name = (rows + 1) % len(self._store), name.removeprefix(keys.FOLLOWING_PREFIX)
-        values = self._gather(name, rows)
-        if name == keys.STEPS_LEFT and self.lookahead:
-            values = values.clip(max=self.lookahead)
-        if self.may_have_padding:
-            padding, filler = self._rows == PADDING, name == keys.ACTION_MASK
-            if isinstance(values, Tensor):
-                return values.masked_fill(padding.view(-1, *[1] * (values.dim() - 1)), filler)
-            values[padding] = filler
-        return values
-
-    def _shift(self, shift: str, steps: int) -> "Batch":
-        """Padding rows read arbitrary data here, so the caller must mask them."""
-        rows, left = self._host_rows, self._store[keys.STEPS_LEFT].take(self._host_rows)
-        if shift == keys.AHEAD:
-            rows = rows + (left - 1).clip(0, min(steps, (self.lookahead or math.inf) - 1))
-        else:
-            starts = slice(None, None, self._sequence_length)
-            offsets = np.minimum(np.arange(self._sequence_length + steps), left[starts, None])
-            rows = (rows[starts, None] + offsets).ravel()
-        return Batch(self._store, self._mirror, rows % len(self._store))
+            return (~self._padding).float()
+        if key == keys.ROW:
+            return self.rows
+        values = self._columns.read(key, self._places)
+        if not self.may_have_padding:
+            return values
+        padding = self._padding.view(-1, *[1] * (values.dim() - 1))
+        return values.masked_fill(padding, key == keys.ACTION_MASK)
 
     @cached_property
-    def _rows(self) -> Any:
-        return upload(self._host_rows, self._mirror.device) if self._mirror else self._host_rows
+    def rows(self) -> Tensor:
+        rows = self._source
+        return rows.function(rows.sequences, *rows.options) if isinstance(rows, Draw) else rows
 
-    def _gather(self, name: str, rows: Any) -> Array | Tensor:
-        if self._mirror:
-            return self._mirror[Key(name)][rows]
-        return np.asarray(self._store[Key(name)].take(rows, axis=0))
+    @property
+    def kind(self) -> Hashable:
+        """Batches of one kind and `layout` are gathered by the same operators."""
+        rows = self._source if isinstance(self._source, Draw) else len(self._source)
+        return self._columns, rows, self._sequence_length, self._is_padded
+
+    @property
+    def layout(self) -> int:
+        return self._columns.layout
+
+    @property
+    def given(self) -> list[Tensor]:
+        """All that differs between batches of one kind."""
+        return [] if isinstance(self._source, Draw) else [self._source]
+
+    def again(self, given: Sequence[Tensor]) -> Self:
+        """A batch of the same kind, with nothing drawn or gathered yet."""
+        rows = given[0] if given else self._source
+        return type(self)(self._columns, rows, self._sequence_length, padded=self._is_padded)
+
+    def is_on(self, device: torch.device) -> bool:
+        return self._columns.device.type == device.type
+
+    @cached_property
+    def _padding(self) -> Tensor:
+        return self.rows == PADDING
+
+    @cached_property
+    def _places(self) -> Tensor:
+        return self.rows.clamp(min=0) if self.may_have_padding else self.rows
+
+    def _shift(self, shift: Shift, steps: int) -> "Batch":
+        """Ahead or extended, padding reads arbitrary data, which the caller must mask."""
+        columns, places, length = self._columns, self._places, self._sequence_length
+        if shift is Shift.AT_START:
+            return Batch(columns, self.rows[::length], padded=self._is_padded)
+        if shift is Shift.FOLLOWING:
+            rows = (places + 1) % columns.length
+            rows = rows.masked_fill(self._padding, PADDING) if self.may_have_padding else rows
+            return Batch(columns, rows, length, padded=self._is_padded)
+        left = columns.read(keys.STEPS_LEFT, places)
+        if shift is Shift.AHEAD:
+            return Batch(columns, (places + (left - 1).clamp(0, steps)) % columns.length)
+        offsets = torch.arange(length + steps, device=places.device).minimum(left[::length, None])
+        return Batch(columns, (places[::length, None] + offsets).flatten() % columns.length)
 
 
 class JoinedBatch:
@@ -105,20 +121,34 @@ class JoinedBatch:
     def __len__(self) -> int:
         return len(self.live) + len(self._demonstrations)
 
-    def __getitem__(self, key: Key) -> Array | Tensor:
+    def __getitem__(self, key: BatchKey) -> Tensor:
         if key == keys.DEMONSTRATED:
-            return np.asarray(np.arange(len(self)) >= len(self.live), np.float32)
-        parts = [self.live[key], self._demonstrations[key]]
-        if not (devices := [part.device for part in parts if isinstance(part, Tensor)]):
-            return np.concatenate(_same_dtype(parts))
-        return torch.cat(_same_dtype([upload(part, devices[0]) for part in parts]))
+            rows = torch.arange(len(self), device=self._demonstrations.rows.device)
+            return (rows >= len(self.live)).float()
+        recorded = self._demonstrations[key]
+        parts = [upload(self.live[key], recorded.device), recorded]
+        if len({part.dtype == torch.uint8 for part in parts}) > 1:  # images, of bytes in one part
+            parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
+        return torch.cat(parts)
 
+    @property
+    def kind(self) -> Hashable:
+        return self.live.kind, self._demonstrations.kind
 
-def _same_dtype(parts: list[Any]) -> list[Any]:
-    """If some parts are uint8 images and others floats, scale the former to [0, 1]."""
-    if len({part.itemsize == 1 for part in parts}) == 1:
-        return parts
-    return [part / np.float32(255) if part.itemsize == 1 else part for part in parts]
+    @property
+    def layout(self) -> int:
+        return self.live.layout + self._demonstrations.layout
+
+    @property
+    def given(self) -> list[Tensor]:
+        return self.live.given + self._demonstrations.given
+
+    def again(self, given: Sequence[Tensor]) -> Self:
+        own = len(self.live.given)
+        return type(self)(self.live.again(given[:own]), self._demonstrations.again(given[own:]))
+
+    def is_on(self, device: torch.device) -> bool:
+        return self.live.is_on(device) and self._demonstrations.is_on(device)
 
 
 def round_up(rows: int) -> int:

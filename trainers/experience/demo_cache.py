@@ -22,7 +22,7 @@ class DemonstrationCache:
 
     def __init__(self) -> None:
         self._files: dict[tuple[str, ...], list[DemoFile]] = {}
-        self._loaded: dict[tuple[str, ...], Trajectories] = {}
+        self._loaded: dict[tuple[object, ...], Trajectories] = {}
 
     def check_paths(self, settings: RunSettings) -> None:
         for behavior in settings.every_behavior():
@@ -45,7 +45,7 @@ class DemonstrationCache:
                     f"The demonstration {file.path} has {difference} as the agent has. "
                     "Record it again with the agent as it is now."
                 )
-        if (key := _cache_key(source)) not in self._loaded:
+        if (key := (*_cache_key(source), source.demo_clip_actions)) not in self._loaded:
             self._loaded[key] = load_demonstrations(files, clip=source.demo_clip_actions)
         return self._loaded[key]
 

@@ -1,67 +1,88 @@
-"""A column of images that keeps each frame once, however many stacks it is part of."""
+"""Stacked frames, each kept once however many stacks it is part of."""
 
-import copy
 import math
-from typing import Any
-from weakref import WeakValueDictionary
+from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from envs_api.specs import ObservationSpec
 from envs_api.steps import Array
+from trainers.experience.device import upload, zeros
 
 _SMALLEST_PLANE = 2048  # bytes. Below this, the bookkeeping would undo the saving
-_OVERHEAD = 300  # bytes of bookkeeping for each plane
+_REACH_SHARE, _LONGEST_REACH = 1 / 16, 2**14  # of the ring's rows, and in planes
+_GROWTH = 1.25
 
 
-def may_be_stacked(sensor: ObservationSpec) -> bool:
-    return sensor.is_image and sensor.shape[0] not in (1, 3) and _plane(sensor) >= _SMALLEST_PLANE
+def may_be_stacked(shape: Sequence[int], itemsize: int) -> bool:
+    """Of one observation."""
+    is_stack = len(shape) == 3 and shape[0] not in (1, 3)
+    return is_stack and math.prod(shape[1:]) * itemsize >= _SMALLEST_PLANE
 
 
-def least_bytes(sensor: ObservationSpec) -> int:
+def least_bytes(shape: Sequence[int], itemsize: int) -> int:
     """The bytes that one step needs, if it is a stack of grey or colour frames."""
-    return (_plane(sensor) + _OVERHEAD) * (1 if sensor.shape[0] % 3 else 3)
+    return math.prod(shape[1:]) * itemsize * (1 if shape[0] % 3 else 3)
 
 
-def _plane(sensor: ObservationSpec) -> int:
-    return math.prod(sensor.shape[1:]) * np.dtype(sensor.dtype).itemsize
+def distinct_bytes(images: Array) -> int:
+    """Those that one step needs, going by these [rows, channels, height, width] images."""
+    distinct = len({plane.tobytes() for image in images for plane in image})
+    least = least_bytes(images.shape[1:], images.itemsize)
+    return max(distinct * int(images[0, 0].nbytes) // len(images), least)
 
 
-class _Plane:
-    __slots__ = ("__weakref__", "data")
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-
-
-class FrameColumn:
-    """Stands in for a [rows, channels, height, width] array. Channels of equal content are one
-    object, which goes with the last row that has it. So it need not know how frames were stacked.
+class FramePool:
+    """A ring of the channels of a ring's images, numbered as they come. A channel that equals a
+    recent one takes its number, so it need not be known how frames were stacked.
     """
 
-    def __init__(self, rows: int, sensor: ObservationSpec) -> None:
-        self._image, self.dtype = sensor.shape, np.dtype(sensor.dtype)
-        self._rows = np.full((rows, sensor.shape[0]), _Plane(bytes(_plane(sensor))), object)
-        self._planes: WeakValueDictionary[bytes, _Plane] = WeakValueDictionary()
+    def __init__(self, rows: int, first: Array, device: torch.device) -> None:
+        """For a ring of this many rows, and images like the `first`."""
+        self._rows, self._rows_written, self._written = rows, 0, 0
+        self._reach = min(int(_REACH_SHARE * rows), _LONGEST_REACH) + first.shape[1]
+        size = rows * distinct_bytes(first) // first[0, 0].nbytes + self._reach
+        self.planes = zeros((size, *first.shape[2:]), upload(first[:0], device).dtype, device)
+        self._numbers: dict[int, int] = {}  # by the hash of a plane's bytes
+        #: For each arrival that still has rows: the count of rows with it, and of planes before it.
+        self._arrivals: deque[tuple[int, int]] = deque()
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self._rows), *self._image
+    def add(self, images: Array) -> Array:
+        """Returns [rows, channels] numbers. `planes` is replaced if it has too little room."""
+        planes, first, known = images.reshape(-1, *images.shape[2:]), self._written, self._numbers
+        numbers, new = np.empty(len(planes), np.int64), list[int]()
+        for index, plane in enumerate(planes):
+            if known.get(content := hash(plane.tobytes()), -math.inf) < first - self._reach:
+                known[content] = first + len(new)
+                new.append(index)
+            numbers[index] = known[content]
+        self._rows_written += len(images)
+        self._arrivals.append((self._rows_written, first))
+        while self._arrivals[0][0] <= self._rows_written - self._rows:
+            self._arrivals.popleft()
+        self._make_room(max(self._arrivals[0][1] - self._reach, 0), first + len(new))
+        self._written, device = first + len(new), self.planes.device
+        places = upload(np.arange(first, self._written) % len(self.planes), device)
+        self.planes.index_copy_(0, places, upload(planes[new], device))
+        if len(known) > 4 * self._reach:
+            self._numbers = {k: n for k, n in known.items() if n >= self._written - self._reach}
+        return numbers.reshape(images.shape[:2])
 
-    def __setitem__(self, rows: slice, images: Array) -> None:
-        contents = (p.tobytes() for image in images.astype(self.dtype, copy=False) for p in image)
-        planes = [self._planes.setdefault(data, _Plane(data)) for data in contents]
-        self._rows[rows] = np.array(planes, object).reshape(-1, self._image[0])
+    def stacks(self, numbers: Tensor) -> Tensor:
+        planes = self.planes  # read once, since another thread may replace it
+        found = planes.index_select(0, numbers.flatten() % len(planes))
+        return found.view(*numbers.shape, *planes.shape[1:])
 
-    def __getitem__(self, rows: Array | slice) -> "FrameColumn":
-        """The images are put together only when NumPy asks for them."""
-        view = copy.copy(self)
-        view._rows = self._rows[rows]
-        return view
-
-    def __array__(self, *_: Any, **__: Any) -> Array:
-        data = bytearray().join([plane.data for plane in self._rows.flat])
-        return np.frombuffer(data, self.dtype).reshape(self.shape)
-
-    def take(self, rows: Array, axis: int = 0) -> Array:
-        return np.asarray(self[rows])
+    def _make_room(self, oldest: int, stop: int) -> None:
+        if stop - oldest <= len(old := self.planes):
+            return
+        size = max(stop - oldest, int(_GROWTH * len(old)))
+        grown = zeros((size, *old.shape[1:]), old.dtype, old.device)
+        while oldest < self._written:
+            source, target = oldest % len(old), oldest % size
+            count = min(self._written - oldest, len(old) - source, size - target)
+            grown[target : target + count] = old[source : source + count]
+            oldest += count
+        self.planes = grown

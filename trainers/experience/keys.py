@@ -1,6 +1,7 @@
 """The names of columns. A row holds one transition: observation, action and outcome."""
 
-from typing import NewType
+from enum import Enum, auto
+from typing import NamedTuple, NewType
 
 Key = NewType("Key", str)
 
@@ -61,27 +62,42 @@ FRESH_ENOUGH = Key("usable")  # 0 for a step that is burn-in, or too old
 PRIORITY = Key("priority")  # of the sequence that starts here
 DEMONSTRATED = Key("demonstrated")  # in a joined batch: 1 for a demonstration's row, or else 0
 REPEATED = Key("repeated")  # in a demonstration: whether the action is the one before
-IMPORTANCE = Key("importance")  # the weight that undoes prioritized sampling
-
-FOLLOWING_PREFIX, AT_START_PREFIX = "following/", "at_start/"
-AHEAD, EXTENDED = "ahead", "extended"
+ROW = Key("row")  # in a batch: where the row lies in its buffer
 
 
-def following(key: Key) -> Key:
-    """In a batch, a column one step later. It is read from the next row, never stored twice."""
-    return Key(FOLLOWING_PREFIX + key)
+class Shift(Enum):
+    FOLLOWING = auto()
+    AT_START = auto()
+    AHEAD = auto()
+    EXTENDED = auto()
 
 
-def at_start(key: Key) -> Key:
-    """In a batch, a column at the first step of each sequence."""
-    return Key(AT_START_PREFIX + key)
+class Shifted(NamedTuple):
+    """In a batch, a column as it is in other rows."""
+
+    shift: Shift
+    steps: int
+    key: "Key | Shifted"
 
 
-def ahead(steps: int, key: Key) -> Key:
-    """In a batch, a column this many steps later, or at the trajectory's last step if sooner."""
-    return Key(f"{AHEAD}/{steps}/{key}")
+BatchKey = Key | Shifted
 
 
-def extended(steps: int, key: Key) -> Key:
-    """In a batch, a column with each sequence run on for this many more rows."""
-    return Key(f"{EXTENDED}/{steps}/{key}")
+def following(key: BatchKey) -> Shifted:
+    """One step later. It is read from the next row, never stored twice."""
+    return Shifted(Shift.FOLLOWING, 1, key)
+
+
+def at_start(key: BatchKey) -> Shifted:
+    """At the first step of each sequence."""
+    return Shifted(Shift.AT_START, 0, key)
+
+
+def ahead(steps: int, key: BatchKey) -> Shifted:
+    """This many steps later, or at the trajectory's last step if sooner."""
+    return Shifted(Shift.AHEAD, steps, key)
+
+
+def extended(steps: int, key: BatchKey) -> Shifted:
+    """With each sequence run on for this many more rows."""
+    return Shifted(Shift.EXTENDED, steps, key)

@@ -6,47 +6,50 @@ from torch import Tensor
 
 from envs_api.steps import Array
 from trainers.experience import keys
-from trainers.experience.batch import Batch
-from trainers.experience.trajectory import Trajectories
+from trainers.experience.batch import Batch, Draw
+from trainers.experience.device import upload, widest_float, zeros
+from trainers.experience.keys import Key
 from trainers.experience.update_buffer import UpdateBuffer
 
 _SMALLEST_ERROR = 1e-5
 _BLOCK = 64
-_MOST_UNSETTLED = 16  # batches whose errors may wait on the device, which saves waiting for it
 
 
 class PrioritySums:
     """Weights to sample by, summed in blocks so that a batch is found in two vectorised steps."""
 
-    def __init__(self, size: int) -> None:
-        self._blocks = np.zeros((-(-size // _BLOCK), _BLOCK))
-        self._sums, self._least = np.zeros(len(self._blocks)), np.full(len(self._blocks), np.inf)
+    def __init__(self, size: int, device: torch.device) -> None:
+        self._blocks = zeros((-(-size // _BLOCK), _BLOCK), widest_float(device), device)
+        self._sums = self._blocks.new_zeros(len(self._blocks))
+        self._least = torch.full_like(self._sums, torch.inf)  # of the weights above 0
 
-    def __getitem__(self, places: Array) -> Array:
-        return np.asarray(self._blocks.ravel()[places])
+    def __getitem__(self, places: Tensor) -> Tensor:
+        return self._blocks.view(-1).index_select(0, places)
 
-    def __setitem__(self, places: Array, masses: Array | float) -> None:
-        self._blocks.ravel()[places] = masses
-        changed = np.unique(places // _BLOCK)
-        blocks = self._blocks[changed]
-        self._sums[changed] = blocks.sum(axis=1)
-        self._least[changed] = blocks.min(axis=1, where=blocks > 0, initial=np.inf)
+    def __setitem__(self, places: Tensor, masses: Tensor) -> None:
+        self._blocks.view(-1).index_copy_(0, places, masses.to(self._sums.dtype))
+        blocks = self._blocks.index_select(0, changed := places // _BLOCK)
+        self._sums.index_copy_(0, changed, blocks.sum(dim=1))
+        self._least.index_copy_(0, changed, blocks.masked_fill(blocks == 0, torch.inf).amin(dim=1))
 
-    def find(self, fractions: Array) -> Array:
+    def find(self, fractions: Tensor) -> Tensor:
         """The places that lie these fractions of the way through the total."""
-        ends = self._sums.cumsum()
-        targets = np.minimum(fractions * ends[-1], np.nextafter(ends[-1], 0))
-        block = ends.searchsorted(targets, side="right")
-        inner_ends = self._blocks[block].cumsum(axis=1)
+        ends = self._sums.cumsum(0)
+        targets = (fractions * ends[-1]).minimum(_just_under(ends[-1]))
+        block = torch.searchsorted(ends, targets, right=True)
+        inner_ends = self._blocks.index_select(0, block).cumsum(1)
         # Rounding must not carry a target into the empty places at either end of its block.
-        inner = (targets - ends[block] + self._sums[block]).clip(
-            0, np.nextafter(inner_ends[:, -1], 0)
-        )
-        return np.asarray(block * _BLOCK + (inner_ends <= inner[:, None]).sum(axis=1))
+        inner = (targets - (ends - self._sums).index_select(0, block)).clamp(min=0)
+        inner = inner.minimum(_just_under(inner_ends[:, -1]))
+        return block * _BLOCK + (inner_ends <= inner[:, None]).sum(dim=1)
 
-    def importance(self, places: Array, beta: float) -> Array:
+    def importance(self, places: Tensor, beta: Tensor) -> Tensor:
         """(N · P)^-β, over the largest such weight in the buffer."""
-        return np.asarray((self._least.min() / self[places]) ** beta)
+        return ((self._least.amin() / self[places]) ** beta).float()
+
+
+def _just_under(values: Tensor) -> Tensor:
+    return values * (1 - 2 * torch.finfo(values.dtype).eps)
 
 
 class PrioritizedReplay(UpdateBuffer):
@@ -56,53 +59,47 @@ class PrioritizedReplay(UpdateBuffer):
         self, sequence_length: int, capacity: int, device: torch.device, alpha: float
     ) -> None:
         super().__init__(sequence_length, capacity, device)
-        self._alpha, self._priorities = alpha, PrioritySums(capacity)
-        self._unsettled: list[tuple[Array, Tensor]] = []
-        self._highest = 1.0
+        self._alpha = alpha
 
-    def append(self, trajectories: Trajectories) -> None:
-        self.settle()  # now, while every place still holds the sequence that was sampled
-        rows = trajectories.rows
-        if keys.PRIORITY not in rows:  # which it is when a saved buffer is loaded
-            rows[keys.PRIORITY] = np.full(len(rows), self._highest)
-        first, before = self._written, self._table[0, self._head : self._tail]
-        super().append(trajectories)
-        held = self._table[0, self._head : self._tail]
-        self._priorities[self._locate(before[: before.searchsorted(held[0])])] = 0
-        self._set(places := self._locate(held[held.searchsorted(first) :]), self._stored(places))
+    def sample(self, size: int, recency: float = 0) -> Batch:
+        """One sequence from each equal slice of the total mass."""
+        draw = Draw(self._draw, max(size // self.sequence_length, 1))
+        return Batch(self._columns, draw, self.sequence_length)
 
-    def sample_by_priority(
-        self, size: int, random: np.random.Generator, beta: float
-    ) -> tuple[Batch, Array]:
-        """One sequence from each equal slice of the total mass, and their places."""
-        if len(self._unsettled) >= _MOST_UNSETTLED:
-            self.settle()
-        count = max(size // self.sequence_length, 1)
-        places = self._priorities.find((np.arange(count) + random.random(count)) / count)
-        starts = self._table[0, self._head : self._tail]
-        batch = self.batch(starts.searchsorted(starts[0] + self._locate(places - starts[0])))
-        weights = self._priorities.importance(places, beta).astype(np.float32)
-        batch.extras[keys.IMPORTANCE] = weights.repeat(self.sequence_length)
-        return batch, places
+    def importance(self, starts: Tensor, beta: Tensor) -> Tensor:
+        """The weights that undo its sampling, for the sequences that start at these rows."""
+        weights = self._masses.importance(upload(starts, self.device), upload(beta, self.device))
+        return upload(weights, starts.device)
 
-    def report(self, places: Array, errors: Tensor) -> None:
-        """Give the absolute error of each row of a batch. A sequence takes its largest."""
-        self._unsettled.append((places, errors.view(len(places), -1).amax(dim=1)))
-
-    def settle(self) -> None:
-        for places, errors in self._unsettled:
-            sizes = np.nan_to_num(errors.cpu().numpy().astype(float), posinf=0)
-            self._set(places, np.maximum(sizes, _SMALLEST_ERROR) ** self._alpha)
-        self._unsettled = []
+    def report(self, starts: Tensor, errors: Tensor) -> None:
+        """Give the absolute error of each row of some sequences. Each takes its largest."""
+        sizes = errors.view(len(starts), -1).amax(dim=1).nan_to_num(posinf=0)
+        masses = upload(sizes.clamp(min=_SMALLEST_ERROR) ** self._alpha, self.device)
+        self._set(upload(starts, self.device), masses)
 
     def priorities(self) -> Array:
         """Of the rows `held`."""
-        self.settle()
-        return self.column(keys.PRIORITY, self.held)
+        held = self.held
+        return self._masses[self._numbered(np.arange(held.start, held.stop)).rows].cpu().numpy()
 
-    def _stored(self, places: Array) -> Array:
-        return np.asarray(self._store[keys.PRIORITY][places])
+    def _allocate(self, size: int) -> None:
+        super()._allocate(size)
+        self._masses = PrioritySums(self.capacity, self.device)
+        self._highest = torch.ones((), device=self.device)
 
-    def _set(self, places: Array, masses: Array) -> None:
-        self._priorities[places] = self._store[keys.PRIORITY][places] = masses
-        self._highest = masses.max(initial=self._highest)
+    def _write(self, start: int, columns: dict[Key, Array], steps: Array) -> None:
+        """New sequences get the highest mass so far, unless they are loaded with their own."""
+        stored = columns.pop(keys.PRIORITY, None)
+        super()._write(start, columns, steps)
+        masses = self._highest if stored is None else upload(stored, self.device)
+        places = torch.arange(start, start + len(steps), device=self.device)
+        self._set(places, masses * upload(steps > 0, self.device))
+
+    def _draw(self, count: int) -> Tensor:
+        dtype, device = widest_float(self.device), self.device
+        slices = torch.arange(count, device=device) + torch.rand(count, dtype=dtype, device=device)
+        return self._table.rows_from(self._masses.find(slices / count))
+
+    def _set(self, places: Tensor, masses: Tensor) -> None:
+        self._masses[places] = masses
+        self._highest.copy_(self._highest.maximum(masses.amax()))

@@ -32,6 +32,7 @@ _CORE = (
     "grpc",
     "google.protobuf",
     "onnx",
+    "onnxruntime",
     "gymnasium",
     "safetensors",
     "tensorboard",

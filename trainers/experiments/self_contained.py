@@ -30,6 +30,7 @@ from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from trainers.engine.step import Compute
 from trainers.experience import keys
+from trainers.experience.previous import width
 from trainers.experiments.saved_actors import checkpoint_in, game_records, run_around, stored_actor
 from trainers.experiments.stored_games import open_as_recorded
 from trainers.export.checking import open_session, require_agreement
@@ -201,7 +202,7 @@ def _check(
 ) -> None:
     rows, shipped = len(steps), SelfContainedPolicy(model, "The model", deterministic=True)
     memory = np.zeros((rows, actor.memory_size), np.float32)
-    last = np.zeros((rows, actor.spec.actions.flat_size + 1), np.float32)
+    last = np.zeros((rows, width(actor.spec.actions)), np.float32)
     acted = ActorPolicy(actor, Compute(), deterministic=True)(steps, memory, last)
     taken = Actions.zeros(actor.spec.actions, rows)
     taken = Actions(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import ActionSpec, BehaviorSpec
-from trainers.engine.step import Results, Tensors
+from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.maths.distributions import join, one_hot
@@ -21,7 +22,7 @@ from trainers.settings.network import NetworkSettings
 
 
 def flat_action(
-    batch: Tensors | Results,
+    batch: Tensors | dict[Any, Tensor],
     spec: ActionSpec,
     continuous: Key = keys.RAW_CONTINUOUS,
     view: View = Key,

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from trainers.experience import keys
 from trainers.experience.device import upload
-from trainers.experience.trajectory import Trajectories, positions_within
+from trainers.experience.trajectory import positions_within
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.distributions import join
 
@@ -39,12 +39,13 @@ class Memory(nn.Module):
         outputs, state = self.lstm(sequences, (hidden, cell))
         return outputs.flatten(0, 1), torch.cat(state, dim=2).squeeze(0)
 
-    def along(self, features: Tensor, trajectories: Trajectories) -> Tensor:
+    def along(self, features: Tensor, buffer: UpdateBuffer) -> Tensor:
         """The output at every row, each trajectory run from the memory stored at its start."""
+        trajectories = buffer.trajectories()
         sizes, starts, device = trajectories.lengths + 1, trajectories.starts, features.device
         longest = int(sizes.max())
         padded = (starts[:, None] + np.arange(longest)).clip(max=len(features) - 1).ravel()
-        memory = upload(trajectories.rows[keys.MEMORY][starts], device)
+        memory = buffer.whole()[keys.MEMORY][upload(starts, device)]
         outputs, _ = self.forward(features[upload(padded, device)], memory)
         real = np.repeat(np.arange(len(sizes)) * longest, sizes) + positions_within(sizes)
         return outputs[upload(real, device)]

@@ -10,12 +10,12 @@ from envs_api.steps import Array, as_values
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.device import upload
-from trainers.experience.keys import Key
+from trainers.experience.keys import BatchKey, Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.scales import symlog
 from trainers.settings.network import NetworkSettings
 
-View = Callable[[Key], Key]
+View = Callable[[Key], BatchKey]
 
 _FAR_FROM_ZERO = 100.0
 

@@ -56,7 +56,7 @@ class AdversarialImitation(LearnedSignal):
         """Inputs are normalised by the demonstrations alone, so the statistics stay fixed."""
 
     def batches(self, experience: Batch) -> tuple[Batch, ...]:
-        return experience, self._expert.sample(len(experience), self.context.random)
+        return experience, self._expert.sample(len(experience))
 
 
 class GAIL(AdversarialImitation):

@@ -45,7 +45,7 @@ class ActorPolicy:
         self.actor, self.memory_size = actor, actor.memory_size
         self.reads_previous = actor.senses.reads_previous
         self.deterministic = deterministic or (actor.greedy and not training)
-        self._step = Step(self._act, compute, independent_rows=True)
+        self._step = Step(self._act, compute)
 
     def _act(self, batch: Tensors) -> Results:
         require_recordable(self.actor)

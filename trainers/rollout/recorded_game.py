@@ -69,12 +69,8 @@ def as_recorded(
     return attrs.evolve(settings, trained=trained)
 
 
-def _is_made(stated: EnvSettings) -> bool:
-    return stated.env_object is not None and not callable(stated.env_object)
-
-
 def _arguments(stated: EnvSettings, recorded: EnvSettings, *, is_same: bool) -> Any:
-    if _is_made(stated) or not recorded.env_args:
+    if stated.is_instance or not recorded.env_args:
         return stated.env_args
     if not is_same:
         log.warning("The run's env_args are not used, since they are for %s.", recorded.env_path)
@@ -86,7 +82,7 @@ def _arguments(stated: EnvSettings, recorded: EnvSettings, *, is_same: bool) -> 
 def _wrappers(stated: EnvSettings, recorded: EnvSettings, imports: Collection[Any]) -> Any:
     with only_named(named := named_modules(stated.env_path, imports)):
         wrappers = harmless_wrappers(recorded.wrappers, named)
-    if not _is_made(stated):
+    if not stated.is_instance:
         return wrappers
 
     from envs_api.adapters.wrapper_replay import missing_wrappers  # slow to import

@@ -24,6 +24,7 @@ from trainers.storage.layout import make_folder
 log = logging.getLogger(__name__)
 
 _OVERTIME, _LEAST_OVERTIME = 0.2, 5.0  # for the last one: a share of `--minutes`, and seconds
+_AFTER_A_STOP = 3.0  # seconds, for the last one
 _OTHER_SEEDS = 500_009  # far from any that the training games have
 
 
@@ -45,10 +46,12 @@ class EvaluationGames:
         self._second: Pool | None = None
         self._pool: Pool | None = None  # that the present evaluation plays
         self.has_failed, self._deadline = False, math.inf
+        self._follows_stop = False
         self._live: dict[str, ActorPolicy] = {}
         env = run.settings.env_settings
-        is_instance = env.env_object is not None and not callable(env.env_object)
-        self._can_copy = bool(env.env_path) and not is_instance and env.workers is not Workers.NONE
+        self._can_copy = (
+            bool(env.env_path) and not env.is_instance and env.workers is not Workers.NONE
+        )
         self._can_copy &= not (training and training.describe("").get("statistics"))
 
     def evaluate(self, behavior: Behavior, agents: int, *, is_last: bool = False) -> bool:
@@ -57,7 +60,8 @@ class EvaluationGames:
         stopping = behavior.learner.settings.early_stopping
         minutes = stopping.max_minutes if stopping and is_last else None
         allowed = math.inf if minutes is None else max(_OVERTIME * 60 * minutes, _LEAST_OVERTIME)
-        self._deadline = time.monotonic() + allowed
+        self._follows_stop = is_last and self._should_stop()
+        self._deadline = time.monotonic() + (_AFTER_A_STOP if self._follows_stop else allowed)
         try:
             with torch.random.fork_rng(devices=[]):
                 behavior.evaluate(partial(self._play, behavior), agents, is_last=is_last)
@@ -82,7 +86,7 @@ class EvaluationGames:
             pool.close()
 
     def _is_over(self) -> bool:
-        return self._should_stop() or time.monotonic() > self._deadline
+        return (self._should_stop() and not self._follows_stop) or time.monotonic() > self._deadline
 
     def _choose_pool(self, behavior: Behavior) -> Pool:
         run = self._run

@@ -147,8 +147,10 @@ class Evaluator:
             self._has_new_window and (is_unscored or self._needs_comparing)
         )
 
-    def is_due_at_the_end(self, agents: int) -> bool:
-        """The last updates have played no episode yet. They do if that is cheap, or may matter."""
+    def is_due_at_the_end(self, agents: int, *, was_stopped: bool) -> bool:
+        """The last updates have played no episode yet. They do if that is cheap, or may matter, as
+        in a run that `was_stopped` before its learning rate had fallen.
+        """
         learner, step = self._learner, self._learner.step
         may_be_behind = bool(self.newest and self.best.may_lead(self.newest))
         may_be_behind |= self.best.is_stale
@@ -158,7 +160,8 @@ class Evaluator:
         if learner.settings.evaluation or self.is_offline or self._claims_target:
             return True
         is_cheap = self._episodes(agents) * self._longest <= _EVALUATION_SHARE * step
-        return bool(self._longest) and (is_cheap or may_be_behind or not learner.plays_as_exported)
+        may_matter = was_stopped or may_be_behind or not learner.plays_as_exported
+        return bool(self._longest) and (is_cheap or may_matter)
 
     def evaluate(self, game: Game, agents: int, *, is_last: bool = False) -> Score:
         """Score the newest policy on fresh episodes, and the best beside it if there is cause."""
@@ -250,7 +253,10 @@ class Evaluator:
                 *(name, fall, newest, best.step, best, rival, where),
             )
         elif newest and not rival:
-            log.info("%s: its score is %s, over %d episodes.", name, newest, newest.episodes)
+            when = " while it trained" * (self._evaluated_at != self._learner.step)
+            log.info(
+                "%s: its score is %s, over %d episodes%s.", name, newest, newest.episodes, when
+            )
         target, score = self._stopping.target_reward, self.shipped
         is_met = self._has_reached_target or (score and self._reaches_target(score.mean))
         if target is not None and not is_met:

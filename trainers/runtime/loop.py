@@ -92,12 +92,13 @@ class Loop:
         self._warn_of_what_never_played()
 
     def evaluate_finally(self, evaluation: EvaluationGames) -> None:
-        self.finish(abandon=False)
+        self.finish(abandon=(was_stopped := self._stop.requested))
         due = []
         for behavior in self._run.behaviors.values():
             if (evaluator := behavior.evaluator) and not evaluator.is_offline:
                 evaluator.close()
-                due += [behavior] * evaluator.is_due_at_the_end(self._agents_of(behavior))
+                agents = self._agents_of(behavior)
+                due += [behavior] * evaluator.is_due_at_the_end(agents, was_stopped=was_stopped)
         if due:  # first, in case the game takes this process with it
             self._save(list(self._run.behaviors))
         for behavior in due:
@@ -184,8 +185,8 @@ class Loop:
         run, learner = self._run, team.learner
         if opposing:
             return run.self_play.count_opponent_steps(team, trajectories.steps)
-        behavior, reset = run.behaviors[learner.name], False
-        returns = behavior.absorb(trajectories)
+        behavior, before = run.behaviors[learner.name], learner.step
+        returns, reset = behavior.absorb(trajectories), behavior.needs_reset(since=before)
         if snapshots := learner.snapshots:
             reset = run.self_play.count_learner_steps(team, trajectories)
             behavior.reporter.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, ObservationSpec
@@ -66,8 +65,8 @@ def check_replay_fits(
     Other behaviors' buffers have `claimed` memory that they have yet to fill.
     """
     need = rows * _row_bytes(spec, memory_size)
-    stacks = list(filter(may_be_stacked, spec.observations))
-    least = need - rows * sum(_bytes(sensor) - least_bytes(sensor) for sensor in stacks)
+    stacks = [s for s in spec.observations if may_be_stacked(s.shape, _itemsize(s))]
+    least = need - rows * sum(_bytes(s) - least_bytes(s.shape, _itemsize(s)) for s in stacks)
     total, available = resources.memory()
     message = f"{behavior}: the replay buffer needs {_size(need)} when full"
     message += f", or {_size(least)} if its images are stacked frames" * bool(stacks)
@@ -81,11 +80,6 @@ def check_replay_fits(
     else:
         log.info("%s.", message)
     return need
-
-
-def fits_on(device: torch.device, size: int) -> bool:
-    """Whether `size` bytes fit, leaving half of a GPU's free memory for the networks."""
-    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2
 
 
 @contextmanager
@@ -110,7 +104,11 @@ def _row_bytes(spec: BehaviorSpec, memory_size: int) -> int:
 
 
 def _bytes(sensor: ObservationSpec) -> int:
-    return math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize
+    return math.prod(sensor.shape) * _itemsize(sensor)
+
+
+def _itemsize(sensor: ObservationSpec) -> int:
+    return np.dtype(sensor.dtype).itemsize
 
 
 def _size(count: int) -> str:

@@ -4,7 +4,6 @@ import json
 import logging
 import secrets
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -72,7 +71,7 @@ class Run:
             settings = settings.with_env(seed=secrets.randbelow(10_000))
         self.folder, self._caller = folder, caller or Caller()
         self._device = hardware.best_device(settings.torch_settings)
-        self._claimed: Counter[str] = Counter()  # bytes, by replay buffers, on each kind of device
+        self._claimed = 0  # bytes, by replay buffers
         self.behaviors: dict[str, Behavior] = {}
         self.demonstrations, self.stopwatch = DemonstrationCache(), Stopwatch()
         self.interrupted = False
@@ -197,16 +196,9 @@ class Run:
         assert learner.algorithm
         if (replay := learner.algorithm.replay) is None:
             return
-        name, device = learner.name, learner.plan.learning.device
-        need = memory_check.check_replay_fits(
-            name, learner.spec, learner.actor.memory_size, replay.capacity, self._claimed["cpu"]
+        self._claimed += memory_check.check_replay_fits(
+            learner.name, learner.spec, learner.actor.memory_size, replay.capacity, self._claimed
         )
-        fits = memory_check.fits_on(device, need + self._claimed[device.type])
-        self._claimed.update(dict.fromkeys({"cpu", device.type if fits else "cpu"}, need))
-        if not fits:
-            log.info("%s: the replay buffer is too large for the GPU, and stays in RAM.", name)
-        if not fits or device.type == "cpu":
-            replay.stay_on_host(learner.spec)
 
     def _begin_logging(self, learner: Learner, folder: RunFolder, *, resuming: bool) -> Loggers:
         name, settings, start = learner.name, learner.settings, self.settings.checkpoint_settings

@@ -60,8 +60,7 @@ def run_session(
                     games, local = _open_rollouts(run, loop, pool, stack, stop)
                     evaluation = EvaluationGames(run, local, lambda: stop.requested)
                     loop.play(games, stack.enter_context(closing(evaluation)))
-                    if not stop.requested:
-                        loop.evaluate_finally(evaluation)
+                    loop.evaluate_finally(evaluation)
                     completed = not stop.requested
         finally:
             stop.shield_from_now_on()

@@ -32,9 +32,6 @@ class OnPolicyHyperparameters(Hyperparameters):
     beta_schedule: Schedule = setting(
         Schedule.LINEAR, _DECAY % "1e-5" + " Follows a stated `learning_rate_schedule`."
     )
-    beta_fraction: float = setting(
-        1.0, "The share of the run over which a linear `beta` falls.", minimum=1e-6, ours=True
-    )
     lambd: float = setting(
         0.95, "λ of the return estimate. 1 is the n-step return.", minimum=0, maximum=1
     )

@@ -84,6 +84,11 @@ class EnvSettings:
     base_port_was_chosen: bool = False
 
     @property
+    def is_instance(self) -> bool:
+        """Whether Python gave a game that is already made."""
+        return self.env_object is not None and not callable(self.env_object)
+
+    @property
     def num_envs_was_chosen(self) -> bool:
         return "num_envs" in self.stated
 

@@ -123,7 +123,6 @@ class ReplayStore:
     def _save_rows(self, rows: range) -> None:
         if (copied := self._buffer.copy_rows(rows)) is None:  # overwritten meanwhile
             return
-        copied.columns.pop(keys.PRIORITY, None)
         while True:
             try:
                 return _write(self._path(rows), dict(copied.columns.items()))

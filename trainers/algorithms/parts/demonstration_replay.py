@@ -39,7 +39,7 @@ def _as_experience(context: Context, settings: CloningSettings) -> Trajectories:
     recorded = context.demonstrations(settings)
     rows, memory = AgentBuffer(recorded.rows.columns), context.settings.network_settings.memory
     rows[keys.STEPS_LEFT], rows[keys.RAW_CONTINUOUS] = recorded.steps_left(), rows[keys.CONTINUOUS]
-    rows[keys.WORKER], rows[keys.IMPORTANCE] = rows[keys.AGENT], np.ones(len(rows), np.float32)
+    rows[keys.WORKER] = rows[keys.AGENT]
     rows[keys.MEMORY] = np.zeros((len(rows), memory.memory_size if memory else 0), np.float32)
     return Trajectories(rows)
 

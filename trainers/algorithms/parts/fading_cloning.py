@@ -76,14 +76,14 @@ class FadingCloning(nn.Module):
     def start(self) -> Iterator[None]:
         """Plain cloning, before anything else is learned."""
         while self.is_due:
-            batch = self._buffer.sample(self._batch_size, self._context.random)
+            batch = self._buffer.sample(self._batch_size)
             self._context.metrics.add(self._step(batch))
             self._state.pretraining_steps += 1
             yield
 
     def beside(self, live: Batch) -> JoinedBatch:
         size = round(len(live) * SHARE / (1 - SHARE))
-        return JoinedBatch(live, self._buffer.sample(size, self._context.random))
+        return JoinedBatch(live, self._buffer.sample(size))
 
     def loss(self, actor: Actor, policy: ActionDistribution, batch: Tensors) -> Tensor:
         errors = imitation_error(actor, policy, batch, sampled=False)

@@ -52,7 +52,8 @@ class Horizon:
             if first:
                 self._open.pop(agent, None)
             self._open[agent].append(piece[:-1])
-            if ended or len(self._open[agent]) > self._most:  # some games never end an episode
+            # Some games never end an episode.
+            if ended or sum(map(len, self._open[agent])) > _CLEARLY_LONGER * self._most:
                 self._add_episode(np.concatenate(self._open.pop(agent)))
         if self._state.is_long:
             steps = np.clip(self._state.episode_steps, self._least, self._most)

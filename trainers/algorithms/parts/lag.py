@@ -47,9 +47,9 @@ def importance_ratios(
     context: Context, actor: Actor, buffer: UpdateBuffer
 ) -> tuple[Tensor, Tensor]:
     """Each row's π/μ for its whole action, under today's weights, and the features behind that."""
-    trajectories, features = buffer.trajectories(), actor.encode_rows(actor.body, buffer, context)
+    features = actor.encode_rows(actor.body, buffer, context)
     if actor.body.memory is not None:
-        features = actor.body.memory.along(features, trajectories)
-    rows = Tensors(trajectories.rows, context.device)
+        features = actor.body.memory.along(features, buffer)
+    rows = Tensors(buffer.whole(), context.device)
     log_ratios = stored_log_probs(actor.distribution(rows, features), rows) - rows[keys.LOG_PROBS]
     return log_ratios.sum(dim=1, keepdim=True).exp(), features

@@ -1,4 +1,4 @@
-"""Targets that look n steps ahead, and losses on them that are weighted by priority."""
+"""Targets that look n steps ahead."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,10 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trainers.algorithms.parts.replay import ERRORS
-from trainers.engine.step import Results, Tensors
+from trainers.engine.step import Tensors
 from trainers.experience import keys
-from trainers.maths.losses import masked_mean
 from trainers.maths.returns import n_step_return
 from trainers.networks.preprocessing import ObservationPreprocessor
 from trainers.rewards.signals import RewardSignals
@@ -22,12 +20,11 @@ class NStepTargets:
     def __init__(self, signals: RewardSignals, senses: ObservationPreprocessor) -> None:
         tuning = signals.context.settings.hyperparameters
         assert isinstance(tuning, QLearningHyperparameters)
-        self._signals, self._senses = signals, senses
-        self._n, self._is_prioritized = tuning.n_step, bool(tuning.priority_alpha)
+        self._signals, self._senses, self.n = signals, senses, tuning.n_step
 
     def returns(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """[rows, signals] each: the discounted rewards, and γⁿ, or 0 after a termination."""
-        steps = [batch.ahead(k) for k in range(self._n)]
+        steps = [batch.ahead(k) for k in range(self.n)]
         return n_step_return(
             [self._signals.rewards(step) for step in steps],
             [self._signals.discounts(step[keys.TERMINATED]) for step in steps],
@@ -48,31 +45,19 @@ class NStepTargets:
         return outputs.index_select(0, self.extended_rows(batch)[1])
 
     def later_observations(self, batch: Tensors) -> list[Tensor]:
-        return self._senses.read(batch.ahead(self._n - 1), keys.following)
+        return self._senses.read(batch.ahead(self.n - 1), keys.following)
 
     def extended_observations(self, batch: Tensors) -> list[Tensor]:
         """For a network with memory: each sequence, run on for n more rows."""
-        return self._senses.read(batch, partial(keys.extended, self._n))
+        return self._senses.read(batch, partial(keys.extended, self.n))
 
     def extended_rows(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """Where each row is among those, and where its steps lead."""
         left = batch[keys.STEPS_LEFT]
         rows = torch.arange(len(left), device=left.device)
-        rows = rows + rows // self._signals.context.sequence_length * self._n
-        return rows, rows + left.clamp(max=self._n)
+        rows = rows + rows // self._signals.context.sequence_length * self.n
+        return rows, rows + left.clamp(max=self.n)
 
     def later_mask(self, batch: Tensors) -> Tensor:
         """The choices that are allowed there."""
-        return batch.ahead(self._n - 1)[keys.following(keys.ACTION_MASK)]
-
-    def weighted_mean(self, batch: Tensors, losses: Tensor) -> Tensor:
-        """Of [rows, k] losses, undoing the bias of prioritized sampling."""
-        if self._is_prioritized:
-            losses = losses * batch[keys.IMPORTANCE].unsqueeze(1)
-        return masked_mean(losses, batch.loss_mask())
-
-    def priorities(self, batch: Tensors, errors: Tensor) -> Results:
-        """What a gradient step adds to its results, given its [rows, k] errors."""
-        if not self._is_prioritized:
-            return {}
-        return {ERRORS: errors.detach().abs().mean(dim=1) * batch[keys.LOSS_MASK]}
+        return batch.ahead(self.n - 1)[keys.following(keys.ACTION_MASK)]

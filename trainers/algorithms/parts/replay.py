@@ -9,18 +9,14 @@ from torch import Tensor
 from trainers.algorithms.parts.demonstration_replay import SHARE, DemonstrationReplay
 from trainers.algorithms.parts.lag import report_lag
 from trainers.engine.context import Context
-from trainers.engine.step import Results
 from trainers.experience import keys
 from trainers.experience.batch import Batch, JoinedBatch
 from trainers.experience.priorities import PrioritizedReplay
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.schedules import scheduled
 from trainers.rewards.signals import RewardSignals
-from trainers.settings.fields import Schedule
 from trainers.settings.hyperparameters import OffPolicyHyperparameters, QLearningHyperparameters
 
-ERRORS = "errors"  # among a gradient step's results: each row's, which set its priority
 _REFILL_BATCHES = 100
 _SPARE_UPDATES = 8
 _UPDATES_BEHIND = 200  # gradient steps that learning may owe when it runs beside the game
@@ -103,39 +99,17 @@ class ReplayPacer:
         owed, self.state.owed = divmod(self.state.owed, 1)
         return range(int(owed))
 
-    def sample(
-        self, step: int, recency: float = 0, lookahead: int | None = None
-    ) -> Batch | JoinedBatch:
+    def sample(self, recency: float = 0) -> Batch | JoinedBatch:
         size, demonstrations = self._tuning.batch_size, self.demonstrations
         recorded = round(SHARE * size) if demonstrations and demonstrations.is_trusted else 0
-        live = self._sample_live(size - recorded, step, recency)
-        live.lookahead = lookahead
+        live = self.buffer.sample(size - recorded, recency)
         if not (demonstrations and recorded):
             return live
-        return JoinedBatch(live, demonstrations.buffer.sample(recorded, self._context.random))
-
-    def _sample_live(self, size: int, step: int, recency: float) -> Batch:
-        context, tuning = self._context, self._tuning
-        if not isinstance(self.buffer, PrioritizedReplay):
-            return self.buffer.sample(size, context.random, recency)
-        assert isinstance(tuning, QLearningHyperparameters)
-        beta = scheduled(Schedule.LINEAR, tuning.priority_beta, 1, context.progress.at(step))
-        batch, self._drawn = self.buffer.sample_by_priority(size, context.random, beta)
-        self._live_rows = len(batch)
-        return batch
-
-    def report(self, results: Results) -> None:
-        """Take the results of a gradient step on the latest sample."""
-        if isinstance(self.buffer, PrioritizedReplay):
-            results = dict(results)
-            self.buffer.report(self._drawn, results.pop(ERRORS)[: self._live_rows])
-        self._context.metrics.add(results)
+        return JoinedBatch(live, demonstrations.buffer.sample(recorded))
 
     def train_signals(self) -> Iterator[None]:
         owed, self.state.owed_to_signals = divmod(self.state.owed_to_signals, 1)
         for _ in range(int(owed)):
             if self._signals.any_learned:
-                self._signals.learn(
-                    self.buffer.sample(self._tuning.batch_size, self._context.random)
-                )
+                self._signals.learn(self.buffer.sample(self._tuning.batch_size))
                 yield

@@ -27,8 +27,7 @@ class Schedules(nn.Module):
         for name, tensors in held.items():
             if schedule := getattr(settings.hyperparameters, f"{name}_schedule", None):
                 first = getattr(settings.hyperparameters, name)
-                share = getattr(settings.hyperparameters, f"{name}_fraction", 1)
-                value = scheduled(schedule, first, FLOORS[name], progress.at(step) / share)
+                value = scheduled(schedule, first, FLOORS[name], progress.at(step))
                 if name == "learning_rate":
                     value *= 1 - progress.cooled(step)
                 self._context.metrics.add_values(f"Policy/{name.replace('_', ' ').title()}", value)

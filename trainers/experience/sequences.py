@@ -1,0 +1,69 @@
+"""The table that cuts a buffer's rows into sequences of one length."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envs_api.steps import Array
+from trainers.experience.device import upload, widest_float, zeros
+from trainers.experience.trajectory import Trajectories, positions_within
+
+PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
+
+
+def sequence_steps(trajectories: Trajectories, length: int) -> Array:
+    """For each row, the steps of the sequence that starts there. 0 if none does."""
+    if length == 1:
+        return trajectories.is_step.astype(np.int32)
+    begins = positions_within(trajectories.lengths + 1) % length == 0
+    return np.asarray(trajectories.steps_left().clip(max=length) * begins, np.int32)
+
+
+class SequenceTable:
+    """Sequences are numbered from the oldest. One goes when its first row is overwritten."""
+
+    def __init__(self, length: int, capacity: int, device: torch.device) -> None:
+        self.length, self._capacity, self._device = length, capacity, device
+        self.count = self.steps = self._head = 0
+        self.steps_at = np.zeros(capacity, np.int32)  # so that counting never waits for a GPU
+        self._steps_at = zeros((capacity * (length > 1),), torch.int32, device)
+        self._starts = zeros((capacity,), torch.int64, device)  # a ring of its own, from the head
+        self._extent = zeros((2,), torch.int64, device)  # the head and the count
+
+    def write(self, start: int, steps: Array) -> None:
+        """The rows from `start` on have been replaced. `steps` is from `sequence_steps`."""
+        rows, device = slice(start, start + len(steps)), self._device
+        tail, added = (self._head + self.count) % self._capacity, start + np.flatnonzero(steps)
+        dropped = int(np.count_nonzero(self.steps_at[rows]))
+        self.steps += int(steps.sum() - self.steps_at[rows].sum())
+        self._head, self.count = self._head + dropped, self.count + len(added) - dropped
+        self.steps_at[rows] = steps
+        if self.length > 1:
+            self._steps_at[rows] = upload(steps, device)
+        before_the_seam = min(len(added), self._capacity - tail)
+        self._starts[tail : tail + before_the_seam] = upload(added[:before_the_seam], device)
+        if wrapped := len(added) - before_the_seam:
+            self._starts[:wrapped] = upload(added[before_the_seam:], device)
+        self._extent.copy_(upload(np.array([self._head, self.count], np.int64), device))
+
+    def clear(self) -> None:
+        self.count = self.steps = self._head = self.steps_at[:] = 0
+
+    def draw(self, count: int, recency: float) -> Tensor:
+        """The rows of random sequences. A number's chance grows as its power `recency`."""
+        held, device = self._extent[1], self._device
+        if not recency:
+            return self.rows_of(torch.randint(2**62, (count,), device=device) % held)
+        shares = torch.rand(count, dtype=widest_float(device), device=device) ** (1 / (1 + recency))
+        return self.rows_of(torch.minimum((shares * held).long(), held - 1))
+
+    def rows_of(self, sequences: Tensor) -> Tensor:
+        entries = (sequences + self._extent[0]) % self._capacity
+        return self.rows_from(self._starts.index_select(0, entries))
+
+    def rows_from(self, starts: Tensor) -> Tensor:
+        if self.length == 1:
+            return starts
+        offsets = torch.arange(self.length, device=self._device)
+        is_step = offsets < self._steps_at.index_select(0, starts)[:, None]
+        return torch.where(is_step, (starts[:, None] + offsets) % self._capacity, PADDING).flatten()
