@@ -31,7 +31,7 @@ class ActionPart(NamedTuple):
     origin: Array
     unit: Array
 
-    def members(self, actions: Actions) -> list[Any]:
+    def members(self, actions: Actions) -> Array:
         space = self.space
         if not self.is_continuous:
             values = actions.discrete[:, self.columns] + self.origin
@@ -39,7 +39,7 @@ class ActionPart(NamedTuple):
             values = self.origin + self.unit * actions.continuous[:, self.columns].clip(-1, 1)
             values = values if space.dtype.kind == "f" else values.round()
             values = values.clip(space.low.ravel(), space.high.ravel())
-        return list(values.astype(space.dtype).reshape(-1, *space.shape))
+        return np.asarray(values.astype(space.dtype).reshape(-1, *space.shape))
 
     def describe(self) -> dict[str, Any]:
         ends = [(self.origin + sign * self.unit).tolist() for sign in (-1, 1)]

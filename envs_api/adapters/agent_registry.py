@@ -47,7 +47,7 @@ class AgentRegistry:
         self._own_adapters: dict[Any, SpaceAdapter] = {}  # of agents with other action bounds
         self._deciding: dict[str, list[Any]] = {}
         possible = [str(agent) for agent in getattr(game, "possible_agents", ())]
-        names = [*possible, *map(behavior_of, possible)]
+        names = dict.fromkeys([*possible, *map(behavior_of, possible)])
         for name in (name for name in self._teams if possible and name not in names):
             raise TiltyardError(
                 f"teams names '{name}', who does not play. {did_you_mean(name, names)}"

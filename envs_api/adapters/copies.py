@@ -32,7 +32,7 @@ class Copies(Protocol):
         """An entry for every copy, in order, given the actions of those that have asked."""
 
     def reset(self, restarts: Restarts) -> list[Entry]:
-        """A copy that is left out begins with the next step."""
+        """An entry for each of them."""
 
     def close(self) -> None: ...
 

@@ -12,6 +12,7 @@ from envs_api.adapters.foreign_vectors import ForeignVector, is_foreign_vector
 from envs_api.adapters.layers import inside
 from envs_api.adapters.legacy_api import LegacyApiAdapter
 from envs_api.adapters.options import PythonOptions, Wrapper
+from envs_api.adapters.simulators import Simulator, is_simulator
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.importing import import_named
 
@@ -47,6 +48,8 @@ class EnvironmentFactory:
             game = finding.call(source or finding.find(self.path), self.path, **self.keywords)
         if is_foreign_vector(game):
             game = ForeignVector(game)
+        elif not is_pettingzoo(game) and is_simulator(game):
+            game = Simulator(game)
         if not (isinstance(game, VectorEnv) or is_pettingzoo(game)):
             game = LegacyApiAdapter(game)
         for wrapper in self.options.wrappers:

@@ -52,8 +52,6 @@ class ForeignVector(VectorEnv[Any, Any, Any]):
         if len(flags) == 1:
             truncated = ends & np.array(infos.get("TimeLimit.truncated", False), bool)
             flags = [ends & ~truncated, truncated]
-        if "terminal_observation" in infos:
-            infos["final_obs"] = infos.pop("terminal_observation")
         for agent, info in enumerate(getattr(self.venv, "reset_infos", ())):
             if ends[agent] and MASK in infos and not self._has_mask_method:
                 infos[MASK][agent], infos[f"_{MASK}"][agent] = info.get(MASK), MASK in info
@@ -72,5 +70,5 @@ class ForeignVector(VectorEnv[Any, Any, Any]):
                 columns.setdefault(f"_{key}", [False] * self.num_envs)[agent] = True
         if self._has_mask_method:
             masks = self.venv.env_method("action_masks")
-            columns |= {MASK: masks, f"_{MASK}": [True] * self.num_envs}
+            columns |= {MASK: list(masks), f"_{MASK}": [True] * self.num_envs}
         return columns

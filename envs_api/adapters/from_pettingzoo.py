@@ -102,7 +102,7 @@ class _ParallelApi:
     def _entries(self, observations: Any, terminated: Any, truncated: Any, infos: Any) -> Entries:
         if not isinstance(observations, Mapping):
             raise TiltyardError("The game's observations must be a dictionary, keyed by agent.")
-        entries, listed = [], list(self._game.agents)
+        entries, listed = [], dict.fromkeys(self._game.agents)
         for agent in dict.fromkeys([*self._last_obs, *listed]):
             flags = [
                 bool(part.get(agent) or part.get("__all__")) for part in (terminated, truncated)
@@ -187,7 +187,7 @@ class _AecApi:
         """Terminated and truncated, by agent. Attributes are slow to read through wrappers."""
         game, finished = self._game, {}
         terminations = getattr(game, "terminations", None) or getattr(game, "dones", {})
-        truncations, listed = getattr(game, "truncations", {}), game.agents
+        truncations, listed = getattr(game, "truncations", {}), dict.fromkeys(game.agents)
         for agent in (*self._pending_rewards, *listed):
             truncated = bool(truncations.get(agent))
             terminated = bool(terminations.get(agent)) or not (agent in listed or truncated)

@@ -19,7 +19,8 @@ from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
 from envs_api.adapters.layers import changing_layers, innermost, sub_environments
 from envs_api.adapters.options import UNSHARED_STATISTICS, SpaceOptions, Workers
 from envs_api.adapters.running_statistics import normalizers
-from envs_api.adapters.vectors import InVector
+from envs_api.adapters.simulators import Simulator
+from envs_api.adapters.vectors import VectorEnvironment
 from envs_api.adapters.workers import InWorkers, IsolatedPool
 from envs_api.adapters.wrapper_replay import fitted, inner_wrappers
 from envs_api.environment import Environment
@@ -59,13 +60,7 @@ def open_python_game(
         raise TiltyardError(f"{launch.path} has one agent, and so no teams. Remove them.")
     else:
         options = options._replace(trained=fitted(options.trained, first))
-        copies = _copies(factory, first, launch, options)
-        try:
-            environments = [GymnasiumEnvironment(name_of(factory, first), copies, seed, options)]
-        except BaseException:
-            if isinstance(copies, InWorkers):  # or Python would wait for them as it exits
-                copies.close()
-            raise
+        environments = [_single_behavior(factory, first, launch, seed, options)]
     pool = LocalPool(environments, owns=not factory.is_instance)
     pool.teams, pool.can_be_copied = len(teams) or 1, can_be_copied
     pool.found = {"teams": teams, "inner_wrappers": inner_wrappers(first)}
@@ -87,6 +82,7 @@ def open_isolated(
 def name_of(factory: EnvironmentFactory, game: Any) -> str:
     """The id that it was asked for or made by, or else its class's name."""
     inner = next(iter(sub_environments(game)), innermost(game))
+    inner = inner.game if isinstance(inner, Simulator) else inner
     asked, spec = (
         behavior_name(factory.path),
         getattr(getattr(inner, "unwrapped", inner), "spec", None),
@@ -106,15 +102,29 @@ def _with_copies(factory: EnvironmentFactory, first: Any, count: int) -> list[An
     return games
 
 
+def _single_behavior(
+    factory: EnvironmentFactory, first: Any, launch: LaunchOptions, seed: int, options: SpaceOptions
+) -> Environment:
+    name = name_of(factory, first)
+    if type(first) is SyncVectorEnv and changing_layers(first.envs[0]):
+        # Stepped one by one, so that all that their wrappers hide can be seen.
+        return GymnasiumEnvironment(name, InProcess(first.envs), seed, options)
+    if isinstance(first, VectorEnv):
+        return VectorEnvironment(name, first, seed, options)
+    copies = _copies(factory, first, launch, options)
+    try:
+        return GymnasiumEnvironment(name, copies, seed, options)
+    except BaseException:
+        if isinstance(copies, InWorkers):  # or Python would wait for them as it exits
+            copies.close()
+        raise
+
+
 def _copies(
     factory: EnvironmentFactory, first: Any, launch: LaunchOptions, options: SpaceOptions
 ) -> Copies:
     """In worker processes if a step is slow enough to repay them. The episodes are the same."""
     workers = factory.options.workers
-    if type(first) is SyncVectorEnv and changing_layers(first.envs[0]):
-        return InProcess(first.envs)  # where all that their wrappers hide can be seen
-    if isinstance(first, VectorEnv):
-        return InVector(first)
     if normalizers(first):
         if workers is Workers.EACH:
             raise TiltyardError(f"`workers` is each, but {UNSHARED_STATISTICS}")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from envs_api.adapters.arrays import as_array
 from envs_api.adapters.space_records import describe_leaf
 from envs_api.errors import TiltyardError
 from envs_api.specs import ImageLayout, ObservationSpec
@@ -80,6 +81,16 @@ class Sensor:
         except (LookupError, TypeError, ValueError):
             return np.concatenate([self._single_column(each) for each in observations])
 
+    def batch_column(self, batch: Any) -> Array:
+        """A copy of its part of a vector environment's observations."""
+        try:
+            return self._checked(as_array(reduce(getitem, self.path, batch)).copy())
+        except (LookupError, TypeError, ValueError) as error:
+            raise TiltyardError(
+                f"The vector environment's '{self.spec.name}' is not a batch of its declared space "
+                f"{self.space}: {error!r}."
+            ) from None
+
     def members(self, column: Array) -> list[Any]:
         """The inverse of `column`, for this leaf."""
         if self.channels_last:
@@ -111,7 +122,10 @@ class Sensor:
     def _column(self, observations: Sequence[Any]) -> Array:
         for key in self.path:
             observations = [observation[key] for observation in observations]
-        values, shape = np.array(observations), self.space.shape
+        return self._checked(np.array(observations))
+
+    def _checked(self, values: Array) -> Array:
+        shape = self.space.shape
         if values.dtype.kind not in "biuf":
             raise TypeError("it must be numbers")
         if values.shape[1:] != shape and _squeezed(values.shape[1:]) != _squeezed(shape):

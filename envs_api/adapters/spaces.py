@@ -1,16 +1,18 @@
 """Gymnasium spaces as specs, and their values as columns."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from envs_api.adapters.action_parts import ActionParts
+from envs_api.adapters.arrays import as_array
 from envs_api.adapters.layers import MASK
 from envs_api.adapters.options import Interface, SpaceOptions
 from envs_api.adapters.sensors import Path, Sensor, name_of_path
+from envs_api.adapters.vector_infos import is_listed
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.specs import BehaviorSpec, ImageLayout
 from envs_api.steps import Actions, Array, Steps
@@ -83,6 +85,10 @@ def _is_stack(observed: Any, one: Any) -> bool:
     return (
         isinstance(observed, np.ndarray) and observed.ndim > 1 and observed[0].size == np.size(one)
     )
+
+
+def _flat(mask: Any) -> Array:
+    return np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
 
 
 def _nest(space: _Space, leaves: Iterator[Any]) -> Any:
@@ -167,8 +173,47 @@ class SpaceAdapter:
         """Each row as a member of the action space."""
         leaves = [part.members(actions) for part in self.action_parts.in_space_order]
         if not self.action_parts.parts[0].path:
-            return leaves[0]
+            return list(leaves[0])
         return [_nest(self.action_space, iter(row)) for row in zip(*leaves, strict=True)]
+
+    def batch(self, observations: Any, masks: Any, masked: Array) -> Steps:
+        """A row for each copy of a vector environment. `masks` are those of its info, if any, and
+        count for the copies that are `masked`.
+        """
+        columns, copies = (
+            [sensor.batch_column(observations) for sensor in self.sensors],
+            len(masked),
+        )
+        if wrong := [len(column) for column in columns if len(column) != copies]:
+            raise TiltyardError(
+                f"The vector environment has {copies} copies, and gave {wrong[0]} observations."
+            )
+        steps = Steps.of(self.spec, np.arange(copies), columns)
+        if not self.spec.actions.branches:
+            return steps
+        observed = observations.get(MASK) if self._mask_is_observed else None
+        if self._mask_is_observed and observed is None:
+            raise TiltyardError(f"The observation has no '{MASK}', which its space declares.")
+        if isinstance(observed, tuple):
+            observed = np.hstack([as_array(branch) for branch in observed])
+        # A wrapper that stacks observations stacks their masks too.
+        if masks is not None and (
+            observed is None or _is_stack(as_array(observed[0]), steps.action_mask[0])
+        ):
+            rows = np.flatnonzero(masked)
+            given = (
+                [_flat(masks[row]) for row in rows] if is_listed(masks) else as_array(masks)[rows]
+            )
+            if len(rows):
+                steps.action_mask[rows], self.mask_source = self._masks(np.asarray(given)), "info"
+        elif observed is not None:
+            steps.action_mask[:], self.mask_source = self._masks(as_array(observed)), "observation"
+        return steps
+
+    def batched_actions(self, actions: Actions, send: Callable[[Array], Any]) -> Any:
+        """As a vector environment takes them. Each leaf's array goes through `send`."""
+        leaves = (send(part.members(actions)) for part in self.action_parts.in_space_order)
+        return _nest(self.action_space, leaves)
 
     def observations(self, records: Steps) -> list[Any]:
         """Each row as a member of the observation space."""
@@ -183,18 +228,22 @@ class SpaceAdapter:
         return [_nest(self.observation_space, iter(row)) for row in zip(*leaves, strict=True)]
 
     def _mask(self, given: Any) -> Array:
-        mask = np.hstack(given) if isinstance(given, tuple | list) else np.ravel(given)
-        if len(mask) != self.spec.actions.choices:
+        return self._masks(_flat(given)[None])
+
+    def _masks(self, given: Array) -> Array:
+        masks = given.reshape(len(given), -1)
+        if masks.shape[1] != self.spec.actions.choices:
             raise TiltyardError(
-                f"The environment's action_mask has {len(mask)} values, but its branches "
+                f"The environment's action_mask has {masks.shape[1]} values, but its branches "
                 f"{list(self.spec.actions.branches)} need one for each choice."
             )
-        if mask.dtype != bool and not ((mask == 0) | (mask == 1)).all():
+        if masks.dtype != bool and not (is_valid := (masks == 0) | (masks == 1)).all():
+            wrong = masks[is_valid.all(axis=1).argmin()].tolist()
             raise TiltyardError(
-                f"The environment's action_mask is {mask.tolist()}. It must be 1 for each choice "
-                "that is allowed, and 0 for the others."
+                f"The environment's action_mask is {wrong}. "
+                "It must be 1 for each choice that is allowed, and 0 for the others."
             )
-        return mask
+        return masks
 
 
 def adapter_for(

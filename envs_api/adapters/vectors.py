@@ -1,146 +1,174 @@
-"""A Gymnasium `VectorEnv` as copies, in any autoreset mode."""
+"""A Gymnasium `VectorEnv` as the agents of one behavior, with no Python for each of them."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, utils
+from gymnasium.vector import AutoresetMode, VectorEnv
 
-from envs_api.adapters.autoreset import NextStepCheck
-from envs_api.adapters.copies import Restarts, hidden_mask
-from envs_api.adapters.foreign_vectors import OWN_REWARD, ForeignVector
+from envs_api.adapters.arrays import as_array, device_of, sender_to
+from envs_api.adapters.autoreset import Autoreset
+from envs_api.adapters.copies import hidden_mask
+from envs_api.adapters.foreign_vectors import OWN_REWARD
+from envs_api.adapters.from_gymnasium import adapter_of
 from envs_api.adapters.layers import MASK, Insight
-from envs_api.adapters.legacy_api import numbers_in, step_results
-from envs_api.adapters.spaces import Entry
+from envs_api.adapters.legacy_api import step_results
+from envs_api.adapters.options import SpaceOptions
+from envs_api.adapters.running_statistics import RunningStatistics
+from envs_api.adapters.vector_infos import FINAL_OBSERVATION, is_listed, outcomes_of, set_by
+from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
-
-_FINAL_OBSERVATION = "final_obs", "final_observation", "terminal_observation"
-
-
-def _info_of(infos: Any, agent: int) -> Any:
-    """One sub-environment's info. The mask `_key` says which of them set `key`."""
-    if not isinstance(infos, Mapping):
-        is_column = isinstance(infos, np.ndarray | list | tuple) and len(infos) > agent
-        return infos[agent] if is_column else None
-    return {
-        key: _info_of(column, agent)
-        for key, column in infos.items()
-        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][agent])
-    }
+from envs_api.specs import full_name
+from envs_api.steps import Actions, Array, Steps
 
 
-class InVector:
-    def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
-        self._vector = self.first = vector
-        self.games, self._insight = [vector], Insight(vector)
-        # The metadata is often a class's own dictionary, which another vector may have changed.
-        mode = getattr(vector.unwrapped, "autoreset_mode", None)
-        self._mode = AutoresetMode(mode or vector.metadata.get("autoreset_mode", "NextStep"))
-        is_certain = mode or isinstance(vector.unwrapped, ForeignVector)
-        self._check = None if is_certain else NextStepCheck(vector.single_observation_space)
-        self._scores, self._has_episode_info = np.zeros(len(self)), False
-        self._latest: list[Entry] = []
-        self._actions = dict.fromkeys(range(len(self)), vector.single_action_space.sample())
-        self._ended: set[int] = set()
-        self._has_masks = False
+class VectorEnvironment(Environment):
+    """It may give arrays or tensors, and gets its actions as the same."""
+
+    def __init__(
+        self,
+        behavior: str,
+        vector: VectorEnv[Any, Any, Any],
+        seed: int = 0,
+        options: SpaceOptions | None = None,
+    ) -> None:
+        super().__init__()
+        self._name, self.game, self._copies = full_name(behavior), vector, vector.num_envs
+        options = options or SpaceOptions()
+        self.statistics, self._insight = RunningStatistics([vector]), Insight(vector)
+        self.statistics.restore(options.trained)
+        self.adapter = adapter_of(behavior, vector, options)
+        self._unused_seed: int | None = seed
+        self._actions = Actions.zeros(self.adapter.spec.actions, self._copies)
+        self._is_deciding = np.ones(self._copies, bool)
+        self._scores, self._has_episode_info = np.zeros(self._copies), False
+        self._has_mask_method = False
         with suppress(AttributeError, gymnasium.error.Error):
-            self._has_masks = all(vector.unwrapped.call("has_wrapper_attr", "action_masks"))  # type: ignore[attr-defined]
+            self._has_mask_method = all(self._call("has_wrapper_attr", "action_masks"))
 
-    def __len__(self) -> int:
-        return self._vector.num_envs
-
-    def step(self, actions: Mapping[int, Any]) -> list[Entry]:
-        space = self._vector.single_action_space
-        self._actions |= actions  # a copy that is about to reset ignores its own
-        empty: Any = utils.create_empty_array(space, len(self))
-        batch = utils.concatenate(space, list(self._actions.values()), empty)
-        observations, *outcomes, infos = step_results(self._vector.step(batch))
-        if len(outcomes) != 3 or any(np.size(column) != len(self) for column in outcomes):
-            raise TiltyardError(
-                f"The vector environment's step() must return {len(self)} each of rewards, "
-                "terminations and truncations."
-            )
-        self._latest, entries = self._entries(observations, infos), []
-        own_rewards = np.ravel(infos.get(OWN_REWARD, self._insight.own_reward(outcomes[0])))
-        self._scores += own_rewards
-        for latest, reward, *flags in zip(self._latest, *map(np.ravel, outcomes), strict=True):
-            entry = latest._replace(
-                reward=float(reward), terminated=bool(flags[0]), truncated=bool(flags[1])
-            )
-            if any(flags):
-                info = numbers_in(_info_of(infos.get("final_info", infos), entry.agent_id))
-                entry = entry._replace(
-                    observation=self._final(entry, infos),
-                    info=info,
-                    score=self._score(entry.agent_id, info, OWN_REWARD in infos),
-                )
-            entries.append(entry)
-        if self._check and self._mode is AutoresetMode.NEXT_STEP:
-            self._check.watch(entries, own_rewards)
-        self._ended = {entry.agent_id for entry in entries if entry.ends}
-        return entries
-
-    def reset(self, restarts: Restarts) -> list[Entry]:
-        if any(values for _, values in restarts.values()):
+    def reset(self) -> dict[str, Steps]:
+        if self.parameters.draw_all():
             raise TiltyardError(
                 "environment_parameters cannot reach a vector environment. Give the function that "
                 "makes one environment, and num_envs."
             )
-        seed, ended, self._ended = next(iter(restarts.values()))[0], self._ended, set()
-        if seed is not None or restarts.keys() != ended:
-            self._latest = self._entries(*self._vector.reset(seed=seed))
-            self._scores[:] = 0
-            if self._check:
-                self._check.restart(self._latest)
-        elif self._mode is AutoresetMode.NEXT_STEP:
-            return []
-        elif self._mode is AutoresetMode.DISABLED:
-            chosen = np.isin(np.arange(len(self)), list(restarts))
-            self._latest = self._entries(*self._vector.reset(options={"reset_mask": chosen}))
-        return [self._latest[agent] for agent in restarts]
+        observations, infos = self.game.reset(seed=self._unused_seed)
+        if self._unused_seed is not None:
+            device = device_of(observations)
+            self._send = sender_to(device)
+            self._autoreset = Autoreset(self.game, gives_tensors=device is not None)
+        self._unused_seed, self._scores[:], self._is_deciding[:] = None, 0, True
+        self._latest = self._read(observations, infos)
+        self._autoreset.restart(self._latest)
+        return {self._name: self._latest}
+
+    def step(self, actions: Mapping[str, Actions]) -> dict[str, Steps]:
+        with self.adapting():
+            if self._is_deciding.any():  # a copy that is about to reset ignores its action
+                self._actions[self._is_deciding] = actions[self._name]
+            batch = self.adapter.batched_actions(self._actions, self._send)
+        observations, *outcomes, infos = step_results(self.game.step(batch))
+        with self.adapting():
+            return {self._name: self._report(observations, outcomes, infos)}
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        return self.adapter.describe() | {"statistics": self.statistics.state()}
+
+    def picture(self) -> Array | str | None:
+        frame: Any = self.game.render() if self.game.render_mode else None
+        frame = frame[0] if isinstance(frame, tuple | list) else frame
+        return frame if isinstance(frame, np.ndarray | str) else None
 
     def close(self) -> None:
-        self._vector.close()
+        self.game.close()
 
-    def _final(self, entry: Entry, infos: Mapping[str, Any]) -> Any:
-        """One that is given apart shows that the copy has been reset, whatever was stated."""
-        finals = (_info_of(infos.get(key), entry.agent_id) for key in _FINAL_OBSERVATION)
-        if (final := next((each for each in finals if each is not None), None)) is not None:
-            self._mode = AutoresetMode.SAME_STEP
-        elif self._mode is AutoresetMode.SAME_STEP:
+    def _report(self, observations: Any, outcomes: list[Any], infos: Any) -> Steps:
+        columns = [as_array(column).ravel() for column in outcomes]
+        if len(columns) != 3 or any(len(column) != self._copies for column in columns):
             raise TiltyardError(
-                "The vector environment's autoreset_mode is SameStep, but its info does not hold "
-                "each last observation as final_obs. Add that, or correct its metadata."
+                f"The vector environment's step() must return {self._copies} each of rewards, "
+                "terminations and truncations."
             )
-        return deepcopy(entry.observation if final is None else final)
+        terminated, truncated = (flags.astype(bool) for flags in columns[1:])
+        before, ends, autoreset = self._latest, terminated | truncated, self._autoreset
+        self._latest = latest = self._read(observations, infos)
+        latest.reward = columns[0].astype(np.float32)
+        stepped = replace(latest, terminated=terminated, truncated=truncated & ~terminated)
+        own_rewards = as_array(infos.get(OWN_REWARD, self._insight.own_reward(columns[0]))).ravel()
+        self._scores += own_rewards
+        self._is_deciding[:] = True
+        endings = self._endings(stepped, before, infos) if ends.any() else None
+        autoreset.check(stepped, own_rewards)
+        if endings is None:
+            return latest
+        if autoreset.mode is AutoresetMode.NEXT_STEP:
+            self._is_deciding = ~ends
+            return Steps.concatenate([endings, latest[~ends]])
+        if autoreset.mode is AutoresetMode.DISABLED:
+            fresh = self._read(*self.game.reset(options={"reset_mask": self._send(ends.copy())}))
+            for column, own in zip(latest.observations, fresh.observations, strict=True):
+                column[ends] = own[ends]
+            latest.action_mask[ends] = fresh.action_mask[ends]
+        return Steps.concatenate([endings, replace(latest, reward=latest.reward * ~ends)])
 
-    def _score(self, agent: int, info: Mapping[str, float], is_normalized: bool) -> float | None:
+    def _endings(self, stepped: Steps, before: Steps, infos: Mapping[str, Any]) -> Steps:
+        endings = stepped[rows := np.flatnonzero(stepped.ends)]
+        given = (key for key in FINAL_OBSERVATION if set_by(infos, key, self._copies)[rows].all())
+        if key := next(given, None):  # so the copies have been reset, whatever was stated
+            self._autoreset.mode = AutoresetMode.SAME_STEP
+            endings.observations = self._final_observations(infos[key], rows)
+        elif self._autoreset.mode is AutoresetMode.SAME_STEP:
+            if not self._autoreset.is_simulator:
+                raise TiltyardError(
+                    "The vector environment's autoreset_mode is SameStep, but its info does not "
+                    "hold each last observation as final_obs. Add that, or correct its metadata."
+                )
+            # A time limit then bootstraps from the observation before.
+            endings.observations = before[rows].observations
+        if self._autoreset.mode is AutoresetMode.SAME_STEP:  # the masks are the next episodes'
+            endings.action_mask[:] = True
+        numbers = outcomes_of(infos, rows, self._copies)
+        for name, values in numbers.items():
+            self.outcomes += ((name, value) for value in values[~np.isnan(values)].tolist())
+        endings.score = self._take_scores(rows, numbers, is_normalized=OWN_REWARD in infos)
+        return endings
+
+    def _final_observations(self, given: Any, rows: Array) -> list[Array]:
+        sensors = self.adapter.sensors
+        if is_listed(given):
+            return [sensor.column([given[row] for row in rows]) for sensor in sensors]
+        columns = [sensor.batch_column(given) for sensor in sensors]
+        return [column if len(column) == len(rows) else column[rows] for column in columns]
+
+    def _take_scores(
+        self, rows: Array, numbers: Mapping[str, Array], *, is_normalized: bool
+    ) -> Array | None:
         """`RecordEpisodeStatistics` is all that can be seen of wrappers in other processes."""
-        score, self._scores[agent] = float(self._scores[agent]), 0
+        scores, self._scores[rows] = self._scores[rows], 0
         if self._insight.rescales_reward:
-            return score
-        self._has_episode_info |= "episode/r" in info
+            return np.asarray(scores)
+        self._has_episode_info |= "episode/r" in numbers
         if self._has_episode_info:
-            return info.get("episode/r", math.nan)
-        return score if is_normalized else None
+            return numbers.get("episode/r", np.full(len(rows), np.nan))
+        return scores if is_normalized else None
 
-    def _entries(self, observations: Any, infos: Mapping[str, Any]) -> list[Entry]:
+    def _read(self, observations: Any, infos: Any) -> Steps:
+        """A row for every copy, with no reward."""
         if not isinstance(infos, Mapping):
             raise TiltyardError(
                 "The vector environment's info must be one dictionary. Leave out DictInfoToList."
             )
-        masks, masked = infos.get(MASK), infos.get(f"_{MASK}", [MASK in infos] * len(self))
-        if masks is None and self._has_masks:
-            masks, masked = self._vector.unwrapped.call("action_masks"), [True] * len(self)  # type: ignore[attr-defined]
-        is_observed = isinstance(observations, Mapping) and MASK in observations
-        if masks is None and not is_observed:
-            masks, masked = hidden_mask(self._insight), [True] * len(self)
-        each = utils.iterate(self._vector.observation_space, observations)
-        return [
-            Entry(agent, obs, {MASK: masks[agent]} if masks is not None and masked[agent] else {})
-            for agent, obs in enumerate(each)
-        ]
+        masks, masked = None, np.ones(self._copies, bool)
+        if infos.get(MASK) is not None:
+            masks, masked = infos[MASK], set_by(infos, MASK, self._copies)
+        elif self._has_mask_method:
+            masks = list(self._call("action_masks"))
+        elif not (isinstance(observations, Mapping) and MASK in observations):
+            masks = hidden_mask(self._insight)
+        return self.adapter.batch(observations, masks, masked)
+
+    def _call(self, *arguments: Any) -> Any:
+        return self.game.unwrapped.call(*arguments)  # type: ignore[attr-defined]

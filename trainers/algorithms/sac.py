@@ -49,10 +49,14 @@ class SAC(Algorithm):
         spec, network = context.spec, context.settings.network_settings
         names, outputs = self.signals.names, max(spec.actions.choices, 1)
         self.q1, self.q2 = (
-            Critic(Body(spec, network, extra_inputs=spec.actions.continuous), names, outputs)
+            Critic(
+                Body(spec, network, extra_inputs=spec.actions.continuous, for_critic=True),
+                names,
+                outputs,
+            )
             for _ in range(2)
         )
-        self.value = Critic(Body(spec, network), names)
+        self.value = Critic(Body(spec, network, for_critic=True), names)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
         self.temperatures = Temperatures(
             spec.actions,

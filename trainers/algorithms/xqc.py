@@ -30,7 +30,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.annealing import Annealing
 from trainers.algorithms.parts.choices import expected_returns, most_entropy, policy_objective
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.critic_inputs import encode_both_ends, without_padding
+from trainers.algorithms.parts.critic_inputs import CriticInputs, without_padding
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.horizon import Horizon
 from trainers.algorithms.parts.n_step import NStepTargets
@@ -86,10 +86,10 @@ class XQC(Algorithm):
         super().__init__(context)
         actions, body, tuning = context.spec.actions, self.actor.body, self.tuning
         self.state, self.signals = context.saved("xqc", XQCState()), RewardSignals(context)
-        inputs = body.encoder.size + (body.size if body.memory else 0)
+        self.inputs = CriticInputs(context, self.actor)
         widths = context.settings.network_settings.widths
         self.q1, self.q2 = self.critics = [
-            CategoricalCritic(inputs, actions, widths, self.signals.names, tuning.atoms)
+            CategoricalCritic(self.inputs.size, actions, widths, self.signals.names, tuning.atoms)
             for _ in range(2)
         ]
         self.target1, self.target2 = self.targets = [
@@ -105,7 +105,7 @@ class XQC(Algorithm):
             actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
         )
         read = body if body.memory else body.encoder
-        self.critic_optimizer = context.optimizer(self.q1, self.q2, read)
+        self.critic_optimizer = context.optimizer(self.q1, self.q2, read, self.inputs)
         encoders = set(body.encoder.parameters())
         trained = [parameter for parameter in self.actor.parameters() if parameter not in encoders]
         self.policy_optimizer = Adam(trained, tuning.learning_rate, tuning.max_grad_norm)
@@ -181,7 +181,7 @@ class XQC(Algorithm):
 
     def fit_critics(self, batch: Tensors) -> Results:
         loss, results = self.loss(batch)
-        with slowed(self.actor.body.encoder, _ENCODER_STEP):
+        with slowed(self.actor.body.encoder, _ENCODER_STEP), slowed(self.inputs, _ENCODER_STEP):
             self.critic_optimizer.minimise(loss)
         normalize_weights(*self.critics)
         for target, critic in zip(self.targets, self.critics, strict=True):
@@ -203,7 +203,9 @@ class XQC(Algorithm):
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         """The critics'."""
         actions, scales = self.context.spec.actions, self.scales()
-        states, later_states, later_features = encode_both_ends(self.actor, self.n_step, batch)
+        states, later_states, later_features = self.inputs.at_both_ends(
+            self.actor, self.n_step, batch
+        )
         now, later = slice(len(states)), slice(len(states), None)
         with torch.no_grad():
             allowed = self.n_step.later_mask(batch) if actions.branches else None
@@ -246,7 +248,11 @@ class XQC(Algorithm):
             features = actor.recall(batch, actor.body.from_encoding(observations, encoding, goals))
         policy = actor.distribution(batch, features)
         fresh, entropies = policy.sample_squashed(stable=True)
-        inputs = join([encoding, *([features.detach()] if actor.memory_size else []), *fresh])
+        with torch.no_grad():
+            states = self.inputs(
+                observations, encoding, features.detach() if actor.memory_size else None
+            )
+        inputs = join([states, *fresh])
         each = self._of_each_choice(policy, [critic(inputs) for critic in self.critics])
         q = torch.minimum(
             *((weights[:, None] * (z * self.atoms).sum(dim=3)).sum(dim=1) for z in each)

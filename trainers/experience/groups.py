@@ -50,20 +50,24 @@ class Groups:
             return marked
 
         ending = steps.ends
-        entries, mates = self._pairs(group, slots)
         # One exchange can end a group's episode and begin its next. Those two must not mix.
-        is_old, is_active = ~by_slot(first)[mates], ~by_slot(ending)[mates]
-        rewards = (steps.reward * ~first)[entries] * is_old
-        self._mates_reward += np.bincount(mates, rewards, len(self._group))
+        is_old, is_active = ~by_slot(first), ~by_slot(ending)
+        groups = np.unique(self._group, return_inverse=True)[1]  # by slot, as are these
+        earned, goes_on = np.zeros(len(groups)), is_old & is_active
+        earned[slots] = steps.reward * ~first
+        in_group = self._group != 0
+        self._mates_reward += (np.bincount(groups, earned)[groups] - earned) * (is_old & in_group)
+        others_go_on = (np.bincount(groups, goes_on)[groups] > goes_on) & in_group
         columns = {
             keys.MATES_REWARD: self._mates_reward[slots],
-            keys.MATES_REMAIN: np.bincount(entries[is_old & is_active], minlength=len(slots)) > 0,
+            keys.MATES_REMAIN: others_go_on[slots],
         }
         self._mates_reward[slots] = 0
         if self._shared:
             columns[keys.DEPARTED] = steps.terminated & columns[keys.MATES_REMAIN]
-            at_the_end = is_old & ~by_slot(steps.terminated)[mates]
-            is_seen = np.where(ending[entries], at_the_end, is_active)
+            entries, mates = self._pairs(group, slots)
+            at_the_end = is_old & ~by_slot(steps.terminated)
+            is_seen = np.where(ending[entries], at_the_end[mates], is_active[mates])
             counts = np.bincount(entries[is_seen], minlength=len(slots))
             columns |= self._copy_from_mates(pool, counts, mates[is_seen])
         pool.put(rows, columns)

@@ -7,6 +7,7 @@ import numpy as np
 from envs_api.steps import Array
 
 UNKNOWN = -1
+_ID_BITS, _NOBODY = 40, np.iinfo(np.int64).max
 
 
 class SlotAssignment(NamedTuple):
@@ -21,35 +22,46 @@ class AgentSlots:
 
     def __init__(self) -> None:
         self.size = 0  # every slot is below this
-        self._slots: dict[tuple[int, int], int] = {}
-        self._free: list[int] = []
+        # The agents, as worker and id in one number, are sorted and end in one that nobody has.
+        self._agents, self._slots = np.array([_NOBODY]), np.array([UNKNOWN], np.int64)
+        self._free = np.zeros(0, np.int64)
 
     def assign(self, workers: Array, agent_ids: Array, ending: Array) -> SlotAssignment:
-        agents = list(zip(workers.tolist(), agent_ids.tolist(), strict=True))
-        slots = np.array([self._slots.get(agent, UNKNOWN) for agent in agents], np.int64)
-        first = np.zeros(len(agents), bool)
-        if not ending.any() and slots.min() != UNKNOWN:
-            return SlotAssignment(slots, first)
-        left = [self._slots.pop(agents[row], UNKNOWN) for row in np.flatnonzero(ending).tolist()]
-        for row in np.flatnonzero(~ending).tolist():
-            if agents[row] not in self._slots:
-                slots[row] = self._slots[agents[row]] = self._vacant_slot()
-                first[row] = True
-        self._free += (slot for slot in left if slot != UNKNOWN)  # usable from the next exchange
+        agents = (workers.astype(np.int64) << _ID_BITS) + (agent_ids & (1 << _ID_BITS) - 1)
+        places = self._agents.searchsorted(agents)
+        slots, is_known = self._slots[places], self._agents[places] == agents
+        if is_known.all() and not ending.any():
+            return SlotAssignment(slots, ending.copy())
+        slots[~is_known] = UNKNOWN
+        stays = np.ones(len(self._agents), bool)
+        stays[places[ending & is_known]] = False
+        first = ~ending & ~(is_known & stays[places])
+        slots[first] = self._vacant_slots(int(np.count_nonzero(first)))
+        self._keep(stays)  # only now, so that a slot is not used twice in one exchange
+        joined = np.concatenate([self._agents, agents[first]])
+        order = joined.argsort(kind="stable")
+        self._agents, self._slots = (
+            joined[order],
+            np.concatenate([self._slots, slots[first]])[order],
+        )
         return SlotAssignment(slots, first)
 
     def release(self, worker: int | None) -> Array:
         """Free and return the slots of one worker's agents, or of all."""
-        agents = [agent for agent in self._slots if worker in (None, agent[0])]
-        slots = [self._slots.pop(agent) for agent in agents]
-        self._free += slots
-        return np.array(slots, np.int64)
+        stays = self._agents == _NOBODY if worker is None else self._agents >> _ID_BITS != worker
+        slots = self._slots[~stays]
+        self._keep(stays)
+        return np.asarray(slots)
 
-    def _vacant_slot(self) -> int:
-        if self._free:
-            return self._free.pop()
-        self.size += 1
-        return self.size - 1
+    def _keep(self, stays: Array) -> None:
+        self._free = np.concatenate([self._free, self._slots[~stays]])
+        self._agents, self._slots = self._agents[stays], self._slots[stays]
+
+    def _vacant_slots(self, count: int) -> Array:
+        kept = max(len(self._free) - count, 0)
+        reused, self._free = self._free[kept:][::-1], self._free[:kept]
+        first, self.size = self.size, self.size + count - len(reused)
+        return np.concatenate([reused, np.arange(first, self.size)])
 
 
 def with_room(array: Array, size: int, axis: int = 0) -> Array:

@@ -21,6 +21,7 @@ from envs_api.adapters.layers import MASK, Tap
 from envs_api.adapters.running_statistics import is_vec_normalize
 from envs_api.adapters.sensors import Sensor
 from envs_api.adapters.space_records import leaf_from
+from envs_api.adapters.vectors import VectorEnvironment
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
 from envs_api.pool import LocalPool
@@ -131,14 +132,14 @@ def self_contained_model(
     with open_as_recorded(source, launch, game, imports, env_object) as pool:
         assert isinstance(pool, LocalPool)
         environment, folded = pool.environments[0], Folded([], [], [])
-        if isinstance(environment, GymnasiumEnvironment):
+        if isinstance(environment, GymnasiumEnvironment | VectorEnvironment):
             folded = folded_layers(
                 environment.game, is_registered=finding.is_registered(path or "")
             )
         name = records[0].behavior if isinstance(environment, PettingZooEnvironment) else None
         steps, raw = _try_game(pool, name, folded)
         found = pool.describe(records[0].behavior)
-        if isinstance(environment, GymnasiumEnvironment):
+        if isinstance(environment, GymnasiumEnvironment | VectorEnvironment):
             adapter = environment.adapter
         else:
             adapter = _shared_adapter(environment, records[0].behavior)

@@ -1,6 +1,6 @@
 """The trunk of every actor, critic and reward network."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,25 +16,31 @@ from trainers.networks.images import image_encoder
 from trainers.networks.layers import ACTIVATIONS, HyperDense, dense_stack
 from trainers.networks.memory import Memory
 from trainers.networks.own_encoders import own_encoder, own_encoders_by_sensor
+from trainers.networks.precision import precision
 from trainers.settings.network import ENCODERS, GoalConditioning, NetworkSettings
+from trainers.settings.sensors import critic_sensors
 
 
 class ObservationEncoder(nn.Module):
     """All sensors as one vector: the fixed-size ones in order, then the pooled entities."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, settings: NetworkSettings, unseen: Collection[int] = ()
+    ) -> None:
         super().__init__()
+        self.mixed_precision = False
         sensors, width = spec.observations, settings.widths[0]
-        own = own_encoders_by_sensor(spec, settings)
-        self.variable = [i for i, s in enumerate(sensors) if s.is_entities and i not in own]
-        self.fixed = [i for i, s in enumerate(sensors) if i not in self.variable and s.shape[0]]
+        own = {i: n for i, n in own_encoders_by_sensor(spec, settings).items() if i not in unseen}
+        seen = [(i, sensor) for i, sensor in enumerate(sensors) if i not in unseen]
+        self.variable = [i for i, s in seen if s.is_entities and i not in own]
+        self.fixed = [i for i, s in seen if i not in self.variable and s.shape[0]]
         if not (self.fixed or self.variable):
             raise TiltyardError("The agent observes nothing, so it cannot learn. Give it a sensor.")
         self.encoders, sizes = nn.ModuleList(), []
         for index, sensor in enumerate(sensors):
             if index in own:
                 encoder, size = own_encoder(own[index], sensor, width)
-            elif sensor.is_image:
+            elif sensor.is_image and index not in unseen:
                 encoder, size = image_encoder(sensor, settings.vis_encode_type, width), width
             else:
                 encoder, size = nn.Identity(), sensor.shape[0]
@@ -42,9 +48,7 @@ class ObservationEncoder(nn.Module):
             sizes.append(size)
         is_plugged_in = settings.vis_encode_type not in ENCODERS.built_in
         #: The sensors whose encoders are not Tiltyard's own.
-        self.custom = [
-            i for i, s in enumerate(sensors) if i in own or (s.is_image and is_plugged_in)
-        ]
+        self.custom = [i for i, s in seen if i in own or (s.is_image and is_plugged_in)]
         self.size = sum(sizes[i] for i in self.fixed)
         self.entities = None
         if self.variable:
@@ -57,12 +61,13 @@ class ObservationEncoder(nn.Module):
         """The whole encoding, and the parts of it that are goals."""
         if self.custom:
             require_recordable(*self.encoders.modules())
-        encoded = {i: self.encoders[i](observations[i]) for i in self.fixed}
-        parts = [join(list(encoded.values()))] if encoded else []
-        if self.entities is not None:
-            own = parts[0] if parts else None
-            parts.append(self.entities([observations[i] for i in self.variable], own))
-        return join(parts), [encoded[i] for i in self.goals]
+        with precision(self, observations[0]):
+            encoded = {i: self.encoders[i](observations[i]) for i in self.fixed}
+            parts = [join(list(encoded.values()))] if encoded else []
+            if self.entities is not None:
+                own = parts[0] if parts else None
+                parts.append(self.entities([observations[i] for i in self.variable], own))
+        return join(parts).float(), [encoded[i] for i in self.goals]
 
 
 class Body(nn.Module):
@@ -75,10 +80,13 @@ class Body(nn.Module):
         *,
         extra_inputs: int = 0,
         recurrent: bool = True,
+        for_critic: bool = False,
     ) -> None:
         super().__init__()
         self.mixed_precision = False
-        self.encoder = ObservationEncoder(spec, settings)
+        self.encoder = ObservationEncoder(
+            spec, settings, () if for_critic else critic_sensors(spec, settings)
+        )
         sizes = [self.encoder.size + extra_inputs, *settings.widths]
         conditioned = settings.goal_conditioning_type is GoalConditioning.HYPER
         if conditioned and any(spec.observations[i].goal for i in self.encoder.variable):
@@ -105,13 +113,6 @@ class Body(nn.Module):
 
     def encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor] = ()) -> Tensor:
         """Everything before the LSTM, so each row is independent of the others."""
-        if not self.mixed_precision:
-            return self._encode(observations, extra)
-        # Heads and losses stay in full precision, since a probability ratio cannot spare the bits.
-        with torch.autocast(observations[0].device.type, torch.bfloat16, cache_enabled=False):
-            return self._encode(observations, extra).float()
-
-    def _encode(self, observations: Sequence[Tensor], extra: Sequence[Tensor]) -> Tensor:
         encoding, goals = self.encoder(observations)
         return self.from_encoding(observations, encoding, goals, extra)
 
@@ -123,9 +124,11 @@ class Body(nn.Module):
         extra: Sequence[Tensor] = (),
     ) -> Tensor:
         """The rest of `encode`, given what the encoder gave."""
-        features: Tensor = self.dense(join([encoding, *extra]))
-        if self.hyper is not None:
-            features = self.activation(self.hyper(features, join(goals)))
+        with precision(self, encoding):
+            features: Tensor = self.dense(join([encoding, *extra]))
+            if self.hyper is not None:
+                features = self.activation(self.hyper(features, join(goals)))
+        features = features.float()
         if read := self.previous:
             features = torch.cat([features, observations[-1][:, read.start : read.stop]], dim=1)
         return features
@@ -139,9 +142,3 @@ class Body(nn.Module):
         """Features for each row. `memory` has a row for each sequence, if there is an LSTM."""
         features = self.encode(observations, extra)
         return features if self.memory is None else self.memory(features, memory)[0]
-
-
-def set_mixed_precision(network: nn.Module, *, on: bool) -> None:
-    for module in network.modules():
-        if isinstance(module, Body):
-            module.mixed_precision = on

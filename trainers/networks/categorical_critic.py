@@ -10,6 +10,7 @@ from envs_api.specs import ActionSpec
 from trainers.maths.distributions import join
 from trainers.networks.batch_norm import NormedStack, normalize_weights
 from trainers.networks.critics import ValueHeads
+from trainers.networks.precision import precision
 from trainers.settings.network import Activation
 
 _STATE_TO_ACTION = 4  # the most by which a state outweighs continuous actions at first
@@ -31,6 +32,7 @@ class CategoricalCritic(nn.Module):
         atoms: int,
     ) -> None:
         super().__init__()
+        self.mixed_precision = False
         self._actions, self._shape = actions, (len(signals), max(actions.choices, 1), atoms)
         self.dense = NormedStack(inputs + actions.continuous, widths, Activation.RELU)
         if inputs > (even := _STATE_TO_ACTION * actions.continuous) > 0:
@@ -40,7 +42,8 @@ class CategoricalCritic(nn.Module):
 
     def forward(self, inputs: Tensor, rows: slice | None = None) -> Tensor:
         """[rows, signals, choices, atoms]. The other rows count only in the batch's statistics."""
-        features = self.dense(inputs)
+        with precision(self, inputs):
+            features = self.dense(inputs).float()
         return torch.unflatten(self.heads(features[rows] if rows else features), 1, self._shape)
 
     def of_action(self, logits: Tensor, choices: Tensor | None) -> Tensor:

@@ -8,10 +8,11 @@ from functools import cache
 import torch
 from torch import nn
 
-from envs_api.errors import TiltyardError, did_you_mean
+from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec, ObservationSpec
 from trainers.settings.network import NetworkSettings
 from trainers.settings.own_encoders import load_encoder
+from trainers.settings.sensors import sensors_named
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +23,7 @@ def own_encoders_by_sensor(spec: BehaviorSpec, settings: NetworkSettings) -> dic
         i: for_images for i, sensor in sensors if sensor.is_image and ":" in for_images
     }
     for key, name in settings.encoders.items():
-        if not (meant := [i for i, sensor in sensors if key in (sensor.name, str(i))]):
-            known = [sensor.name or str(i) for i, sensor in sensors]
-            raise TiltyardError(
-                f"network_settings.encoders has '{key}', which is no sensor's name or number. "
-                f"{did_you_mean(key, known)}"
-            )
-        chosen |= dict.fromkeys(meant, name)
+        chosen |= dict.fromkeys(sensors_named(spec, key, "encoders"), name)
     return chosen
 
 

@@ -22,7 +22,7 @@ from trainers.experience import keys
 from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.networks.actor import Actor
-from trainers.networks.body import set_mixed_precision
+from trainers.networks.precision import set_mixed_precision
 from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.hardware import Plan, move
 from trainers.runtime.snapshots import Snapshots

@@ -38,6 +38,7 @@ from trainers.settings.advice import cannot_learn, without_effect
 from trainers.settings.budget import require_budget
 from trainers.settings.loading import flatten, to_yaml
 from trainers.settings.run import RunSettings
+from trainers.settings.sensors import critic_sensors, with_critic_sensors
 from trainers.settings.structure import unstructure
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.folder import RunFolder, check_behavior_name
@@ -143,6 +144,11 @@ class Run:
         if start:
             require_fit(start, name, settings, spec)
             settings = inherit_settings(settings, start.checkpoint, spec)
+        settings = with_critic_sensors(settings, spec)
+        if unseen := sorted(critic_sensors(spec, settings.network_settings)):
+            log.info(
+                "%s: its policy does not see %s.", name, ", ".join(map(spec.sensor_label, unseen))
+            )
         if training:
             require_budget(name, settings, self.settings)
             memory_check.check_settings_fit(name, settings, spec)

@@ -12,7 +12,7 @@ from torch import Tensor
 from trainers.algorithms.algorithm import Algorithm
 from trainers.experience.trajectory import Trajectories
 from trainers.networks.actor import Actor
-from trainers.networks.body import set_mixed_precision
+from trainers.networks.precision import set_mixed_precision
 from trainers.runtime import hardware
 
 

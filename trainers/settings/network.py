@@ -83,6 +83,12 @@ class NetworkSettings(Lenient):
     encoders: dict[str, OwnEncoder] = setting(
         dict, "Your own, as `module:name`, by a sensor's name or number.", ours=True
     )
+    critic_observations: tuple[str, ...] | None = setting(
+        None,
+        "Sensors that only the critics see, by name or number. Null follows the weights that a run "
+        "starts from, and is otherwise any sensor named `critic`.",
+        ours=True,
+    )
     normalize_images: bool = setting(
         False, "Standardise each image by one running mean and variance.", ours=True
     )

@@ -9,6 +9,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ActionMean
+from trainers.settings.sensors import with_critic_sensors
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.starting import Start
 
@@ -66,6 +67,10 @@ def inherit_settings(
             network = attrs.evolve(network, batch_norm=is_normed)
     stored = checkpoint.state.get("network_settings", {})
     network = attrs.evolve(network, action_modes=network.action_modes or stored.get("action_modes"))
+    if network.critic_observations is None:
+        unseen = tuple(stored.get("critic_observations") or ())
+        is_default = not unseen and with_critic_sensors(settings, spec) is settings
+        network = network if is_default else attrs.evolve(network, critic_observations=unseen)
     settings = attrs.evolve(settings, network_settings=network)
     trained_with = ActionMean(
         stored.get("action_mean") or _usual_mean(checkpoint.state["trainer_type"])

@@ -30,7 +30,7 @@ class ValueEstimator(Critic):
     def __init__(self, context: Context, actor: Actor, signals: RewardSignals) -> None:
         tuning, network = context.settings.hyperparameters, context.settings.network_settings
         assert isinstance(tuning, ActorCriticHyperparameters)
-        body = actor.body if tuning.shared_critic else Body(context.spec, network)
+        body = actor.body if tuning.shared_critic else Body(context.spec, network, for_critic=True)
         super().__init__(body, signals.names)
         self._context, self._is_shared = context, tuning.shared_critic
         self._state = RecurrentState(body.memory, keys.CRITIC_MEMORY)

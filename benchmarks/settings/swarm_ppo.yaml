@@ -1,0 +1,7 @@
+default_settings:  # as benchmarks/peer_rsl_rl.py has them
+  time_horizon: 24
+  hyperparameters: {buffer_size: 98304, batch_size: 24576, num_epoch: 5, learning_rate: 0.001,
+    learning_rate_schedule: constant, beta: 0, max_grad_norm: 1}
+  network_settings: {hidden_units: 64, activation: relu, initial_std: 0.5}
+  max_steps: 100000000
+  summary_freq: 100000000
