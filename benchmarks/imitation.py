@@ -27,8 +27,8 @@ from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from tiltyard.demos import DemoWriter
 from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import evaluation
-from trainers.experiments.policies import OnnxPolicy
 from trainers.rollout import playing
+from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import FunctionPolicy, Policy
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")

@@ -15,7 +15,7 @@ import yaml
 from benchmarks.harness import SCRIPTS, Trainer, evaluate
 from benchmarks.imitation import score
 from envs_api.scenes import SCENES
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.storage.checkpoints import list_checkpoints
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")

@@ -52,6 +52,10 @@ class Parameters:
         for name, sampler in samplers.items():
             self._samplers[name] = sampler, np.random.default_rng(sampler.seed % 2**32)
 
+    def reseed(self, seed: int) -> None:
+        for number, (name, (sampler, _)) in enumerate(self._samplers.items()):
+            self._samplers[name] = sampler, np.random.default_rng([seed, number])
+
     def is_required(self, name: str) -> bool:
         return name in self._samplers and self._samplers[name][0].is_required
 

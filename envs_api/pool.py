@@ -10,6 +10,8 @@ from envs_api.environment import Environment, NotReadyError, RestartedError
 from envs_api.parameters import Sampler
 from envs_api.steps import Actions, Steps
 
+INFO = "Info/"  # before the tags of what a Python environment puts in its info
+
 
 class Aggregation(IntEnum):
     """How a statistic is summarised. The values are Unity's codes."""
@@ -24,6 +26,7 @@ class Statistic(NamedTuple):
     tag: str
     value: float
     aggregation: Aggregation
+    agent: tuple[str, int] | None = None  # its full behavior name and id. Unity does not say
 
 
 @dataclass(slots=True)
@@ -35,6 +38,7 @@ class Exchange:
     fresh: bool = False  # the worker was reset or restarted, so its open episodes are void
     statistics: Sequence[Statistic] = ()
     stopped: bool = False  # the user left play mode; it may be long until the next exchange
+    seed: int | None = None  # of the game that its decisions are in, if each has its own
 
 
 class Pool(ABC):
@@ -46,6 +50,13 @@ class Pool(ABC):
     can_be_copied = True
     can_have_workers = False
     is_atari = False  # and shows the emulator's own screen
+    # Where agents change seats or opponents at a reset: whether one is due, and how many it takes
+    # to go through them all.
+    wants_reset = False
+    pairings = 1
+
+    def begin_playtest(self, seed: int) -> None:  # noqa: B027 (Unity has no such mode)
+        """As `Environment.begin_playtest`."""
 
     def describe(self, behavior: str) -> dict[str, Any]:
         """Plain data for a game record, beyond the settings that opened it."""
@@ -112,9 +123,13 @@ class LocalPool(Pool):
             outcomes, environment.outcomes = environment.outcomes, []
             self._transport_seconds += environment.adapter_seconds
             environment.adapter_seconds = 0.0
-            statistics = [Statistic(f"Info/{k}", v, Aggregation.AVERAGE) for k, v in outcomes]
-            exchanges.append(Exchange(worker, steps, fresh, statistics))
+            statistics = [Statistic(INFO + k, v, Aggregation.AVERAGE, a) for k, v, a in outcomes]
+            exchanges.append(Exchange(worker, steps, fresh, statistics, seed=environment.game_seed))
         return exchanges
+
+    def begin_playtest(self, seed: int) -> None:
+        for worker, environment in enumerate(self.environments):
+            environment.begin_playtest(seed + worker)
 
     def describe(self, behavior: str) -> dict[str, Any]:
         return self.found | self.environments[0].describe(behavior)

@@ -23,8 +23,8 @@ from tests.helpers import ROOT, only_learner, random_steps
 from tiltyard import evaluate, load_policy, train
 from tiltyard.demos import read_demo
 from trainers.cli.main import tiltyard
-from trainers.experiments.policies import OnnxPolicy, trained_policy
 from trainers.experiments.sweeps.sweep_state import State, SweepState
+from trainers.rollout.policies import OnnxPolicy, trained_policy
 from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings

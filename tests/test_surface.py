@@ -17,7 +17,7 @@ from trainers.cli.main import tiltyard as command
 MANUAL = "".join(page.read_text(encoding="utf-8") for page in sorted(ROOT.glob("docs/*.md")))
 PUBLIC = {
     tiltyard: "ActionSpec Actions BehaviorSpec ObservationSpec Policy Steps Summary TiltyardError "
-    "TrainingResult evaluate export_self_contained load_policy train",
+    "TrainingResult evaluate export export_self_contained ladder load_policy model_info train",
     demos: "DemoWriter Recording read_demo write_demo",
     extend: "Adam Algorithm Hyperparameters LoggedRun Logger RewardSignal SignalSettings Step "
     "UpdateBuffer keys setting",
@@ -34,7 +34,9 @@ def test_the_public_names_are_those_of_the_manual(module):
 
 
 def test_functions_take_the_arguments_that_the_manual_lists():
-    names = "train|evaluate|load_policy|export_self_contained|Policy\\.\\w+"
+    names = (
+        "train|evaluate|load_policy|export|export_self_contained|ladder|model_info|Policy\\.\\w+"
+    )
     listed = re.findall(rf"`({names})\(([\w*, ]+)\)`", MANUAL)
     assert len(listed) >= 8
     for name, arguments in listed:

@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from envs_api.steps import Steps as Steps
     from tiltyard.api.acting import Policy as Policy
     from tiltyard.api.acting import load_policy as load_policy
+    from tiltyard.api.shipping import evaluate as evaluate
+    from tiltyard.api.shipping import export as export
+    from tiltyard.api.shipping import export_self_contained as export_self_contained
+    from tiltyard.api.shipping import ladder as ladder
+    from tiltyard.api.shipping import model_info as model_info
     from tiltyard.api.training import TrainingResult as TrainingResult
-    from tiltyard.api.training import evaluate as evaluate
-    from tiltyard.api.training import export_self_contained as export_self_contained
     from tiltyard.api.training import train as train
     from trainers.monitoring.statistics import Summary as Summary
 
@@ -23,7 +26,14 @@ _NAMES = {
     "envs_api.specs": ["ActionSpec", "BehaviorSpec", "ObservationSpec"],
     "envs_api.steps": ["Actions", "Steps"],
     "tiltyard.api.acting": ["Policy", "load_policy"],
-    "tiltyard.api.training": ["TrainingResult", "evaluate", "export_self_contained", "train"],
+    "tiltyard.api.shipping": [
+        "evaluate",
+        "export",
+        "export_self_contained",
+        "ladder",
+        "model_info",
+    ],
+    "tiltyard.api.training": ["TrainingResult", "train"],
     "trainers.monitoring.statistics": ["Summary"],
 }
 __all__ = [name for names in _NAMES.values() for name in names]

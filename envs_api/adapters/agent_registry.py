@@ -58,6 +58,10 @@ class AgentRegistry:
             self._register(agent)
         return agent, Entry(self._known[agent][1], observation, info or {}, *outcome)
 
+    def identity(self, agent: Any) -> tuple[str, int]:
+        """Its full behavior name, and its id."""
+        return self._known[agent]
+
     def without_choice(self, agent: Any, observation: Any) -> tuple[Any, Entry]:
         """A turn at which only the first choice of each branch is allowed."""
         actions = self._adapters[behavior_of(agent)].spec.actions

@@ -78,6 +78,7 @@ class Copy:
         self.game, self._agent, self._mask_in = game, agent, masks_of(game)
         self._insight, self._parameters = Insight(game), ParameterSetter(game)
         self._score = 0.0
+        self.tells_all = False  # of each step's info, and not only of the last
 
     def step(self, action: Any) -> Entry:
         observation, reward, terminated, truncated, info = self.game.step(action)
@@ -86,7 +87,8 @@ class Copy:
             ending = float(reward), bool(terminated), bool(truncated)
             score = self._score if self._insight.taps else None
             return Entry(self._agent, deepcopy(observation), numbers_in(info), *ending, score)
-        return Entry(self._agent, observation, self._mask_in(observation, info), float(reward))
+        known = self._mask_in(observation, info) | (numbers_in(info) if self.tells_all else {})
+        return Entry(self._agent, observation, known, float(reward))
 
     def reset(self, restart: tuple[int | None, dict[str, float]]) -> Entry:
         (seed, values), resets = restart, self._insight.resets
@@ -105,17 +107,17 @@ class Copy:
 class InProcess:
     def __init__(self, games: Sequence[Env]) -> None:
         self.first, self.games = games[0], games
-        self._copies = [Copy(game, agent) for agent, game in enumerate(games)]
+        self.each = [Copy(game, agent) for agent, game in enumerate(games)]
 
     def __len__(self) -> int:
-        return len(self._copies)
+        return len(self.each)
 
     def step(self, actions: Mapping[int, Any]) -> list[Entry]:
-        return [copy.step(actions[agent]) for agent, copy in enumerate(self._copies)]
+        return [copy.step(actions[agent]) for agent, copy in enumerate(self.each)]
 
     def reset(self, restarts: Restarts) -> list[Entry]:
-        return [self._copies[agent].reset(restart) for agent, restart in restarts.items()]
+        return [self.each[agent].reset(restart) for agent, restart in restarts.items()]
 
     def close(self) -> None:
-        for copy in self._copies:
+        for copy in self.each:
             copy.close()

@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from envs_api.adapters.copies import IGNORED, Copies, Restarts
+from envs_api.adapters.copies import IGNORED, Copies, InProcess, Restarts
 from envs_api.adapters.layers import reachable_actions, space_of
+from envs_api.adapters.legacy_api import numbers_in, rendered
 from envs_api.adapters.options import SpaceOptions
 from envs_api.adapters.parameters import require_effect
 from envs_api.adapters.running_statistics import RunningStatistics
 from envs_api.adapters.spaces import Entry, SpaceAdapter, adapter_for
-from envs_api.environment import Environment, RestartedError
+from envs_api.environment import Environment, Outcome, RestartedError
 from envs_api.specs import full_name
-from envs_api.steps import Actions, Array, Steps
+from envs_api.steps import Actions, Steps
 
 
 def behavior_name(env_id: str) -> str:
@@ -71,9 +70,13 @@ class GymnasiumEnvironment(Environment):
     def describe(self, behavior: str) -> dict[str, Any]:
         return self.adapter.describe() | {"statistics": self.statistics.state()}
 
-    def picture(self) -> Array | str | None:
-        frame: Any = self.game.render() if self.game.render_mode else None
-        return frame if isinstance(frame, np.ndarray | str) else None
+    def begin_playtest(self, seed: int) -> None:
+        super().begin_playtest(seed)
+        for copy in self._copies.each if isinstance(self._copies, InProcess) else ():
+            copy.tells_all = True
+
+    def picture(self, *, in_any_mode: bool = False) -> Any:
+        return rendered(self.game, in_any_mode=in_any_mode)
 
     def close(self) -> None:
         self._copies.close()
@@ -90,7 +93,12 @@ class GymnasiumEnvironment(Environment):
             deciding = sorted(deciding + self._reset_copies(resetting), key=lambda e: e.agent_id)
             going_on = {entry.agent_id: entry.score for entry in deciding if entry.score}
             stepped = [e._replace(score=going_on.get(e.agent_id, e.score)) for e in stepped]
-        self.outcomes += (pair for entry in stepped if entry.ends for pair in entry.info.items())
+        self.outcomes += (
+            Outcome(name, value, (self._name, entry.agent_id))
+            for entry in stepped
+            if entry.ends or self.is_playtest
+            for name, value in numbers_in(entry.info).items()
+        )
         self._stepped, self._deciding = None, [entry.agent_id for entry in deciding]
         with self.adapting():
             return {self._name: self.adapter.records([e for e in stepped if e.ends] + deciding)}
@@ -98,6 +106,8 @@ class GymnasiumEnvironment(Environment):
     def _reset_copies(self, agents: Iterable[int]) -> list[Entry]:
         if list(self._restarts) != list(agents):
             seeds = self._unused_seeds
+            if self.is_playtest and len(self._copies) == 1:
+                seeds[0] = self.seed_next_game()
             self._restarts = {a: (seeds.pop(a, None), self.parameters.draw_all()) for a in agents}
         try:
             entries = self._copies.reset(self._restarts)

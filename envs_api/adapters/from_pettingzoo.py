@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from envs_api.adapters.agent_registry import AgentRegistry, Common, Teams
-from envs_api.adapters.legacy_api import numbers_in, one_number, reset_with, step_results
+from envs_api.adapters.legacy_api import numbers_in, one_number, rendered, reset_with, step_results
 from envs_api.adapters.options import SpaceOptions
 from envs_api.adapters.parameters import ParameterSetter, require_effect
 from envs_api.adapters.spaces import Entry
-from envs_api.environment import Environment
+from envs_api.environment import Environment, Outcome
 from envs_api.errors import TiltyardError
 from envs_api.steps import Actions, Steps
 
@@ -42,7 +42,12 @@ class PettingZooEnvironment(Environment):
         with self.adapting():
             answers = self.registry.answers(actions)
         entries = self._api.step(answers)
-        self.outcomes += (pair for _, entry in entries if entry.ends for pair in entry.info.items())
+        self.outcomes += (
+            Outcome(name, value, self.registry.identity(agent))
+            for agent, entry in entries
+            if entry.ends or self.is_playtest
+            for name, value in numbers_in(entry.info).items()
+        )
         if all(entry.ends for _, entry in entries):
             self.games_played += 1
             entries = deepcopy(entries) + self._begin()  # a reset may reuse the same arrays
@@ -52,11 +57,15 @@ class PettingZooEnvironment(Environment):
     def describe(self, behavior: str) -> dict[str, Any]:
         return adapter.describe() if (adapter := self.registry.adapter(behavior)) else {}
 
+    def picture(self, *, in_any_mode: bool = False) -> Any:
+        return rendered(self._game, in_any_mode=in_any_mode)
+
     def close(self) -> None:
         getattr(self._game, "close", bool)()
 
     def _begin(self) -> Entries:
         seed, self._unused_seed = self._unused_seed, None
+        seed = self.seed_next_game() if self.is_playtest else seed
         returned = self._setter.reset(
             self.parameters.draw_all(), partial(reset_with, self._game, seed)
         )

@@ -2,7 +2,9 @@
 
 import inspect
 import reprlib
+import warnings
 from collections.abc import Mapping, Sized
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -25,6 +27,15 @@ def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
         else:
             numbers |= {f"{key}/{k}": v for k, v in numbers_in(value, depth - 1).items()}
     return numbers
+
+
+def rendered(game: Any, *, in_any_mode: bool) -> Any:
+    """What its `render()` gives, or None."""
+    if not (hasattr(game, "render") and (in_any_mode or getattr(game, "render_mode", None))):
+        return None
+    with warnings.catch_warnings(action="ignore"), suppress(NotImplementedError):
+        return game.render()
+    return None
 
 
 def modern_space(space: Any, role: str) -> spaces.Space[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from math import isnan
 from typing import Any
 
 import gymnasium
@@ -15,11 +16,17 @@ from envs_api.adapters.copies import hidden_mask
 from envs_api.adapters.foreign_vectors import OWN_REWARD
 from envs_api.adapters.from_gymnasium import adapter_of
 from envs_api.adapters.layers import MASK, Insight
-from envs_api.adapters.legacy_api import step_results
+from envs_api.adapters.legacy_api import rendered, step_results
 from envs_api.adapters.options import SpaceOptions
 from envs_api.adapters.running_statistics import RunningStatistics
-from envs_api.adapters.vector_infos import FINAL_OBSERVATION, is_listed, outcomes_of, set_by
-from envs_api.environment import Environment
+from envs_api.adapters.vector_infos import (
+    FINAL_OBSERVATION,
+    is_listed,
+    numbers_of,
+    outcomes_of,
+    set_by,
+)
+from envs_api.environment import Environment, Outcome
 from envs_api.errors import TiltyardError
 from envs_api.specs import full_name
 from envs_api.steps import Actions, Array, Steps
@@ -77,10 +84,9 @@ class VectorEnvironment(Environment):
     def describe(self, behavior: str) -> dict[str, Any]:
         return self.adapter.describe() | {"statistics": self.statistics.state()}
 
-    def picture(self) -> Array | str | None:
-        frame: Any = self.game.render() if self.game.render_mode else None
-        frame = frame[0] if isinstance(frame, tuple | list) else frame
-        return frame if isinstance(frame, np.ndarray | str) else None
+    def picture(self, *, in_any_mode: bool = False) -> Any:
+        frame = rendered(self.game, in_any_mode=in_any_mode)
+        return frame[0] if isinstance(frame, tuple | list) else frame
 
     def close(self) -> None:
         self.game.close()
@@ -99,6 +105,9 @@ class VectorEnvironment(Environment):
         stepped = replace(latest, terminated=terminated, truncated=truncated & ~terminated)
         own_rewards = as_array(infos.get(OWN_REWARD, self._insight.own_reward(columns[0]))).ravel()
         self._scores += own_rewards
+        if self.is_playtest:
+            going_on = np.flatnonzero(self._is_deciding & ~ends)
+            self._note(numbers_of(infos, going_on, self._copies), going_on)
         self._is_deciding[:] = True
         endings = self._endings(stepped, before, infos) if ends.any() else None
         autoreset.check(stepped, own_rewards)
@@ -130,11 +139,16 @@ class VectorEnvironment(Environment):
             endings.observations = before[rows].observations
         if self._autoreset.mode is AutoresetMode.SAME_STEP:  # the masks are the next episodes'
             endings.action_mask[:] = True
-        numbers = outcomes_of(infos, rows, self._copies)
-        for name, values in numbers.items():
-            self.outcomes += ((name, value) for value in values[~np.isnan(values)].tolist())
+        self._note(numbers := outcomes_of(infos, rows, self._copies), rows)
         endings.score = self._take_scores(rows, numbers, is_normalized=OWN_REWARD in infos)
         return endings
+
+    def _note(self, numbers: Mapping[str, Array], rows: Array) -> None:
+        for name, values in numbers.items():
+            pairs = zip(rows.tolist(), values.tolist(), strict=True)
+            self.outcomes += (
+                Outcome(name, v, (self._name, row)) for row, v in pairs if not isnan(v)
+            )
 
     def _final_observations(self, given: Any, rows: Array) -> list[Array]:
         sensors = self.adapter.sensors

@@ -20,16 +20,20 @@ def as_rgb(image: Array) -> Array:
     return np.asarray((255 * planes.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0))
 
 
-def show(recording: Recording, path: Path, frames_per_second: float) -> None:
+def check_path(path: Path) -> None:
     refuse_to_overwrite(path)
-    if path.suffix.lower() in video.SUFFIXES:
-        _write_frames(recording, path, frames_per_second)
-    elif path.suffix.lower() in (".png", ".svg", ".pdf"):
-        _write_plots(recording, path)
-    else:
+    if path.suffix.lower() not in (*video.SUFFIXES, ".png", ".svg", ".pdf"):
         raise TiltyardError(
             f"{path} must end in .gif or .mp4 for frames, or .png, .svg or .pdf for plots."
         )
+
+
+def show(recording: Recording, path: Path, frames_per_second: float) -> None:
+    check_path(path)
+    if path.suffix.lower() in video.SUFFIXES:
+        _write_frames(recording, path, frames_per_second)
+    else:
+        _write_plots(recording, path)
 
 
 def _write_frames(recording: Recording, path: Path, frames_per_second: float) -> None:

@@ -1,8 +1,9 @@
 """Sending recorded actions back into a game, to see whether it plays out the same."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps, as_values
 
 log = logging.getLogger(__name__)
+
+#: Given the number of a file, an entry of the agent that replays it, and the action sent.
+Watch = Callable[[int, Steps, Actions], None]
 
 _MAX_IDLE_EXCHANGES = 1000  # to wait for an agent that may never come
 
@@ -33,8 +37,8 @@ class Comparison:
 class _Playback:
     """One recording, being fed to one agent."""
 
-    def __init__(self, file: DemoFile) -> None:
-        self.file, self.recording = file, file.read()
+    def __init__(self, file: DemoFile, watch: Callable[[Steps, Actions], None]) -> None:
+        self.file, self.recording, self._watch = file, file.read(), watch
         returns = sum(episode.episode_return() for episode in self.recording.episodes())
         self.result = Comparison(str(file.path), returns, records=len(self.recording))
         self._position, self._in_episode = 0, False
@@ -62,12 +66,15 @@ class _Playback:
             ends = np.flatnonzero(self.recording.ends[self._position :])
             self._position += int(ends[0]) if len(ends) else len(self.recording)
         self._position += 1
+        self._watch(live, record.actions)
         return record.actions
 
 
-def replay(pool: Pool, files: Sequence[DemoFile]) -> list[Comparison]:
+def replay(
+    pool: Pool, files: Sequence[DemoFile], watch: Watch = lambda *_: None
+) -> list[Comparison]:
     """Agents without a recording take the idle action."""
-    playbacks = [_Playback(file) for file in files]
+    playbacks = [_Playback(file, partial(watch, number)) for number, file in enumerate(files)]
     dispatcher = _Dispatcher(playbacks)
     while not all(playback.finished for playback in playbacks):
         for exchange in pool.receive():

@@ -48,7 +48,7 @@ class Balance(Scene):
         vertical = -(state[:, 1:] * np.sin(state[:, :1])).sum(axis=2)
         return [np.concatenate([state.reshape(-1, 6), vertical], axis=1)]
 
-    def picture(self) -> str:
+    def picture(self, *, in_any_mode: bool = False) -> str:
         plate = np.full((13, 13), ".")
         right, up = np.rint(2 * self.state[0, 1]).astype(int).clip(-6, 6)
         plate[6 - up, 6 + right] = "O"

@@ -71,7 +71,7 @@ class Canvas(Scene):
         state = np.hstack([np.eye(_PEGS)[self.pen[agents]], np.eye(_STROKES + 1)[self.age[agents]]])
         return [self.canvas[agents, None], state]
 
-    def picture(self) -> Array:
+    def picture(self, *, in_any_mode: bool = False) -> Array:
         return np.repeat(self.canvas[0, :, :, None], 3, axis=2)
 
     def expert(self, steps: Steps) -> Actions:

@@ -52,7 +52,7 @@ class Hallway(Scene):
         place = np.eye(_CELLS)[self.cell[agents]]
         return [np.concatenate([np.eye(2)[self.sign[agents]] * place[:, :1], place], axis=1)]
 
-    def picture(self) -> str:
+    def picture(self, *, in_any_mode: bool = False) -> str:
         cells = " ".join("@" if cell == self.cell[0] else "." for cell in range(_CELLS))
         sign = f"The sign says {_LEFT_DOOR + self.sign[0]}." if self.cell[0] == 0 else ""
         hint = f"{_FORWARD} walks on; {_LEFT_DOOR} and {_RIGHT_DOOR} open a door."

@@ -58,7 +58,7 @@ class Maze(Scene):
         row, column = self.cell[agents].T
         return [np.concatenate([np.eye(_ROWS)[row], np.eye(_COLUMNS)[column]], axis=1)]
 
-    def picture(self) -> str:
+    def picture(self, *, in_any_mode: bool = False) -> str:
         plan = np.where(_PLAN == "S", ".", _PLAN)
         plan[tuple(self.cell[0])] = "@"
         return "\n".join(map(" ".join, plan))

@@ -57,7 +57,7 @@ class Sorter(Scene):
         rows = np.concatenate([number, np.eye(_SLOTS)[slots]], axis=2)
         return [np.where(np.isfinite(number), rows, 0), filled.mean(axis=1, keepdims=True)]
 
-    def picture(self) -> str:
+    def picture(self, *, in_any_mode: bool = False) -> str:
         tiles = ((slot, number) for slot, number in enumerate(self.number[0]) if number < np.inf)
         return "\n".join(f"slot {slot}: {number:+.2f}" for slot, number in tiles)
 

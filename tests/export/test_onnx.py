@@ -20,12 +20,12 @@ from tests.training.variety import collect, learn_from, make_learner
 from tiltyard import ActionSpec, ObservationSpec, TiltyardError
 from trainers.engine.step import Compute
 from trainers.experience import keys
-from trainers.experiments.policies import OnnxPolicy
 from trainers.export.contract import contract_problems
 from trainers.export.graph import Graph
 from trainers.export.layers import emit
 from trainers.export.policy import export_policy
 from trainers.networks.actor import Actor
+from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import ActorPolicy
 from trainers.settings.network import Activation, NetworkSettings, VisualEncoder
 from trainers.settings.structure import Structurer

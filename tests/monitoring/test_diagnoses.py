@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from envs_api.environment import Outcome
 from tests.helpers import (
     CAMERA,
     CONFIG,
@@ -129,7 +130,9 @@ def test_a_planted_mistake_is_named_once_with_its_remedy(kind, caplog):
 
 @pytest.mark.parametrize("first_success", [10, 10**6])
 def test_a_game_that_reports_no_success_is_believed(first_success):
-    game = Faulty(lambda _, clock: game.outcomes.append(("is_success", clock == first_success)))
+    game = Faulty(
+        lambda _, clock: game.outcomes.append(Outcome("is_success", clock == first_success))
+    )
     assert ("no success" in diagnosed(game)) == (first_success > 10)
 
 

@@ -141,7 +141,7 @@ def test_what_a_simulator_says_of_its_episodes_is_reported():
         (LikeManiSkill, [("success", 1)] + [("success", 0)] * 3),
     ):
         reports(environment := opened(kind()), 3)
-        assert environment.outcomes == expected
+        assert [outcome[:2] for outcome in environment.outcomes] == expected
 
 
 @pytest.mark.parametrize("kind", KINDS)

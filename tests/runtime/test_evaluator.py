@@ -30,7 +30,7 @@ from tests.helpers import (
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from trainers.algorithms.ppo import PPO
 from trainers.cli.main import tiltyard
-from trainers.experiments.policies import OnnxPolicy, trained_policy
+from trainers.rollout.policies import OnnxPolicy, trained_policy
 from trainers.storage.checkpoints import list_checkpoints
 from trainers.storage.starting import load_checkpoint
 

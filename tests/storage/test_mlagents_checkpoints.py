@@ -16,10 +16,10 @@ from tests.helpers import Noise, only_learner, random_steps, small, spec_of, tra
 from tiltyard import ActionSpec, TiltyardError
 from trainers.cli.main import tiltyard
 from trainers.experience import keys
-from trainers.experiments.policies import OnnxPolicy
 from trainers.export.contract import implied_spec
 from trainers.export.policy import export_policy
 from trainers.networks.actor import Actor
+from trainers.rollout.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 from trainers.settings.network import NetworkSettings
 

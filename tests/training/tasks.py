@@ -14,7 +14,7 @@ from tests.helpers import (
     train,
 )
 from tiltyard import ObservationSpec
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.storage.checkpoints import list_checkpoints
 
 ACTIONS = {"continuous": CONTINUOUS, "discrete": DISCRETE, "hybrid": HYBRID}

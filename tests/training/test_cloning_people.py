@@ -19,7 +19,7 @@ from tests.helpers import (
 )
 from tests.training.tasks import LEARNED, exported
 from tiltyard import Actions, ActionSpec, Steps, TiltyardError
-from trainers.experiments.policies import OnnxPolicy, trained_policy
+from trainers.rollout.policies import OnnxPolicy, trained_policy
 
 SHOWN = {"behavioral_cloning": {"demo_path": "shown"}}
 AUTO = {"trainer_type": "bc", "auto": True} | SHOWN

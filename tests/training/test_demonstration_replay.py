@@ -16,7 +16,7 @@ from tiltyard.demos import read_demo, write_demo
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.device import CPU
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 
 CODE = np.array([2, 0, 1, 1, 2, 0, 0, 2, 1, 0])

@@ -35,8 +35,8 @@ from tests.training.tasks import (
     usually,
 )
 from tiltyard import Actions, ActionSpec, TiltyardError
-from trainers.experiments.policies import OnnxPolicy
 from trainers.rollout.playing import play, whole_episodes
+from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import FunctionPolicy
 
 

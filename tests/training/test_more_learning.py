@@ -36,7 +36,7 @@ from tests.training.tasks import (
 )
 from tiltyard import ActionSpec, ObservationSpec, Steps, TiltyardError
 from trainers.experience import keys
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 from trainers.settings.source import merge
 

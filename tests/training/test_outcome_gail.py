@@ -13,7 +13,7 @@ from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, 
 from trainers.engine.step import Tensors
 from trainers.experience import keys
 from trainers.experience.device import CPU
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.settings.loading import load_settings
 
 

@@ -21,7 +21,7 @@ from tests.training.tasks import EYE, LEARNED, MEMORY, exported, final_reward, l
 from tests.training.test_more_learning import Repaid
 from tiltyard import ActionSpec, ObservationSpec
 from trainers.engine.step import Compute
-from trainers.experiments.policies import OnnxPolicy
+from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import ActorPolicy
 
 

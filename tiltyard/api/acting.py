@@ -26,12 +26,12 @@ from envs_api.importing import only_named
 from envs_api.opening import is_python
 from envs_api.specs import BehaviorSpec, ImageLayout, ObservationSpec
 from envs_api.steps import Actions, Array, Steps, as_values
-from trainers.experiments.policies import model_policy, trained_policy
-from trainers.experiments.saved_actors import checkpoint_in, game_records, run_around
 from trainers.rollout import policy as runtime_policy
 from trainers.rollout.games import python_options
+from trainers.rollout.policies import model_policy, trained_policy
 from trainers.rollout.policy import Agents
 from trainers.rollout.recorded_game import harmless_wrappers, recorded_settings
+from trainers.rollout.saved_actors import checkpoint_in, game_records, run_around
 from trainers.settings.run import EnvSettings
 from trainers.storage.game_record import GameRecord, trained_on
 

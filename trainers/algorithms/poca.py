@@ -18,6 +18,7 @@ from trainers.algorithms.parts.advantages import AdvantageScaler
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.epochs import run_epochs
 from trainers.algorithms.parts.lag import report_lag
+from trainers.algorithms.parts.magnet import magnet_for
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import transitions
@@ -56,6 +57,7 @@ class POCA(Algorithm):
         self.cpc = cpc_for(context, self.actor)
         self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
         self.cloning = cloning_for(context, self.actor)
+        self.magnet = magnet_for(context, self.actor)
         self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
         self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
@@ -75,6 +77,8 @@ class POCA(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         context, tuning, buffer = self.context, self.tuning, self.buffer
         self.schedules.follow(step)
+        if self.magnet:
+            self.magnet.follow(self.actor, buffer.steps)
         trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
         report_lag(context, trajectories)
         values, baselines = self.estimate()
@@ -109,6 +113,8 @@ class POCA(Algorithm):
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
         statistics |= policy_change(log_ratios, epsilon, mask)
         statistics["Losses/Baseline Loss"] = baseline_loss
+        if self.magnet:
+            loss = loss + self.magnet.loss(actor.policy, batch)
         if self.cpc:
             statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
             loss = loss + self.tuning.cpc_weight * cpc_loss

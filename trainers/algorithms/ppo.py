@@ -9,7 +9,8 @@ fixed for the whole update. With `await_reward`, A stays small while the game pa
 Each continuous dimension and each branch has its own ratio ρ = π / π_old. The value is not clipped,
 and with `normalize_returns` it learns the standardised R. Terms are means over real steps, and over
 those components or the signals. The entropy H is the mean over continuous dimensions plus the sum
-over branches. Cloning and learned signals have losses and optimisers of their own.
+over branches. Self-play may add a `Magnet`'s term. Cloning and learned signals have losses and
+optimisers of their own.
 """
 
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from trainers.algorithms.parts.advantages import AdvantageScaler
 from trainers.algorithms.parts.cloning import cloning_for
 from trainers.algorithms.parts.epochs import run_epochs
 from trainers.algorithms.parts.lag import report_lag
+from trainers.algorithms.parts.magnet import magnet_for
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import ValueEstimator, transitions
@@ -47,6 +49,7 @@ class PPO(Algorithm):
         self.cpc = cpc_for(context, self.actor)
         self.optimizer = context.optimizer(self.actor, self.critic, self.cpc)
         self.cloning = cloning_for(context, self.actor)
+        self.magnet = magnet_for(context, self.actor)
         self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
         self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
@@ -64,6 +67,8 @@ class PPO(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         context, tuning, buffer = self.context, self.tuning, self.buffer
         self.schedules.follow(step)
+        if self.magnet:
+            self.magnet.follow(self.actor, buffer.steps)
         trajectories, rewards = buffer.trajectories(), self.signals.score(buffer)
         report_lag(context, trajectories)
         values = self.critic.estimate(self.actor, buffer)
@@ -91,6 +96,8 @@ class PPO(Algorithm):
         loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}
         statistics |= policy_change(log_ratios, epsilon, mask)
+        if self.magnet:
+            loss = loss + self.magnet.loss(actor.policy, batch)
         if self.cpc:
             statistics["Losses/CPC Loss"] = cpc_loss = self.cpc.loss(batch, actor)
             loss = loss + self.tuning.cpc_weight * cpc_loss

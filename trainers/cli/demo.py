@@ -26,6 +26,7 @@ from trainers.cli.playing import (
     add_results_argument,
     open_game,
     positive,
+    venue_of,
 )
 
 log = logging.getLogger(__name__)
@@ -64,11 +65,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     replaying = command(_replay)
     replaying.add_argument(
-        "--out", type=Path, help="without a game: the .gif, .mp4 or .png to write"
+        "--out", type=Path, help="the .gif, .mp4 or .png to write: of the replay, with a game"
     )
     replaying.add_argument("--fps", type=positive(float), default=10, help="of the video")
     replaying.add_argument("--json", action="store_true")
     replaying.add_argument("--editor", action="store_true", help="replay into the Unity Editor")
+    replaying.set_defaults(results_dir=Path())
     add_game_arguments(replaying)
 
     command(_info).add_argument("--json", action="store_true")
@@ -111,8 +113,8 @@ def _record(arguments: argparse.Namespace) -> None:
     """Play a game, and write what each agent saw and did."""
     import torch
 
-    from trainers.experiments import corrections, keyboard, policies
-    from trainers.rollout import playing
+    from trainers.experiments import corrections, keyboard
+    from trainers.rollout import playing, policies
     from trainers.rollout.recorded_game import named_modules
 
     torch.manual_seed(arguments.seed)
@@ -164,8 +166,14 @@ def _replay(arguments: argparse.Namespace) -> None:
         rendering.show(recording, out, arguments.fps)
         log.info("Wrote %s.", out)
         return
-    with open_game(arguments) as pool:
-        results = replay(pool, files)
+    if out := arguments.out:
+        from trainers.experiments.replays import draw_replay
+
+        results = draw_replay(files, venue_of(arguments), out, arguments.fps)
+        log.info("Wrote %s.", out)
+    else:
+        with open_game(arguments) as pool:
+            results = replay(pool, files)
     if arguments.json:
         print(json.dumps([asdict(result) for result in results], indent=2))
         return

@@ -1,21 +1,10 @@
 """Write the .onnx model of a checkpoint, ours or ML-Agents'."""
 
 import argparse
-import logging
 from pathlib import Path
 
 from envs_api.errors import TiltyardError
-from envs_api.files import refuse_to_overwrite, write_atomically
-from envs_api.steps import Actions
-from trainers.cli.playing import (
-    add_game_arguments,
-    add_reading_arguments,
-    add_results_argument,
-    game_options,
-    open_game,
-)
-
-log = logging.getLogger(__name__)
+from trainers.cli.playing import add_playtest_arguments, positive, venue_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,43 +16,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--self-contained", action="store_true", help=own_units)
     package = "the major version that is to run it, if it has a variable-length sensor"
     add("--unity-package", type=int, choices=(2, 3, 4), help=f"{package} (default: the game's)")
-    add_results_argument(parser)
-    add_reading_arguments(parser)
-    add_game_arguments(parser)
-    parser.epilog = "--env is for --self-contained, and for ML-Agents' checkpoints with goals."
+    add = parser.add_argument_group("difficulty").add_argument
+    add("--skill", type=float, help="from 0, random play, to 1, the run's best. Found by playing")
+    add(
+        "--against",
+        metavar="PLAYER",
+        help="the opponent that it is measured against (default: random)",
+    )
+    add("--episodes", type=positive(int), metavar="N", help="the most in one measurement")
+    add_playtest_arguments(parser)
+    parser.epilog = "--env is for --skill, --self-contained, and ML-Agents' checkpoints with goals."
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from trainers.experiments import saved_actors
-    from trainers.export.policy import export_policy
-    from trainers.rollout import playing
-    from trainers.rollout.policy import FunctionPolicy
-    from trainers.storage.starting import load_checkpoint
+    from trainers.experiments.exporting import export
+    from trainers.experiments.skill import Difficulty
 
-    if not (source := saved_actors.find_run(arguments.source, arguments.results_dir)):
-        raise TiltyardError(f"There is no '{arguments.source}' here or in {arguments.results_dir}.")
-    source = saved_actors.checkpoint_in(source, arguments.behavior)
-    out = arguments.out or Path(f"{source.name if source.is_dir() else source.stem}.onnx")
-    refuse_to_overwrite(out)
-    spec = None
-    if arguments.self_contained:
-        from trainers.experiments.self_contained import self_contained_model
-
-        model = self_contained_model(source, *game_options(arguments), arguments.imports)
-        write_atomically(out, model.SerializeToString())
-        log.info("Exported %s", out)
-        return
-    if arguments.env:
-        with open_game(arguments, source) as pool:
-            behavior = load_checkpoint(source).state.get("behavior")
-            behavior = behavior or (source if source.is_dir() else source.resolve().parent).name
-            spec = next(
-                playing.play(pool, lambda *_: FunctionPolicy(Actions.idle), behavior)
-            ).steps.spec
-    actor = saved_actors.stored_actor(source, None, spec, arguments.imports)
-    if package := arguments.unity_package:
-        actor.spec = actor.spec.in_package(barracuda=package == 2)
-    checkpoint = load_checkpoint(source)
-    model = export_policy(actor, checkpoint.state.get("game_record"), checkpoint.observations)
-    write_atomically(out, model.SerializeToString())
-    log.info("Exported %s", out)
+    stated = {key: value for key in ("against", "episodes") if (value := getattr(arguments, key))}
+    difficulty = None
+    if arguments.skill is not None:
+        difficulty = Difficulty(arguments.skill, longest=arguments.max_episode_steps, **stated)
+    elif stated:
+        raise TiltyardError(f"--{min(stated)} says how to measure a skill. Add --skill.")
+    export(
+        arguments.source,
+        arguments.out,
+        venue_of(arguments),
+        arguments.behavior,
+        difficulty,
+        self_contained=arguments.self_contained,
+        unity_package=arguments.unity_package,
+    )

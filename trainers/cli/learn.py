@@ -41,7 +41,7 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
         elif key == "env_args":
             options["nargs"] = argparse.REMAINDER
         elif field.default == ():
-            options |= {"nargs": "+", "metavar": "NAME"}
+            options |= {"nargs": "+", "action": "extend", "metavar": "NAME"}
         elif field.type in (int, float):
             options |= {"type": field.type, "metavar": "N"}
         groups[section].add_argument(flag, **options)

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from typing import NoReturn
 
 from envs_api.errors import TiltyardError, blame_user_code
@@ -17,8 +18,10 @@ from envs_api.errors import TiltyardError, blame_user_code
 COMMANDS = {
     "learn": "train agents from a YAML file",
     "demo": "record, inspect, replay and edit demonstrations",
-    "eval": "score a model, or play two against each other",
-    "export": "write the .onnx model of a checkpoint",
+    "eval": "playtest a model, or play two against each other",
+    "ladder": "rate several models against each other",
+    "export": "write the .onnx model of a checkpoint, at any skill",
+    "info": "say where a model came from",
     "sweep": "search for better settings",
     "report": "compare runs on one web page",
     "doctor": "check the install, and a configuration or player",
@@ -31,6 +34,7 @@ _UNITY_OPTIONS = ("--mlagents-port", "-logFile")
 def tiltyard(argv: Sequence[str] | None = None) -> int:
     words = _command_first(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="tiltyard", description="Train game agents.")
+    _add_version(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         commands.add_parser(name, help=purpose, add_help=False)
@@ -40,6 +44,10 @@ def tiltyard(argv: Sequence[str] | None = None) -> int:
 
 def learn(argv: Sequence[str] | None = None) -> int:
     return _run("learn", sys.argv[1:] if argv is None else argv, "learn")
+
+
+def _add_version(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action="version", version=f"tiltyard {version('tiltyard')}")
 
 
 def _unless_reported(failure: threading.ExceptHookArgs) -> None:
@@ -77,6 +85,8 @@ def _run(command: str, argv: Sequence[str], program: str) -> int:
     module = importlib.import_module(f"trainers.cli.{command}")
     parser = argparse.ArgumentParser(prog=program, description=module.__doc__)
     module.add_arguments(parser)
+    if program == "learn":
+        _add_version(parser)
     arguments = parser.parse_args(argv)
     _configure_logging(keep_stdout_clean=getattr(arguments, "json", False))
     try:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envs_api.opening import open_pool
 from envs_api.pool import Pool
@@ -11,6 +12,10 @@ from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from envs_api.unity.protocol import EDITOR_PORT
 from envs_api.unity.side_channels import EngineConfiguration
+from trainers.settings.behavior import LONGEST_EPISODE
+
+if TYPE_CHECKING:
+    from trainers.experiments.playtester import Venue
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,12 +51,35 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     add("--env-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line")
 
 
+def add_playtest_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-episode-steps",
+        type=positive(int),
+        default=LONGEST_EPISODE,
+        metavar="N",
+        help=f"cut an episode off here (default: {LONGEST_EPISODE})",
+    )
+    add_results_argument(parser)
+    add_reading_arguments(parser)
+    add_game_arguments(parser)
+
+
+def venue_of(arguments: argparse.Namespace) -> "Venue":
+    import torch
+
+    from trainers.experiments.playtester import Venue
+
+    torch.set_num_threads(1)
+    return Venue(*game_options(arguments), arguments.results_dir, arguments.imports)
+
+
 def open_game(arguments: argparse.Namespace, source: str | Path | None = None) -> Pool:
     """Open the game with the settings of the run that `source` belongs to, if any."""
     if source is None:
         return open_pool(*game_options(arguments))
 
-    from trainers.experiments import saved_actors, stored_games  # these load torch
+    from trainers.experiments import stored_games  # these load torch
+    from trainers.rollout import saved_actors
 
     found = saved_actors.find_run(source, arguments.results_dir)
     return stored_games.open_as_recorded(found, *game_options(arguments), arguments.imports)

@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.style import Style
 from rich.text import Text
 
+from envs_api.demos.pictures import as_picture
 from envs_api.demos.rendering import as_rgb
 from envs_api.environment import Environment
 from envs_api.errors import TiltyardError
@@ -146,7 +147,11 @@ class Keyboard:
             )
             picture = as_rgb(cameras[0]) if cameras else "\n".join(numbers)
         console = self._display.console
-        view = Text.from_ansi(picture) if isinstance(picture, str) else _blocks(picture, console)
+        view = (
+            Text.from_ansi(picture)
+            if isinstance(picture, str)
+            else _blocks(as_picture(picture), console)
+        )
         status = Text(f"reward {own.reward[0]:+.2f}   keys: {' '.join(keys)}   q saves and quits")
         if self._can_hand_back:
             status.append("   Enter hands back" if self._is_steering else "   a key takes over")
@@ -163,6 +168,9 @@ class _HumanOverride:
     def __init__(self, clone: Policy, person: Keyboard) -> None:
         self._clone, self._keyboard = clone, person
         self.memory_size, self.reads_previous = clone.memory_size, clone.reads_previous
+
+    def reseed(self, seed: int) -> None:
+        self._clone.reseed(seed)
 
     def __call__(
         self, steps: Steps, memory: Array, previous: Array | None = None

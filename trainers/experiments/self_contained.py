@@ -1,7 +1,7 @@
-"""Making a self-contained model in its game, and playing one."""
+"""Making a self-contained model, in its game."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,115 +13,41 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 
 from envs_api.adapters import finding
-from envs_api.adapters.action_parts import ActionParts
 from envs_api.adapters.folding import Folded, folded_layers
 from envs_api.adapters.from_gymnasium import GymnasiumEnvironment
 from envs_api.adapters.from_pettingzoo import PettingZooEnvironment
-from envs_api.adapters.layers import MASK, Tap
+from envs_api.adapters.layers import Tap
 from envs_api.adapters.running_statistics import is_vec_normalize
-from envs_api.adapters.sensors import Sensor
-from envs_api.adapters.space_records import leaf_from
 from envs_api.adapters.vectors import VectorEnvironment
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_python
 from envs_api.pool import LocalPool
-from envs_api.specs import BehaviorSpec, ImageLayout, split_name
-from envs_api.steps import Actions, Array, Steps
-from envs_api.unity.conversation import GameOptions
-from envs_api.unity.pool import LaunchOptions
+from envs_api.steps import Actions, Steps
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.experience.previous import width
-from trainers.experiments.saved_actors import checkpoint_in, game_records, run_around, stored_actor
+from trainers.experiments.playtester import Venue
 from trainers.experiments.stored_games import open_as_recorded
-from trainers.export.checking import open_session, require_agreement
-from trainers.export.contract import PREVIOUS_INPUT
-from trainers.export.self_contained import export_self_contained, input_name, output_name
-from trainers.networks.actor import NEXT_MEMORY, Actor
+from trainers.export.checking import require_agreement
+from trainers.export.self_contained import export_self_contained
+from trainers.networks.actor import Actor
 from trainers.rollout.playing import play
 from trainers.rollout.policy import ActorPolicy, FunctionPolicy
 from trainers.rollout.recorded_game import named_modules, recorded_settings
+from trainers.rollout.saved_actors import game_records, run_around, stored_actor
+from trainers.rollout.self_contained_policy import SelfContainedPolicy
 from trainers.settings.run import EnvSettings
-from trainers.storage.game_record import GameRecord
 
 log = logging.getLogger(__name__)
 
 _TRIAL_STEPS = 48
 
 
-class SelfContainedPolicy:
-    """Plays in the game without the wrappers that the model has taken the place of."""
-
-    def __init__(
-        self, model: onnx.ModelProto, source: object, *, deterministic: bool, seed: int = 0
-    ) -> None:
-        record, self._source = GameRecord.of_model(model, source), source
-        if not record.settings:
-            raise TiltyardError(
-                f"{source} is self-contained, and does not record its game. Name its run, or "
-                "export it again."
-            )
-        found, self.spec = record.found, record.spec
-        self._sensors = [
-            Sensor(
-                tuple(each["path"]),
-                leaf_from(each["space"]),
-                ImageLayout.HWC if each["channels_last"] else ImageLayout.CHW,
-                sensor,
-            )
-            for each, sensor in zip(found["sensors"], self.spec.observations, strict=True)
-        ]
-        leaves = [(tuple(each["path"]), leaf_from(each["space"])) for each in found["actions"]]
-        self.actions, self._session = (
-            ActionParts(leaves, found["actions"]),
-            open_session(model, seed),
-        )
-        inputs = {each.name: each.shape for each in self._session.get_inputs()}
-        self.memory_size = inputs.get("recurrent_in", [0])[-1]
-        self.reads_previous, self._inputs = PREVIOUS_INPUT in inputs, list(inputs)
-        kind = "action" if deterministic else "sampled_action"
-        self._outputs = [output_name(kind, path) for path, _ in leaves]
-
-    def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "SelfContainedPolicy":
-        if difference := self.spec.difference_from(spec):
-            raise TiltyardError(
-                f"{self._source} has {difference} as '{split_name(behavior)[0]}' has."
-            )
-        return self
-
-    def __call__(
-        self, steps: Steps, memory: Array, previous: Array | None = None
-    ) -> Mapping[str, Array]:
-        known = {
-            MASK: steps.action_mask.astype(np.int8),
-            "recurrent_in": memory[:, None],
-            PREVIOUS_INPUT: previous,
-        }
-        for sensor, column in zip(self._sensors, steps.observations, strict=True):
-            if sensor.spec.dtype == "uint8" and column.dtype != np.uint8:
-                column = np.rint(255 * column)
-            known[input_name(sensor)] = np.array(sensor.members(column), sensor.space.dtype)
-        if MASK not in self._inputs and not steps.action_mask.all():
-            raise TiltyardError(
-                f"The game masks actions, but {self._source} takes no {MASK}. Export it again."
-            )
-        outputs = [*self._outputs, *["recurrent_out"] * bool(self.memory_size)]
-        results = self._session.run(outputs, {name: known[name] for name in self._inputs})
-        columns = {NEXT_MEMORY: results.pop()[:, 0]} if self.memory_size else {}
-        actions = self.actions.normalized(self.actions.joined(results))
-        return columns | {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
-
-
 def self_contained_model(
-    source: Path,
-    launch: LaunchOptions,
-    game: GameOptions,
-    imports: Collection[str] = (),
-    env_object: Any = None,
-    behavior: str | None = None,
+    source: Path, venue: Venue, temperature: float | None = None
 ) -> onnx.ModelProto:
-    """It is checked against the policy, on some steps of random play."""
-    source = checkpoint_in(source, behavior)
+    """Of a checkpoint. It is checked against the policy, on some steps of random play."""
+    launch, imports = venue.launch, venue.imports
     actor = stored_actor(source, None, imports=named_modules(launch.path, imports))
     records = game_records(source)
     recorded = recorded_settings(records, run_around(source))
@@ -129,7 +55,7 @@ def self_contained_model(
         raise TiltyardError(
             "A self-contained model needs a Gymnasium or PettingZoo game. Name it with --env."
         )
-    with open_as_recorded(source, launch, game, imports, env_object) as pool:
+    with open_as_recorded(source, launch, venue.game, imports, venue.env_object) as pool:
         assert isinstance(pool, LocalPool)
         environment, folded = pool.environments[0], Folded([], [], [])
         if isinstance(environment, GymnasiumEnvironment | VectorEnvironment):
@@ -148,6 +74,9 @@ def self_contained_model(
         record = replace(records[0], settings=settings, found=found)
         model = export_self_contained(actor, adapter, folded, record.to_json())
         _check(model, actor, adapter, folded, steps, raw)
+        if temperature:
+            actor.temperature = temperature
+            model = export_self_contained(actor, adapter, folded, record.to_json())
     if folded.names:
         log.info("The model holds %s, so play it without.", " and ".join(folded.names))
     return model

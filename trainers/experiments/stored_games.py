@@ -7,14 +7,18 @@ from typing import Any
 
 from envs_api.importing import only_named
 from envs_api.opening import open_pool
+from envs_api.parameters import Sampler
 from envs_api.pool import Pool
 from envs_api.specs import ImageLayout
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
-from trainers.experiments.saved_actors import game_records, run_around
 from trainers.rollout.games import python_options
 from trainers.rollout.recorded_game import as_recorded, named_modules
+from trainers.rollout.saved_actors import game_records, run_around
+from trainers.runtime.curriculum import Curriculum
 from trainers.settings.run import EnvSettings
+from trainers.storage.configuration import stored_section
+from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 
 
 def open_as_recorded(
@@ -39,3 +43,16 @@ def open_as_recorded(
     with only_named(named_modules(stated.env_path, imports)):
         game = replace(game, image_layout=env.image_layout)
         return open_pool(launch, game, python=python_options(env))
+
+
+def parameters_of(source: Path) -> dict[str, Sampler]:
+    """The environment parameters that the run around a file had reached, if it is in a run."""
+    if not (run := run_around(source)):
+        return {}
+    curriculum = Curriculum(
+        stored_section(run, "environment_parameters").environment_parameters or {}, 0
+    )
+    curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})
+    for name in curriculum.lesson_numbers:
+        curriculum.announce(name)
+    return {name: replace(s, is_required=False) for name, s in curriculum.samplers().items()}

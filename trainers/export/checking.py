@@ -22,14 +22,12 @@ _ACTION_TOLERANCE, _LAYER_TOLERANCE = 0.01, 1e-4  # the second is a share of the
 _TIED_ROWS = 0.25  # the share that may differ, since rounding can tip a choice between equals
 
 
-def open_session(model: onnx.ModelProto, seed: int | None = None) -> Any:
+def open_session(model: onnx.ModelProto) -> Any:
     import onnxruntime  # slow to import
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     onnxruntime.disable_telemetry_events()
-    if seed is not None:
-        onnxruntime.set_seed(seed)
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )

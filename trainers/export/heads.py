@@ -18,7 +18,7 @@ Pick = Callable[[Graph, Value], Value]  # from logits to a choice
 
 
 class Outputs(NamedTuple):
-    """Unity reads one or the other. For a greedy actor they are the same."""
+    """Unity reads one or the other. For a greedy actor, or at a temperature, they are the same."""
 
     sampled: Value
     deterministic: Value
@@ -31,19 +31,25 @@ def continuous_actions(actor: Actor, graph: Graph, features: Value) -> Outputs:
         return graph.op("Div", graph.op("Clip", raw, min=-RAW_RANGE, max=RAW_RANGE), RAW_RANGE)
 
     assert actor.log_std is not None
-    deterministic = in_game_units(mean := _mean(actor, graph, features, _argmax))
-    if actor.greedy:
-        return Outputs(deterministic, deterministic)
-    if actor.modes and actor.draws_modes:
-        mean = _mean(actor, graph, features, _sample)
+    if actor.temperature:
+        deterministic = None
+        mean = _mean(actor, graph, features, _sample if actor.draws_modes else _argmax)
+    else:
+        deterministic = in_game_units(mean := _mean(actor, graph, features, _argmax))
+        if actor.greedy:
+            return Outputs(deterministic, deterministic)
+        if actor.modes and actor.draws_modes:
+            mean = _mean(actor, graph, features, _sample)
     if isinstance(actor.log_std, nn.Linear):
         low, high = LOG_STD_LIMITS
         log_std = graph.op("Clip", emit(actor.log_std, graph, features), min=low, max=high)
         std = graph.op("Exp", log_std)
     else:
         std = graph.constant(actor.log_std.exp())
+    std = graph.op("Mul", std, actor.temperature) if actor.temperature else std
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=TensorProto.FLOAT), std)
-    return Outputs(in_game_units(graph.op("Add", mean, noise)), deterministic)
+    sampled = in_game_units(graph.op("Add", mean, noise))
+    return Outputs(sampled, deterministic or sampled)
 
 
 def _mean(actor: Actor, graph: Graph, features: Value, pick: Pick) -> Value:
@@ -76,16 +82,21 @@ def _sample(graph: Graph, logits: Value) -> Value:
 
 def discrete_actions(actor: Actor, graph: Graph, features: Value, masks: Value) -> list[Outputs]:
     """The outputs of each discrete branch."""
+    if temperature := actor.temperature:
+
+        def hotter(graph: Graph, logits: Value) -> Value:
+            return _sample(graph, graph.op("Div", logits, temperature))
+
+        picks: list[Pick] = [hotter]
+    else:
+        picks = [_argmax] if actor.greedy else [_sample, _argmax]
     if actor.logits is None:
-        chains = (_chain(actor, graph, features, masks, pick) for pick in (_sample, _argmax))
-        return list(map(Outputs, *chains))
-    logits, pairs = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT), []
-    for part in actor.spec.actions.branch_slices:
-        deterministic = _argmax(graph, branch := graph.slice(logits, part.start, part.stop))
-        pairs.append(
-            Outputs(deterministic if actor.greedy else _sample(graph, branch), deterministic)
-        )
-    return pairs
+        choices = [_chain(actor, graph, features, masks, pick) for pick in picks]
+    else:
+        logits = graph.masked(emit(actor.logits, graph, features), masks, FORBIDDEN_LOGIT)
+        branches = [graph.slice(logits, p.start, p.stop) for p in actor.spec.actions.branch_slices]
+        choices = [[pick(graph, branch) for branch in branches] for pick in picks]
+    return list(map(Outputs, choices[0], choices[-1]))
 
 
 def _chain(actor: Actor, graph: Graph, features: Value, masks: Value, pick: Pick) -> list[Value]:

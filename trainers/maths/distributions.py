@@ -105,3 +105,12 @@ class ActionDistribution:
         if self.gaussian:
             terms.append(self.gaussian.log_std.mean(dim=1) + (0.5 + _LOG_SQRT_2PI))
         return sum(terms[1:], terms[0])
+
+    def divergence(self, other: "ActionDistribution") -> Tensor:
+        """KL(self ‖ other) for each row, over actions as `entropy` is."""
+        pairs = zip(self.branches, other.branches, strict=True)
+        terms = [(ours.exp() * (ours - theirs)).sum(dim=1) for ours, theirs in pairs]
+        if (p := self.gaussian) and (q := other.gaussian):
+            log_ratio, gap = p.log_std - q.log_std, (p.mean - q.mean) * (-q.log_std).exp()
+            terms.append((0.5 * ((2 * log_ratio).exp() + gap * gap - 1) - log_ratio).mean(dim=1))
+        return sum(terms[1:], terms[0])

@@ -180,8 +180,8 @@ def _timeouts(evidence: Evidence) -> Iterator[Advice]:
     if evidence.never_succeeds:
         yield Advice(
             "no success",
-            f"No episode has succeeded: {min(seen.successes)} has been 0 throughout. To show the "
-            f"agent the way, {remedy}.",
+            f"No episode has succeeded: {min(seen.successes, key=len)} has been 0 throughout. "
+            f"To show the agent the way, {remedy}.",
         )
     elif evidence.has_settled:
         yield Advice(

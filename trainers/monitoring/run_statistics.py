@@ -1,7 +1,6 @@
 """What a behavior's experience has been like, kept cheaply enough to watch all the time."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Mapping
 
@@ -11,9 +10,9 @@ from envs_api.specs import BehaviorSpec, ObservationSpec
 from envs_api.steps import Array, as_values
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
+from trainers.monitoring.statistics import SUCCESS
 
 _SAMPLED_ROWS, _SAMPLED_CUTS = 64, 32  # from each arrival, and how many arrivals
-_SUCCESS = re.compile(r"(^|/)(is_?)?success(es|[ _]?rate)?$", re.IGNORECASE)
 _RECENT_EPISODES = 32
 _ENTROPY_STEPS = 250  # over which the recent entropy is averaged
 
@@ -91,5 +90,5 @@ class RunStatistics:
         self.returns = min(self.returns[0], earned), max(self.returns[1], earned)
 
     def add_summary(self, summary: Mapping[str, float]) -> None:
-        for tag in filter(_SUCCESS.search, summary):
+        for tag in filter(SUCCESS.search, summary):
             self.successes[tag] = max(self.successes.get(tag, 0), abs(summary[tag]))

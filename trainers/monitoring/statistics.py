@@ -1,6 +1,7 @@
 """One behavior's statistics over a summary period, under ML-Agents' tags."""
 
 import math
+import re
 from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
@@ -17,6 +18,12 @@ EPISODE_LENGTH = "Environment/Episode Length"
 ELO = "Self-play/ELO"
 EVALUATION_REWARD = "Evaluation/Mean Reward"
 SPEED = "Performance/Steps Per Second"
+EXPLORING = "Exploring/"  # before the tags of what the game says of exploring episodes
+SUCCESS = re.compile(r"(^|/)(is_?)?success(es|[ _]?rate)?$", re.IGNORECASE)
+
+
+def is_success_rate(tag: str) -> bool:
+    return bool(SUCCESS.search(tag)) and not tag.startswith(EXPLORING)
 
 
 class Summary(NamedTuple):
@@ -49,7 +56,7 @@ class Period:
     def console_line(
         self, behavior: str, step: int, seconds: float, scalars: dict[str, float], *, training: bool
     ) -> str:
-        """Word for word as ML-Agents prints it, since users' scripts parse this."""
+        """As ML-Agents prints it, since users' scripts parse this. Ours goes at the end."""
         parts = [behavior, f"Step: {step}", f"Time Elapsed: {seconds:.3f} s"]
         if rewards := self._values.get(REWARD):
             parts.append(f"Mean Reward: {fmean(rewards):.3f}")
@@ -66,6 +73,9 @@ class Period:
         parts.append("Training" if training else "Not Training")
         if ELO in self._values:
             parts.append(f"ELO: {scalars[ELO]:.3f}")
+        rates = (t for t, how in self._aggregations.items() if how is not Aggregation.SUM)
+        if success := next(filter(is_success_rate, rates), None):
+            parts.append(f"Success Rate: {scalars[success]:.3f}")
         return ". ".join(parts) + "."
 
     def _summarise(self, tag: str) -> float:

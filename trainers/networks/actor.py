@@ -60,6 +60,8 @@ class Actor(nn.Module):
         if not (spec.actions.continuous or spec.actions.branches):
             raise TiltyardError("The agent has no actions. Give it some in Behavior Parameters.")
         self.spec, self.squashed = spec, squashed
+        #: For export alone. It divides logits and multiplies σ, and both outputs then sample.
+        self.temperature: float | None = None
         #: Whether its last layer was trained for the other kind of actor.
         self.converts_mean = settings.action_mean is (
             ActionMean.LINEAR if squashed else ActionMean.TANH

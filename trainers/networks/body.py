@@ -36,7 +36,8 @@ class ObservationEncoder(nn.Module):
         self.fixed = [i for i, s in seen if i not in self.variable and s.shape[0]]
         if not (self.fixed or self.variable):
             raise TiltyardError("The agent observes nothing, so it cannot learn. Give it a sensor.")
-        self.encoders, sizes = nn.ModuleList(), []
+        self.encoders = nn.ModuleList()
+        self.sizes = sizes = list[int]()  # of each sensor's encoding
         for index, sensor in enumerate(sensors):
             if index in own:
                 encoder, size = own_encoder(own[index], sensor, width)

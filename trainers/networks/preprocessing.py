@@ -55,6 +55,10 @@ class Normalizer(nn.Module):
             variance, mean = torch.var_mean(values, dim=0, correction=0)
             far = (self.count == 1) & (mean.abs() > _FAR_FROM_ZERO + 10 * variance.sqrt())
             self.mean.copy_(torch.where(far, mean, self.mean))
+            is_added = self.squares == 0  # as a policy grew, so it has no history
+            spread = torch.where(variance > 0, variance, 1)
+            self.mean.copy_(torch.where(is_added, mean, self.mean))
+            self.squares.copy_(torch.where(is_added, self.count * spread, self.squares))
             self._may_be_new = False
         deviations = values - self.mean
         self.mean.addcdiv_(deviations.sum(dim=0), self.count.add_(len(rows)))

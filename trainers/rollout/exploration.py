@@ -49,6 +49,9 @@ class HeldActions:
         self._steps_left[slots] = np.maximum(left - 1, 0)
         return np.asarray(chance > 0)
 
+    def explores(self, slots: Array) -> Array:
+        return np.isin(slots, np.flatnonzero(self._chance))
+
     def _begin(self, slots: Array, scale: float) -> None:
         size, held = int(slots.max()) + 1, self._held
         held.continuous, held.discrete, self._chance, self._steps_left = (

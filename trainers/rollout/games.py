@@ -5,11 +5,15 @@ from pathlib import Path
 import attrs
 
 from envs_api.adapters.options import PythonOptions, Wrapper
+from envs_api.errors import TiltyardError
 from envs_api.opening import open_pool
 from envs_api.pool import Pool
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from envs_api.unity.side_channels import EngineConfiguration
+from trainers.rollout.opponents import AgainstOpponents
+from trainers.rollout.policies import policy_maker
+from trainers.rollout.recorded_game import named_modules
 from trainers.settings.run import EnvSettings, RunSettings
 
 
@@ -34,7 +38,22 @@ def open_games(
         use_grpcio=env.use_grpcio,
     )
     game = GameOptions(seed, env.num_areas, EngineConfiguration(**engine), env.image_layout)
-    return open_pool(launch, game, python=python_options(env), isolated=isolated)
+    results, named = Path(settings.checkpoint_settings.results_dir), named_modules(env.env_path, ())
+    opponents = [
+        policy_maker(each, results, deterministic=False, seed=seed, imports=named)
+        for each in env.against
+    ]
+    pool = open_pool(launch, game, python=python_options(env), isolated=isolated)
+    if not opponents:
+        return pool
+    if pool.teams == 1:
+        pool.close()
+        raise TiltyardError(
+            "--against needs an opposing team, and this game has one team. For PettingZoo state "
+            "env_settings.teams, such as [[player_0], [player_1]]."
+        )
+    listed, has_default = settings.behaviors, bool(settings.default_settings)
+    return AgainstOpponents(pool, opponents, lambda name: has_default or name in listed)
 
 
 def python_options(env: EnvSettings) -> PythonOptions:

@@ -1,8 +1,9 @@
 """Playing a game without learning: recording it, or scoring it."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
@@ -12,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from envs_api.demos.writer import DemoWriter
+from envs_api.environment import derived_seed
 from envs_api.errors import TiltyardError
-from envs_api.pool import Pool
+from envs_api.pool import Exchange, Pool, Statistic
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
 from trainers.rollout.policy import Agents, Policy, PolicyMaker
@@ -41,6 +43,10 @@ class Record(NamedTuple):
     steps: Steps
     actions: Actions
     first: bool
+    exchange: int = 0  # its number
+    seed: int | None = None  # of its game, if each has its own
+    statistics: Sequence[Statistic] = ()
+    sharers: int = 1  # the records that have those of no particular agent
 
 
 def play(
@@ -48,17 +54,20 @@ def play(
     make_policy: PolicyMaker,
     behavior: str | None = None,
     should_stop: Callable[[], bool] = bool,
+    seed: int | None = None,
 ) -> Iterator[Record]:
     """Every entry of every agent of a pool that is new or reset, while the caller goes on asking.
 
-    With a `behavior`, only its agents are played and reported, and the others stay idle.
+    With a `behavior`, only its agents are played and reported, and the others stay idle. With a
+    `seed`, policies are reseeded: by it, or by each game's own.
     """
     teams: dict[str, tuple[Agents, Policy]] = {}
-    passed_over = count()
+    passed_over, numbers = count(), count()
     begun: set[int] = set()
+    seeds: dict[str, int] = {}  # that each team's policy last had
     while not should_stop():
         # Every exchange is answered before the caller can stop asking.
-        records, has_restarted = [], False
+        records, has_restarted = list[Record](), False
         for exchange in pool.receive():
             has_restarted |= exchange.fresh and exchange.worker in begun and bool(teams)
             begun |= {exchange.worker} if exchange.fresh else set()
@@ -68,7 +77,8 @@ def play(
                     {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
                 )
                 continue
-            reply = {}
+            reply, own, number = {}, [], next(numbers)
+            wanted = seed if exchange.seed is None else exchange.seed
             for name, steps in exchange.steps.items():
                 if behavior not in (None, split_name(name)[0]):
                     reply[name] = Actions.idle(steps.deciding)
@@ -80,6 +90,9 @@ def play(
                 if name not in teams:
                     teams[name] = Agents(name), make_policy(name, steps.spec)
                 agents, policy = teams[name]
+                if wanted is not None and wanted != seeds.get(name) and len(steps) > steps.endings:
+                    seeds[name] = wanted
+                    policy.reseed(derived_seed(wanted, zlib.crc32(name.encode())))
                 decision = agents.decide(policy, np.full(len(steps), exchange.worker), steps)
                 reply[name] = decision.actions
                 actions = Actions.concatenate(
@@ -89,11 +102,30 @@ def play(
                     zip(steps.agent_id.tolist(), decision.assignment.first, strict=True)
                 ):
                     key, one = AgentKey(name, exchange.worker, agent), slice(row, row + 1)
-                    records.append(Record(key, steps[one], actions[one], bool(first)))
+                    own.append(
+                        Record(key, steps[one], actions[one], bool(first), number, exchange.seed)
+                    )
             pool.send(exchange.worker, reply)
+            records += _with_statistics(own, exchange) if exchange.statistics else own
         if has_restarted:
             raise PlayInterruptedError("The game stopped or restarted.")
         yield from records
+
+
+def _with_statistics(records: list[Record], exchange: Exchange) -> Iterator[Record]:
+    """Those of no particular agent go to the episodes that end here, or else to all."""
+    by_agent = defaultdict(list)
+    for statistic in exchange.statistics:
+        by_agent[statistic.agent].append(statistic)
+    endings = sum(record.steps.endings for record in records)
+    sharers = endings or sum(not record.first for record in records)
+    for record in records:
+        if record.first:
+            yield record
+            continue
+        shared = by_agent[None] if record.steps.endings or not endings else []
+        own = by_agent[record.agent.name, record.agent.id]
+        yield record._replace(statistics=own + shared, sharers=sharers)
 
 
 def whole_episodes(
@@ -126,7 +158,7 @@ def own_games(records: Iterator[Record]) -> Iterator[Record]:
     paid: dict[AgentKey, float] = {}
     going_on: set[AgentKey] = set()
     for record in records:
-        agent, steps, _, first = record
+        agent, steps, first = record.agent, record.steps, record.first
         if first and agent in going_on:
             going_on.remove(agent)
             continue
@@ -163,7 +195,7 @@ def episode_returns(
                 raise PlayInterruptedError("None of its agents has asked for a decision.")
             yield record
 
-    for agent, steps, _, first in whole_episodes(own_games(counting()), episodes, side):
+    for agent, steps, _, first, *_ in whole_episodes(own_games(counting()), episodes, side):
         if first:
             returns.append(playing.setdefault(agent, []))
         else:
@@ -200,7 +232,7 @@ def record_demos(records: Iterator[Record], episodes: int, destination: Path) ->
 
     with ExitStack() as stack:
         stack.enter_context(suppress(KeyboardInterrupt))
-        for agent, steps, actions, _ in whole_episodes(records, episodes, wanted):
+        for agent, steps, actions, *_ in whole_episodes(records, episodes, wanted):
             if agent not in writers:
                 writers[agent] = stack.enter_context(
                     DemoWriter(new_path(agent), agent.name, steps.spec)

@@ -31,6 +31,9 @@ class Policy(Protocol):
     ) -> Mapping[str, Array]:
         """For deciding rows: CONTINUOUS, DISCRETE and NEXT_MEMORY as needed, and whatever else."""
 
+    def reseed(self, seed: int) -> None:
+        """Make its random choices from here on depend on `seed` alone."""
+
 
 #: Makes the policy of a full behavior name, once its spec is known.
 PolicyMaker = Callable[[str, BehaviorSpec], Policy]
@@ -61,6 +64,9 @@ class ActorPolicy:
         rows, results = len(steps), self._step.arrays(AgentBuffer(inputs))
         return {name: array[:rows].copy() for name, array in results.items()}
 
+    def reseed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
 
 class FunctionPolicy:
     memory_size, reads_previous = 0, False
@@ -73,6 +79,18 @@ class FunctionPolicy:
     ) -> Mapping[str, Array]:
         actions = self._choose(steps)
         return {keys.CONTINUOUS: actions.continuous, keys.DISCRETE: actions.discrete}
+
+    def reseed(self, seed: int) -> None:
+        """The function's own random choices cannot be reached."""
+
+
+class RandomPolicy(FunctionPolicy):
+    def __init__(self, seed: int) -> None:
+        super().__init__(lambda steps: Actions.random(steps, self._random))
+        self.reseed(seed)
+
+    def reseed(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
 
 
 class Decision(NamedTuple):
@@ -90,6 +108,8 @@ class Agents:
         self._last_actions = np.zeros((0, 1), np.float32)
         self._held: HeldActions | None = None
         self._warned_of_masks = False
+        #: The worker and id of each agent whose exploring episode the last `decide` saw end.
+        self.ended_exploring: set[tuple[int, int]] = set()
 
     def decide(
         self, policy: Policy, workers: Array, steps: Steps, exploration: float | None = None
@@ -102,7 +122,12 @@ class Agents:
         assignment = slots, first = self.slots.assign(workers, steps.agent_id, ending)
         if steps.spec.actions.branches:
             self._reopen_closed_branches(steps, ending)
+        self.ended_exploring = set()
         if ending.any():
+            if self._held:
+                rows = ending & self._held.explores(slots)
+                pairs = zip(workers[rows].tolist(), steps.agent_id[rows].tolist(), strict=True)
+                self.ended_exploring = set(pairs)
             steps, slots, first = steps[~ending], slots[~ending], first[~ending]
         actions = Actions.zeros(steps.spec.actions, len(steps))
         if not len(steps):

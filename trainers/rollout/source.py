@@ -11,6 +11,7 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Actions, Steps
 from trainers.experience.trajectory import Trajectories
 from trainers.monitoring import timing
+from trainers.monitoring.statistics import EXPLORING
 from trainers.monitoring.timing import Stopwatch
 from trainers.rollout.team import C, Team
 
@@ -45,6 +46,8 @@ class LocalRollouts(Generic[C]):
         self._teams: dict[str, Team[C]] = {}
 
     def play(self) -> Rollout:
+        if self._pool.wants_reset:
+            self.reset()
         exchanges = self._pool.receive()
         waited = timing.GAME if self._teams else timing.START_UP
         self._lap(waited, self._pool.take_transport_seconds())
@@ -58,9 +61,6 @@ class LocalRollouts(Generic[C]):
             for team in self._teams.values() if exchange.fresh else ():
                 team.abandon_episodes(exchange.worker)
             rollout.stopped |= exchange.stopped
-            rollout.statistics += (
-                s for s in exchange.statistics if is_reported(s, exchange.worker)
-            )
             for name, steps in exchange.steps.items():
                 reports[name].append((exchange.worker, steps))
         replies: dict[int, dict[str, Actions]] = {exchange.worker: {} for exchange in exchanges}
@@ -72,8 +72,21 @@ class LocalRollouts(Generic[C]):
         for worker, reply in replies.items():
             self._pool.send(worker, reply)
         self._lap(timing.ACTING, self._pool.take_transport_seconds())
+        rollout.statistics += (
+            self._tagged(statistic, exchange.worker)
+            for exchange in exchanges
+            for statistic in exchange.statistics
+            if is_reported(statistic, exchange.worker)
+        )
         rollout.trajectories += ((n, cut) for n in reports if (cut := self._teams[n].record()))
         return rollout
+
+    def _tagged(self, statistic: Statistic, worker: int) -> Statistic:
+        """What exploring episodes report says little of the policy, and is kept apart."""
+        name, agent = statistic.agent or ("", 0)
+        if name in self._teams and self._teams[name].was_exploring(worker, agent):
+            return statistic._replace(tag=EXPLORING + statistic.tag)
+        return statistic
 
     def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
         self._pool.set_parameters(samplers)

@@ -79,6 +79,10 @@ class Team(Generic[C]):
     def most_agents(self) -> int:
         return self._agents.slots.size
 
+    def was_exploring(self, worker: int, agent: int) -> bool:
+        """Of an agent whose episode has just ended."""
+        return (worker, agent) in self._agents.ended_exploring
+
     def abandon_episodes(self, worker: int | None = None) -> None:
         self._collector.discard(self._agents.slots.release(worker))
 

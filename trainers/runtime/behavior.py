@@ -74,6 +74,7 @@ class Behavior:
             if self.diagnostics.is_due:
                 self.diagnostics.examine(evaluator.collapse)
             self.follow_progress()
+            learner.try_new_choices(trajectories)
             learner.updater.submit(trajectories, learner.step)
         return rewards
 

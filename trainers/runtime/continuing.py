@@ -2,15 +2,17 @@
 
 import logging
 from itertools import count
+from pathlib import Path
 
 import attrs
 
 from envs_api.adapters.options import Workers
-from envs_api.errors import quietly
+from envs_api.errors import TiltyardError, quietly
 from envs_api.importing import only_named
 from envs_api.opening import is_python, is_unity
 from trainers.rollout.games import open_games
 from trainers.rollout.recorded_game import as_recorded, differences, recorded_settings
+from trainers.rollout.saved_actors import find_run
 from trainers.settings.run import RunSettings
 from trainers.settings.structure import unstructure
 from trainers.storage.configuration import stored_section
@@ -51,6 +53,8 @@ def continuing(
             folder.logs / name,
         )
     settings = attrs.evolve(settings, env_settings=now)
+    if stored and folder and "against" not in stated.stated:
+        settings = settings.with_env(against=_earlier_opponents(stored, settings))
     if not stated.env_path and is_python(now.env_path):
         # Whatever this game imports must be installed, since the user has named none of it.
         with only_named(()), quietly():
@@ -60,6 +64,17 @@ def continuing(
         lessons = stored_section(stored, "environment_parameters").environment_parameters
         settings = attrs.evolve(settings, environment_parameters=lessons)
     return settings
+
+
+def _earlier_opponents(run: Path, settings: RunSettings) -> tuple[str, ...]:
+    opponents = stored_section(run, "env_settings").env_settings.against
+    results = Path(settings.checkpoint_settings.results_dir)
+    for script in (each for each in opponents if ":" in each and not find_run(each, results)):
+        raise TiltyardError(
+            f"The run played against {script}, whose code is loaded only if you name it. Add "
+            f"--against {' '.join(opponents)}."
+        )
+    return opponents
 
 
 def _unused_name(folder: RunFolder) -> str:

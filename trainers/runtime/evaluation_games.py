@@ -109,14 +109,14 @@ class EvaluationGames:
     def _play(
         self, behavior: Behavior, checkpoint: Checkpoint, episodes: int, longest: int
     ) -> tuple[list[float], int]:
-        """Under self-play it takes each of its teams' places in turn."""
+        """Under self-play, or against fixed opponents, it takes each seat in turn."""
         self._pool = pool = self._choose_pool(behavior)
         if pool is self._second:
             pool.set_parameters(self._run.curriculum.samplers())
         contender = behavior.learner.exported_policy(checkpoint)
         returns: list[float] = []
         steps = 0
-        for team in self._run.self_play.teams_of(behavior.learner) or [None]:
+        for team in self._run.self_play.teams_of(behavior.learner) or [None] * pool.pairings:
 
             def is_contender(name: str, team: int | None = team) -> bool:
                 return split_name(name)[0] == behavior.name and team in (None, split_name(name)[1])

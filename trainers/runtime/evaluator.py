@@ -5,13 +5,15 @@ episodes with frozen weights give the rest, and settle whatever luck could have 
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from trainers.experience.scores import Score
 from trainers.runtime.best_policy import BestPolicy
 from trainers.runtime.curriculum import Curriculum
+from trainers.runtime.earlier_policies import EarlierPolicies
 from trainers.runtime.learner import Learner
 from trainers.settings.behavior import StoppingSettings
 from trainers.settings.hyperparameters import BCHyperparameters
@@ -52,6 +54,7 @@ class Evaluator:
         on_score: Callable[[ScoreReport], None],
         stored: dict[str, Any],
         best: Checkpoint | None,
+        earlier: Sequence[Checkpoint],
         *,
         has_game_changed: bool,
     ) -> None:
@@ -60,6 +63,7 @@ class Evaluator:
         self._stopping = learner.settings.early_stopping or StoppingSettings()
         self.scores, self.best = learner.context.scores, BestPolicy(learner, best)
         self.best.is_confirmed = bool(best and stored.get("ships_best"))
+        self.earlier = EarlierPolicies(() if has_game_changed else earlier)
         self.newest = Score(*stored["newest"]) if stored.get("newest") else None
         self.reason_to_stop: str | None = None
         self._window: list[float] = []  # the returns that the next score is made of
@@ -128,6 +132,7 @@ class Evaluator:
         """Scores from another game or lesson do not compare."""
         self.scores.start_over(self._learner.step)
         self.best, self.newest = BestPolicy(self._learner, None), None
+        self.earlier = EarlierPolicies()
         self._window, self._unreported, self._claims_target = [], [], False
 
     @property
@@ -292,6 +297,7 @@ class Evaluator:
 
     def _add(self, score: Score) -> None:
         self.scores.add(score, self._stopping)
+        self.earlier.offer(score, partial(self._learner.checkpoint, as_playing=True))
         if (patience := self._stopping.patience) and score.step - self.scores.gained_at >= patience:
             self.reason_to_stop = self.scores.describe_stall()
 

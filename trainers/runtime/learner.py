@@ -25,11 +25,13 @@ from trainers.networks.actor import Actor
 from trainers.networks.precision import set_mixed_precision
 from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.hardware import Plan, move
+from trainers.runtime.new_choices import NewChoices
 from trainers.runtime.snapshots import Snapshots
 from trainers.runtime.updater import BackgroundUpdater, Publisher, Updater
 from trainers.settings.budget import budget_of
 from trainers.settings.structure import unstructure
 from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.growing import grown
 from trainers.storage.restoring import stored_weights
 from trainers.storage.starting import Start
 
@@ -67,6 +69,7 @@ class Learner:
         self_play = self.settings.self_play if training else None
         self.snapshots = Snapshots(self_play) if self_play else None
         context.scores.began_untrained = not (start or self.settings.behavioral_cloning)
+        self._new_choices = NewChoices(context)
         if start:
             self._restore(start)
         self.first_step = self.step
@@ -86,6 +89,11 @@ class Learner:
             kept = slice(None, None, math.ceil(len(rows) / _KEPT_OBSERVATIONS))
             sensors = map(keys.observation, range(len(self.spec.observations)))
             self._observations = [rows[key][kept].copy() for key in sensors]
+
+    def try_new_choices(self, trajectories: Trajectories) -> None:
+        if self._new_choices.state.untried and self.policy_version:
+            with self.paused():
+                self._new_choices.observe(self.actor, trajectories)
 
     def make_policy(self, actor: Actor) -> ActorPolicy:
         deterministic = self.settings.network_settings.deterministic
@@ -186,10 +194,15 @@ class Learner:
         }
 
     def _restore(self, start: Start) -> None:
+        stored = stored_weights(start)
+        if start.growth:
+            stored, self._observations = grown(stored, self._networks, start.growth), []
+            if self.exploration is None and not self.actor.greedy:  # or it tries them anyway
+                self._new_choices.state.untried = start.growth.new_choices
         if self.algorithm:
-            self.algorithm.restore(stored_weights(start))
+            self.algorithm.restore(stored)
         else:
-            restore_actor(self.actor, stored_weights(start))
+            restore_actor(self.actor, stored)
         if not start.resuming:
             return
         state, progress, scores = start.checkpoint.state, self.progress, self.context.scores

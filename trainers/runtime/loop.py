@@ -5,7 +5,7 @@ import logging
 import time
 
 from envs_api.errors import TiltyardError
-from envs_api.pool import Aggregation
+from envs_api.pool import Aggregation, Statistic
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.algorithms.bc import BC
 from trainers.experience.trajectory import Trajectories
@@ -71,8 +71,7 @@ class Loop:
                     for a, s in zip(arrivals, sides, strict=True)
                 ]
             for statistic in rollout.statistics:
-                for behavior in run.behaviors.values():
-                    behavior.reporter.period.add(*statistic)
+                self._report(statistic)
             if rollout.stopped:
                 self._save(list(run.behaviors))
             lap(timing.COLLECTING)
@@ -104,6 +103,15 @@ class Loop:
         for behavior in due:
             evaluation.evaluate(behavior, self._agents_of(behavior), is_last=True)
             self._run.stopwatch.lap(timing.EVALUATING)
+
+    def _report(self, statistic: Statistic) -> None:
+        """Unity does not say whose it is, so there it goes to every behavior."""
+        run, (tag, value, aggregation, agent) = self._run, statistic
+        team = self._teams.get(agent[0]) if agent else None
+        if team and run.self_play.is_opponent(team):
+            return
+        for behavior in [run.behaviors[team.learner.name]] if team else run.behaviors.values():
+            behavior.reporter.period.add(tag, value, aggregation)
 
     def _is_due(self, behavior: Behavior) -> bool:
         """An evaluation drops everybody's open episodes, so one that was not asked for waits until

@@ -43,10 +43,11 @@ from trainers.settings.structure import unstructure
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.folder import RunFolder, check_behavior_name
 from trainers.storage.game_record import GameRecord
+from trainers.storage.growth import Interface
 from trainers.storage.layout import AUTO_HEADING, was_chosen_by_auto
 from trainers.storage.mlagents_checkpoints import fingerprint
-from trainers.storage.restoring import inherit_settings, require_fit
-from trainers.storage.starting import Start, StartingPoints, stored_best
+from trainers.storage.restoring import inherit_settings, require_fit, with_growth
+from trainers.storage.starting import Start, StartingPoints, stored_best, stored_earlier
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +142,9 @@ class Run:
                 f"The weights of '{name}' need the encoder {min(stored_only)}, whose code is "
                 "loaded only if you name it. State it in network_settings again."
             )
+        if start and not start.resuming and self.settings.checkpoint_settings.grow:
+            found = self.pool.describe(name) if self.pool else {}
+            start = with_growth(start, name, Interface(spec, found))
         if start:
             require_fit(start, name, settings, spec)
             settings = inherit_settings(settings, start.checkpoint, spec)
@@ -228,9 +232,14 @@ class Run:
             self._stop_early(self._caller.on_score(score))
 
         state, digest = resumed.state if resumed else {}, self._game_digest()
-        best = stored_best(self.folder.path / learner.name) if resumed and self.folder else None
+        assert self.folder
+        place = self.folder.path / learner.name
+        best, earlier = (stored_best(place), stored_earlier(place)) if resumed else (None, [])
+        earlier = [each for each in earlier if each.state["step"] <= learner.step]
         stored, changed = state.get("evaluator", {}), state.get("game", digest) != digest
-        return Evaluator(learner, self.curriculum, report, stored, best, has_game_changed=changed)
+        return Evaluator(
+            learner, self.curriculum, report, stored, best, earlier, has_game_changed=changed
+        )
 
     def _game_record(self, name: str, spec: BehaviorSpec) -> dict[str, Any]:
         earlier = next((r.found for r in self._starts.own_records if r.behavior == name), {})

@@ -21,6 +21,7 @@ from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.folder import STATUS_VERSION, RunFolder
 from trainers.storage.layout import DIAGNOSES, DIAGNOSES_VERSION
 from trainers.storage.mlagents_checkpoints import fingerprint
+from trainers.storage.origin import stamp
 from trainers.storage.replay import ReplayStore
 
 log = logging.getLogger(__name__)
@@ -128,9 +129,10 @@ class Saver:
         saved.progress = learner.progress.at(learner.step)
         best_model = None
         if best := evaluator.best.checkpoint:  # first, since the newest may refer to it
-            best.state["score"] = evaluator.best.score
+            best.state |= {"score": evaluator.best.score, "run_id": folder.run_id}
             best_model = self._model(saved, best)
         folder.save_best(name, best.to_bytes() if best else None, best_model)
+        folder.save_earlier(name, evaluator.earlier.checkpoints)
         checkpoint = learner.checkpoint()
         if tensor := checkpoint.first_not_finite():
             raise TiltyardError(
@@ -138,6 +140,7 @@ class Saver:
                 "good one stands. Lower the learning_rate, and --resume."
             )
         checkpoint.state |= self._run_state(name) | {
+            "run_id": folder.run_id,
             "rewards": saved.rewards,
             "evaluator": evaluator.state(),
             "diagnoses": behavior.diagnostics.history,
@@ -158,7 +161,8 @@ class Saver:
             checkpoint.state.get("game_record"),
         )
         try:
-            model = export_policy(actor, record, checkpoint.observations).SerializeToString()
+            exported = export_policy(actor, record, checkpoint.observations)
+            model = stamp(exported, checkpoint).SerializeToString()
         except NotExportableError as error:
             if saved.is_exportable:
                 name = saved.behavior.name

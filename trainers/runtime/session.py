@@ -82,6 +82,12 @@ def _open_rollouts(
     logs = (
         run.folder.logs if run.folder else Path(stack.enter_context(tempfile.TemporaryDirectory()))
     )
+    has_self_play = any(behavior.self_play for behavior in run.settings.every_behavior())
+    if has_self_play and run.settings.env_settings.against:
+        raise TiltyardError(
+            "--against and self_play both choose the opponents. Remove self_play, as with "
+            "--set behaviors.NAME.self_play=null."
+        )
     if not pool:
         run.settings = chooser.game(run.settings)
     if on_cluster:
@@ -92,7 +98,7 @@ def _open_rollouts(
                 chooser.survey(one_copy, lambda: stop.requested)
         return stack.enter_context(ray_rollouts(run, loop.team)), None
     pool = run.pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
-    if pool.teams == 1 and any(behavior.self_play for behavior in run.settings.every_behavior()):
+    if pool.teams == 1 and has_self_play:
         raise TiltyardError(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "
             "state env_settings.teams, such as [[player_0], [player_1]]."

@@ -15,6 +15,8 @@ from trainers.settings.network import NetworkSettings
 from trainers.settings.presets import PRESETS
 from trainers.settings.rewards import BONUSES, CloningSettings, SignalSettings
 
+LONGEST_EPISODE = 10_000  # steps, at which one that is played for a score is cut off
+
 
 @frozen
 class SelfPlaySettings(Lenient):
@@ -33,6 +35,15 @@ class SelfPlaySettings(Lenient):
     window: int = setting(10, "Snapshots kept.", minimum=1)
     play_against_latest_model_ratio: float = setting(0.5, "The chance of facing the newest policy.")
     initial_elo: float = setting(1200.0, "The first rating.")
+    magnet: float = setting(
+        0.0,
+        "For ppo and poca: the weight of the KL term towards a slowly moving copy of the policy.",
+        minimum=0,
+        ours=True,
+    )
+    magnet_steps: int = setting(
+        20000, "Learner steps over which that copy follows the policy.", minimum=1, ours=True
+    )
 
 
 @frozen
@@ -65,7 +76,7 @@ class EvaluationSettings:
     interval: int = setting(10_000, "Steps between evaluations.", minimum=1)
     episodes: int = setting(10, "In each.", minimum=1)
     longest_episode: int = setting(
-        10_000, "Episodes are cut off here, or at training's longest.", minimum=1
+        LONGEST_EPISODE, "Episodes are cut off here, or at training's longest.", minimum=1
     )
 
 

@@ -76,6 +76,11 @@ class EnvSettings:
     workers: Workers = setting(
         Workers.AUTO, "Whether each copy of a Gymnasium environment gets a process.", ours=True
     )
+    against: tuple[str, ...] = setting(
+        (),
+        "Fixed opponents, met from every seat: runs, .onnx files, `module:function` or `random`.",
+        ours=True,
+    )
     env_object: Any = attrs.field(default=None, eq=False)  # what Python gave, in place of the path
     trained: Trained = attrs.field(factory=Trained, eq=False)  # from the policies that it loads
     stated: frozenset[str] = attrs.field(
@@ -125,6 +130,9 @@ class CheckpointSettings:
     run_id: str = setting("ppo", "The name of the run, and of its folder.")
     initialize_from: str | None = setting(
         None, "Start from this other run's weights, or from one checkpoint or best model."
+    )
+    grow: bool = setting(
+        False, "Fit those weights to a game that has gained sensors, values or actions.", ours=True
     )
     load_model: bool = setting(False, "Obsolete; the same as `resume`.")
     resume: bool = setting(False, "Continue the run where it stopped.")

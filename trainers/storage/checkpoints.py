@@ -84,11 +84,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(without_retired(tensors), state, path)
 
 
-def list_checkpoints(folder: Path) -> list[tuple[int, Path]]:
-    """The step and path of each checkpoint in a behavior's folder, oldest first."""
+def list_checkpoints(folder: Path, within: str = "") -> list[tuple[int, Path]]:
+    """The step and path of each in a behavior's folder, or in one `within` it, oldest first."""
     pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
     matches = (
-        (pattern.fullmatch(path.name), path) for path in folder.glob(f"*{CHECKPOINT_SUFFIX}")
+        (pattern.fullmatch(path.name), path)
+        for path in (folder / within).glob(f"*{CHECKPOINT_SUFFIX}")
     )
     return sorted((int(match[1]), path) for match, path in matches if match)
 

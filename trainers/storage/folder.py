@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from trainers.storage.layout import (
     BEST,
     CHECKPOINT_SUFFIX,
     CONFIGURATION,
+    EARLIER,
     EVENT_FILES,
     LOCK,
     LOGS,
@@ -49,7 +50,7 @@ class RunFolder:
 
     def __init__(self, settings: CheckpointSettings) -> None:
         self._settings = settings
-        self.path = settings.folder
+        self.path, self.run_id = settings.folder, settings.run_id
         self.logs = self.path / LOGS
         self._lock = FileLock(self.logs / LOCK)
         self._replaced, self._configuration = False, ""
@@ -156,6 +157,17 @@ class RunFolder:
         for stale in [onnx] * (not model) + [path] * (not checkpoint):
             stale.unlink(missing_ok=True)
 
+    def save_earlier(self, name: str, kept: Sequence[checkpoints.Checkpoint]) -> None:
+        """Each is written once, and then has its `path`."""
+        folder = self.path / name
+        for checkpoint in kept:
+            if not (checkpoint.path and checkpoint.path.exists()):
+                checkpoint.state["run_id"], step = self.run_id, checkpoint.state["step"]
+                path = make_folder(folder / EARLIER) / f"{name}-{step}{CHECKPOINT_SUFFIX}"
+                write_atomically(path, checkpoint.to_bytes())
+                checkpoint.path = path
+        _remove_earlier(folder, but={checkpoint.path for checkpoint in kept})
+
     def write_configuration(self, text: str) -> None:
         self._configuration = text
         write_atomically(self.path / CONFIGURATION, text.encode())
@@ -189,10 +201,21 @@ def _clear_behaviors(run: Path) -> None:
         for _, path in stored:
             _remove_checkpoint(path)
         clear_replay(folder)
+        _remove_earlier(folder)
         ends = ("", BEST, f"-earlier{BEST}") if stored else (BEST,)
         models = (run / f"{folder.name}{end}.onnx" for end in ends)
         for path in (*folder.glob(EVENT_FILES), folder / TABLE, *models, best):
             path.unlink(missing_ok=True)
+
+
+def _remove_earlier(folder: Path, but: Collection[Path | None] = ()) -> None:
+    if (folder / EARLIER).is_symlink():
+        return
+    for _, path in checkpoints.list_checkpoints(folder, EARLIER):
+        if path not in but:
+            path.unlink()
+    with suppress(OSError):  # unless something is left
+        (folder / EARLIER).rmdir()
 
 
 def _remove_run(run: Path) -> None:

@@ -10,6 +10,7 @@ REPLAY, EVENT_FILES, CHECKPOINT_SUFFIX = "replay", "events.out.tfevents.*", ".sa
 SWEEP, DIAGNOSES, DIAGNOSES_VERSION = "sweep.json", "diagnoses.json", 1
 TABLE, TABLE_VERSION = "statistics.csv", 1
 BEST = "-best"  # after the behavior's name, for its best checkpoint and model
+EARLIER = "earlier"  # in a behavior's folder, for weaker policies
 SEED_INFIX = "-seed"  # in the id of each run of `learn --seeds`
 AUTO_HEADING = "# Chosen by auto. Edit it, or give it to `learn` to repeat or resume the run.\n"
 

@@ -1,5 +1,7 @@
 """Whether a checkpoint suits a run's settings, and what it settles of them."""
 
+import logging
+
 import attrs
 
 from envs_api.errors import TiltyardError
@@ -11,24 +13,50 @@ from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ActionMean
 from trainers.settings.sensors import with_critic_sensors
 from trainers.storage.checkpoints import Checkpoint
+from trainers.storage.game_record import GameRecord
+from trainers.storage.growth import Interface, growth_between
 from trainers.storage.starting import Start
+
+log = logging.getLogger(__name__)
 
 
 def stored_weights(start: Start) -> StoredWeights:
-    checkpoint, resuming = start
+    checkpoint, resuming = start.checkpoint, start.resuming
     trainer, signals = checkpoint.state["trainer_type"], checkpoint.state.get("reward_signals", [])
     squashed, source = _usual_mean(trainer) is ActionMean.TANH, str(checkpoint.path)
     return StoredWeights(checkpoint.part("algorithm"), source, resuming, trainer, squashed, signals)
+
+
+def with_growth(start: Start, name: str, now: Interface) -> Start:
+    """For --grow."""
+    path, record = start.checkpoint.path, GameRecord.of_checkpoint(start.checkpoint)
+    if not record:
+        raise TiltyardError(
+            f"{path} is ML-Agents', and does not name its sensors, so it cannot grow. Take it over "
+            "in the old game first, with --initialize-from and a few steps."
+        )
+    if not record.spec.difference_from(now.spec):
+        return start
+    try:
+        growth = growth_between(Interface(record.spec, record.found), now)
+    except TiltyardError as error:
+        raise TiltyardError(
+            f"{path} cannot grow to fit '{name}': {error}. --grow takes new sensors, values at the "
+            "end of a vector, and new actions and choices after the old. Otherwise start afresh."
+        ) from None
+    log.info("%s grows: %s.", name, growth)
+    return start._replace(growth=growth)
 
 
 def require_fit(start: Start, name: str, settings: BehaviorSettings, spec: BehaviorSpec) -> None:
     """Of all that the tensors' shapes would not show."""
     path, state = start.checkpoint.path, start.checkpoint.state
     stored = BehaviorSpec.from_json(state["spec"]) if "spec" in state else spec
-    if difference := stored.difference_from(spec):
+    if not start.growth and (difference := stored.difference_from(spec)):
+        how = "use --initialize-from and --grow in a new run" if start.resuming else "add --grow"
         raise TiltyardError(
-            f"{path} was trained with {difference} as '{name}' has now. "
-            "Restore the agent's sensors and actions, or start a new run."
+            f"{path} was trained with {difference} as '{name}' has now. Restore the agent's "
+            f"sensors and actions, or if it has only gained some, {how}."
         )
     require_branches(start.checkpoint, spec)
     if start.resuming and state["trainer_type"] != settings.trainer_type:

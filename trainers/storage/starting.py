@@ -12,7 +12,8 @@ from trainers.settings.run import RunSettings
 from trainers.storage import checkpoints
 from trainers.storage.checkpoints import Checkpoint, DamagedCheckpointError
 from trainers.storage.game_record import GameRecord
-from trainers.storage.layout import CHECKPOINT_SUFFIX, best_checkpoint
+from trainers.storage.growth import Growth
+from trainers.storage.layout import CHECKPOINT_SUFFIX, EARLIER, best_checkpoint
 from trainers.storage.migrations import upgrade_checkpoint
 from trainers.storage.mlagents_checkpoints import (
     LATEST,
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 class Start(NamedTuple):
     checkpoint: Checkpoint
     resuming: bool  # if not, only weights are taken, and the step count starts at 0
+    growth: Growth | None = None  # if the game has more sensors or actions than they are for
 
 
 def stored_behaviors(run_folder: Path) -> list[str]:
@@ -44,6 +46,17 @@ def stored_best(behavior_folder: Path) -> Checkpoint | None:
     except DamagedCheckpointError as error:
         log.warning("%s, so the newest policy is used.", error)
         return None
+
+
+def stored_earlier(behavior_folder: Path) -> list[Checkpoint]:
+    """The weaker policies that a run has kept, oldest first."""
+    found = []
+    for _, path in checkpoints.list_checkpoints(behavior_folder, EARLIER):
+        try:
+            found.append(checkpoints.read_checkpoint(path))
+        except DamagedCheckpointError as error:
+            log.warning("%s, and is passed over.", error)
+    return found
 
 
 def load_checkpoint(path: Path, *, newest: bool = False) -> Checkpoint:
@@ -129,6 +142,8 @@ class StartingPoints:
                 "Give it the run id of a finished or stopped run in the same results folder."
             )
         initialised = bool(self._source) or any(b.init_path for b in settings.every_behavior())
+        if start.grow and not (initialised or start.resume):
+            raise TiltyardError("--grow has no weights to fit. Add --initialize-from RUN.")
         self._resuming = start.resume or (start.inference and not initialised)
         own = stored_behaviors(start.folder) if self._resuming else []
         self._own = {

@@ -13,6 +13,7 @@ from trainers.experiments.reports.standings import standings
 from trainers.experiments.sweeps import space, sweep_state
 from trainers.experiments.sweeps.importance import fewest_trials, importances
 from trainers.experiments.sweeps.sweep_state import SweepState
+from trainers.monitoring.statistics import is_success_rate
 from trainers.storage.layout import SEED_INFIX, SWEEP
 
 Group = list[StoredRun]  # runs that differ only in their seeds
@@ -124,9 +125,13 @@ def _legend(groups: list[Group], titles: list[str]) -> Iterator[str]:
     yield "</nav>"
 
 
+def _is_headline(tag: str) -> bool:
+    return tag in _HEADLINES or is_success_rate(tag)
+
+
 def _standings(groups: list[Group], titles: list[str]) -> Iterator[str]:
     names = {name for group in groups for run in group for name in run.curves}
-    for behavior, tag in (name for name in sorted(names) if name[1] in _HEADLINES):
+    for behavior, tag in (name for name in sorted(names) if _is_headline(name[1])):
         curves = {
             title: found
             for title, group in zip(titles, groups, strict=True)
@@ -136,7 +141,7 @@ def _standings(groups: list[Group], titles: list[str]) -> Iterator[str]:
         yield _table(
             ["Runs", "Seeds", "Steps", "Final", "Best", ""], standings(curves), "standings"
         )
-    if any(tag in _HEADLINES for _, tag in names):
+    if any(_is_headline(tag) for _, tag in names):
         yield (
             "<p>Final is the mean of the last tenth of the summaries, or of three. With one seed, "
             "its interval shows only how much those differ.</p>"
@@ -160,10 +165,10 @@ def _curves(groups: list[Group]) -> Iterator[str]:
     for behavior in dict.fromkeys(behavior for behavior, _ in names):
         own = [name for name in names if name[0] == behavior and not name[1].startswith("Time/")]
         yield f'<h2>{escape(behavior)}</h2><div class="charts">'
-        for name in (name for name in own if name[1] in _HEADLINES):
+        for name in (name for name in own if _is_headline(name[1])):
             yield from (figure(name, charts.STEPS), figure(name, charts.SECONDS))
         yield '</div><details><summary>Other statistics</summary><div class="charts">'
-        yield from (figure(name, charts.STEPS) for name in own if name[1] not in _HEADLINES)
+        yield from (figure(name, charts.STEPS) for name in own if not _is_headline(name[1]))
         yield "</div></details>"
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,16 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from envs_api.errors import TiltyardError, did_you_mean
-from envs_api.parameters import Sampler
 from envs_api.specs import BehaviorSpec
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.parts.restoring import restore_actor
 from trainers.networks.actor import Actor
-from trainers.runtime.curriculum import Curriculum
 from trainers.settings.network import NetworkSettings
 from trainers.settings.own_encoders import require_named
 from trainers.settings.structure import Structurer
 from trainers.storage.checkpoints import Checkpoint
-from trainers.storage.configuration import stored_section
 from trainers.storage.game_record import GameRecord
 from trainers.storage.layout import CONFIGURATION
-from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
 from trainers.storage.mlagents_shapes import implied_network, possible_specs
 from trainers.storage.restoring import require_branches, stored_weights
 from trainers.storage.starting import (
@@ -53,19 +48,6 @@ def game_records(source: Path) -> list[GameRecord]:
         return [GameRecord.of_model(read_model(source), source)]
     places = [source / name for name in stored_behaviors(source)] or [source]
     return list(filter(None, (GameRecord.of_checkpoint(load_checkpoint(each)) for each in places)))
-
-
-def parameters_of(source: Path) -> dict[str, Sampler]:
-    """The environment parameters that the run around a file had reached, if it is in a run."""
-    if not (run := run_around(source)):
-        return {}
-    curriculum = Curriculum(
-        stored_section(run, "environment_parameters").environment_parameters or {}, 0
-    )
-    curriculum.restore({"lessons": lessons_in(read_mlagents_status(run))})
-    for name in curriculum.lesson_numbers:
-        curriculum.announce(name)
-    return {name: replace(s, is_required=False) for name, s in curriculum.samplers().items()}
 
 
 def read_model(path: Path) -> onnx.ModelProto:

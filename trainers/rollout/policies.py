@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 
 from envs_api.errors import TiltyardError
 from envs_api.importing import import_named
@@ -14,8 +16,7 @@ from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.engine.step import Compute
 from trainers.experience import keys
-from trainers.experiments.saved_actors import find_run, read_model, stored_actor
-from trainers.export.checking import as_barracuda_feeds, open_session
+from trainers.export.checking import as_barracuda_feeds
 from trainers.export.contract import (
     MODEL_VERSION,
     PREVIOUS_INPUT,
@@ -25,18 +26,27 @@ from trainers.export.contract import (
     implied_spec,
 )
 from trainers.networks.actor import NEXT_MEMORY
-from trainers.rollout.policy import ActorPolicy, FunctionPolicy, Policy, PolicyMaker
+from trainers.rollout.model_session import ModelSession
+from trainers.rollout.policy import ActorPolicy, FunctionPolicy, Policy, PolicyMaker, RandomPolicy
+from trainers.rollout.saved_actors import find_run, read_model, stored_actor
 from trainers.storage.game_record import GameRecord
 
 if TYPE_CHECKING:
-    from trainers.experiments.self_contained import SelfContainedPolicy
+    from trainers.rollout.self_contained_policy import SelfContainedPolicy
 
 
 class OnnxPolicy:
     """Runs a model of version 3, ours or ML-Agents', as Unity would."""
 
-    def __init__(self, path: Path, *, deterministic: bool, seed: int = 0) -> None:
-        self.model = read_model(path)
+    def __init__(
+        self,
+        path: Path,
+        model: onnx.ModelProto | None = None,
+        *,
+        deterministic: bool,
+        seed: int = 0,
+    ) -> None:
+        self.model = model = model or read_model(path)
         self.spec = implied_spec(self.model)
         constants = constant_outputs(self.model)
         if (version := constants.get("version_number", ["unknown"])[0]) != MODEL_VERSION:
@@ -58,11 +68,13 @@ class OnnxPolicy:
             )
         if self.memory_size:
             self._outputs[NEXT_MEMORY] = "recurrent_out"
-        self._session = open_session(self.model, seed)
-        self._inputs = [value.name for value in self._session.get_inputs()]
+        self._session = ModelSession(model, path, seed)
         sensors = enumerate(self.spec.observations)
         self._swapped = [f"obs_{index}" for index, sensor in sensors if sensor.for_barracuda]
-        self.reads_previous = PREVIOUS_INPUT in self._inputs
+        self.reads_previous = PREVIOUS_INPUT in self._session.inputs
+
+    def reseed(self, seed: int) -> None:
+        self._session.reseed(seed)
 
     def fitted_to(self, behavior: str, spec: BehaviorSpec) -> "OnnxPolicy":
         if problems := contract_problems(self.model, spec, for_unity=False):
@@ -88,9 +100,7 @@ class OnnxPolicy:
             "recurrent_in": memory[:, None],
             PREVIOUS_INPUT: previous,
         }
-        results = self._session.run(
-            list(self._outputs.values()), {n: known[n] for n in self._inputs}
-        )
+        results = self._session.run(list(self._outputs.values()), known)
         columns = {
             k: r.reshape(len(steps), -1) for k, r in zip(self._outputs, results, strict=True)
         }
@@ -105,9 +115,9 @@ def model_policy(
     model = read_model(path)
     GameRecord.of_model(model, path)  # so that one that is damaged, or too new, is named as such
     if not any(fact.key == SELF_CONTAINED_KEY for fact in model.metadata_props):
-        return OnnxPolicy(path, deterministic=deterministic, seed=seed)
+        return OnnxPolicy(path, model, deterministic=deterministic, seed=seed)
 
-    from trainers.experiments.self_contained import (
+    from trainers.rollout.self_contained_policy import (
         SelfContainedPolicy,
     )  # Gymnasium is slow to import
 
@@ -175,14 +185,12 @@ def policy_maker(
     if source == "expert":
         return expert_policy
     if source == "random" and not find_run(source, results):
-        random = np.random.default_rng(seed)
-        return lambda behavior, spec: FunctionPolicy(lambda steps: Actions.random(steps, random))
+        random = RandomPolicy(seed)
+        return lambda behavior, spec: random
     if source.lower().endswith(".onnx"):
         return model_policy(Path(source), deterministic=deterministic, seed=seed).fitted_to
     if run := find_run(source, results):
-        return lambda behavior, spec: trained_policy(
-            run, behavior, spec, deterministic=deterministic, imports=imports
-        )
+        return cache(partial(trained_policy, run, deterministic=deterministic, imports=imports))
     if ":" in source:
         policy = callable_policy(source)
         return lambda behavior, spec: policy

@@ -1,0 +1,78 @@
+"""Filming one of the episodes that are played."""
+
+from collections import deque
+from enum import StrEnum
+from typing import Any
+
+from PIL import Image
+
+from envs_api.demos.pictures import as_picture
+from envs_api.demos.rendering import as_rgb
+from envs_api.environment import Environment
+from envs_api.errors import TiltyardError
+from envs_api.pool import LocalPool, Pool
+from envs_api.steps import Array
+from trainers.experiments.evaluation import Episode
+from trainers.rollout.playing import AgentKey, Record
+
+MOST_FRAMES, _LONGEST_SIDE = 1000, 480  # so that a film takes under a gigabyte
+
+
+class Pick(StrEnum):
+    FIRST = "first"
+    WORST = "worst"
+    BEST = "best"
+
+
+class Film:
+    """The game's own picture shows only its first agent, unless all share one game. Otherwise
+    each agent's camera is used. Of a long episode, the end is kept.
+    """
+
+    def __init__(self, pick: Pick) -> None:
+        self._game: Environment | None = None
+        self._pick, self._open = pick, dict[Episode, deque[Image.Image]]()
+        self._first_agent: AgentKey | None = None
+        self._latest: tuple[int, Image.Image | None] = -1, None  # by the exchange that it is of
+        self.episode: Episode | None = None
+        self.frames: deque[Image.Image] = deque()
+
+    def move_to(self, pool: Pool) -> None:
+        self._game = pool.environments[0] if isinstance(pool, LocalPool) else None
+        self._latest = -1, None
+
+    def watch(self, episode: Episode, record: Record) -> None:
+        self._first_agent = self._first_agent or record.agent
+        if self._pick is Pick.FIRST and (self.episode or record.agent != self._first_agent):
+            return
+        # With an ending the game has already begun anew.
+        if not record.steps.endings and (frame := self._frame(record)):
+            self._open.setdefault(episode, deque(maxlen=MOST_FRAMES)).append(frame)
+        if episode.ending and (frames := self._open.pop(episode, None)):
+            sign = 1 if self._pick is Pick.BEST else -1
+            if not self.episode or sign * episode.total > sign * self.episode.total:
+                self.episode, self.frames = episode, frames
+
+    def _frame(self, record: Record) -> Image.Image | None:
+        camera = next((each[0] for each in record.steps.observations if each.ndim == 4), None)
+        is_whole_game = record.seed is not None
+        if is_whole_game or camera is None:
+            if not (is_whole_game or record.agent == self._first_agent):
+                return None
+            if self._latest[0] != record.exchange:
+                drawn: Any = self._game.picture(in_any_mode=True) if self._game else None
+                self._latest = record.exchange, None if drawn is None else small(as_picture(drawn))
+            if self._latest[1]:
+                return self._latest[1]
+        if camera is None:
+            raise TiltyardError(
+                "There is nothing to film: the agent has no camera, and the game's render() gives "
+                "no picture. Leave out --video."
+            )
+        return small(as_rgb(camera))
+
+
+def small(pixels: Array) -> Image.Image:
+    image = Image.fromarray(pixels)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
+    return image
