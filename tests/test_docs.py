@@ -57,6 +57,14 @@ def test_the_experiments():
     assert Path("Balance.onnx").exists() and Path("report.html").exists()
 
 
+@pytest.mark.slow
+def test_shipping_a_bot(capsys):
+    for words in commands(page("shipping.md")):
+        assert tiltyard(words) == 0
+    assert "skill: asked 0.3" in capsys.readouterr().out and Path("worst.gif").exists()
+    assert tiltyard(["eval", "medium.onnx", "--require", "timed_out>=0.9"]) == 3
+
+
 def test_a_scene_as_the_editor_and_as_a_player():
     (as_editor, as_player), port = commands(page("environments.md")), str(free_port())
     shorter = ["--set=behaviors.Balance.max_steps=100"]

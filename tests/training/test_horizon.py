@@ -44,7 +44,10 @@ def discount_after(game, steps, max_gamma):
     signals = {"extrinsic": {"gamma": 0.5}}
     behavior = small("xqc", max_steps=steps, hyperparameters=tuning, reward_signals=signals)
     run = train({"default_settings": behavior}, game=game)
-    return float(only_learner(run).algorithm.signals.gammas[0])
+    algorithm = only_learner(run).algorithm
+    gamma = float(algorithm.signals.gammas[0])
+    assert algorithm.n_step.n == (8 if gamma == 0.5 else 16)
+    return gamma
 
 
 @pytest.mark.parametrize("max_gamma", [None, 0.999])

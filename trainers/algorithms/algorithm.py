@@ -39,8 +39,6 @@ class Algorithm(nn.Module, ABC):
         self.actor = self.make_actor(context.spec, context.settings.network_settings)
         self.replay: UpdateBuffer | None = None
         self.horizon = context.settings.time_horizon  # the most steps in a trajectory
-        #: The steps at which the games are reset, unless an episode has ended by then.
-        self.early_resets: Sequence[int] = ()
         #: The columns that each row should also carry for the agent's groupmates.
         self.groupmate_columns: Sequence[Key] = ()
 

@@ -12,7 +12,7 @@ Z' is the lower target critic's, for the policy's action where the n steps led. 
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
 Beyond the paper, `Annealing` brings the exploration, the bonuses, n and α's cap down as the run
-goes on, `Horizon` fits γ to the game, and demonstrations add a `FadingCloning` term.
+goes on, `Horizon` fits γ and n to the game, and demonstrations add a `FadingCloning` term.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
@@ -98,7 +98,6 @@ class XQC(Algorithm):
         self.scales = ReturnScales(self.signals, REACH)
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
         self.annealing = Annealing(context, self.signals.names)
-        self.early_resets = self.annealing.early_resets()
         self.discounting = Horizon(context, self.signals, tuning.max_gamma)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(
@@ -157,8 +156,8 @@ class XQC(Algorithm):
         self.schedules.follow(step)
         self.prioritizer.follow(step)
         self.annealing.follow(step)
-        if self.n_step.n != self.annealing.n_step:
-            self.n_step.n = self.annealing.n_step
+        if self.n_step.n != (n := self.annealing.n_step * self.discounting.n_step_factor):
+            self.n_step.n = n
             self.gradient_step.record_anew()
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()

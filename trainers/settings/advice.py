@@ -105,6 +105,7 @@ def _conditions(settings: BehaviorSettings, spec: BehaviorSpec) -> Iterator[tupl
     by_priority = getattr(settings.hyperparameters, "priority_alpha", 0)
     yield "hyperparameters.recency", by_priority, "beside priority_alpha"
     yield "hyperparameters.fewest_steps_per_update", not settings.threaded, "without `threaded`"
+    yield "self_play.magnet", trainer not in ("ppo", "poca"), f"under {trainer}"
     yield "even_checkpoints", settings.keep_checkpoints <= 0, "while every checkpoint is kept"
     yield (
         "summary_freq",

@@ -33,7 +33,7 @@ def sized(
     elif trainer in ("ppo", "poca"):
         sizes = merge(sizes, _on_policy(preset, behavior, survey, steps, length))
     if survey.has_rivals:
-        sizes["self_play"] = _self_play(survey, steps)
+        sizes["self_play"] = _self_play(survey, steps, trainer)
     return merge(preset, sizes), ending
 
 
@@ -116,16 +116,21 @@ def _on_policy(
         "buffer_size": max(buffer, stated.get("batch_size", batch)),
         "learning_rate": usual["learning_rate"] / (2 if buffer > 1024 else 1),
     }
-    # Rivals that take turns soon repeat a few games, and learn nothing of other positions. So there
-    # a whole episode's entropy weighs about as much as its result.
-    if survey.takes_turns and usual["beta"]:
-        tuning["beta"] = min(max(1 / max(survey.episode_steps, 1), usual["beta"]), 0.2)
+    if survey.has_rivals and usual["beta"]:  # or they would soon repeat a few games
+        tuning["beta"] = max(round(_step_share(survey) / 3, 3), usual["beta"])
     return {"hyperparameters": tuning, "time_horizon": horizon}
 
 
-def _self_play(survey: Survey, steps: int | None) -> dict[str, int]:
+def _step_share(survey: Survey) -> float:
+    """Of an episode. A term of this weight counts as much over an episode as its result does."""
+    return min(max(1 / max(survey.episode_steps, 1), 0.01), 0.2)
+
+
+def _self_play(survey: Survey, steps: int | None, trainer: str) -> dict[str, float]:
     period = _power_of_two((steps or 400_000) / 100, 4096, 65536)
-    chosen = {"save_steps": period, "swap_steps": period // 4}
+    chosen: dict[str, float] = {"save_steps": period, "swap_steps": period // 4}
+    if trainer in ("ppo", "poca"):
+        chosen |= {"magnet": round(1.5 * _step_share(survey), 3), "magnet_steps": 10 * period}
     # A change of sides abandons every open episode, so a turn must hold several for each agent.
     if survey.takes_turns and (turn := 4 * survey.agents * survey.episode_steps) < period:
         turn = max(int(turn), period // 4)

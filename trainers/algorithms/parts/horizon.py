@@ -40,6 +40,8 @@ class Horizon:
         gammas = (paid.gamma, max_gamma) if paid and max_gamma else (0, 0)
         self._least, self._most = (1 / max(1 - gamma, 1e-6) for gamma in gammas)  # in steps
         self._signals = signals
+        #: Rewards must travel further back in as many updates, so returns take more steps.
+        self.n_step_factor = 1
         self._state = context.saved("horizon", HorizonState())
         self._open: dict[int, list[Array]] = defaultdict(list)  # rewards, by agent
         self._recent: deque[tuple[float, int]] = deque(maxlen=_EPISODES)  # spacings and lengths
@@ -58,6 +60,7 @@ class Horizon:
         if self._state.is_long:
             steps = np.clip(self._state.episode_steps, self._least, self._most)
             self._signals.set_gamma("extrinsic", 1 - 1 / float(steps))
+            self.n_step_factor = int(np.sqrt(steps / self._least))
 
     def _add_episode(self, rewards: Array) -> None:
         if spacing := reward_spacing(rewards, round(self._least)):
