@@ -52,7 +52,7 @@ def final_returns(name: str, seeds: range) -> None:
         with tempfile.TemporaryDirectory() as results:
             flags = [*_game_flags(config), "--seed", str(seed), "--torch-threads", "1"]
             _OURS.run(config, flags, results=Path(results))
-            returns.append(evaluate(Path(results, "ppo"), flags[1], 100, deterministic=True))
+            returns.append(evaluate(Path(results, "ppo"), flags[1], 100))
     each, (floor, published) = ", ".join(f"{value:.4g}" for value in returns), TASKS[name]
     cells = name, f"{behavior['max_steps']:,}", each, f"{fmean(returns):.4g}", floor, published
     print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -60,7 +60,7 @@ def final_returns(name: str, seeds: range) -> None:
 
 def steps_to_solve(seeds: range) -> None:
     """To the first checkpoint that solves it. Training rewards would lag by a whole episode."""
-    for name, interval in (("dreamer/balance", 250), ("ppo/balance", 2048), ("fast/balance", 250)):
+    for name, interval in (("dreamer/balance", 250), ("ppo/balance", 2048)):
         steps, solved = [], SCENES["balance"].solved
         changes = f"checkpoint_interval={interval}", "keep_checkpoints=0"
         for seed in seeds:
@@ -70,7 +70,7 @@ def steps_to_solve(seeds: range) -> None:
                 _OURS.run(Path(f"config/{name}.yaml"), flags, results=Path(results))
                 saved = list_checkpoints(Path(results, "ppo", "Balance"))
                 models = (
-                    (step, OnnxPolicy(path.with_suffix(".onnx"), deterministic=True))
+                    (step, OnnxPolicy(path.with_suffix(".onnx"), deterministic=False))
                     for step, path in saved
                 )
                 steps.append(

@@ -20,7 +20,7 @@ import torch
 from envs_api.scenes import SCENES
 from envs_api.specs import BehaviorSpec
 from tests.helpers import ROOT, only_learner, random_steps
-from tiltyard import evaluate, load_policy, train
+from tiltyard import evaluate, load_policy, model_info, train
 from tiltyard.demos import read_demo
 from trainers.cli.main import tiltyard
 from trainers.experiments.sweeps.sweep_state import State, SweepState
@@ -29,7 +29,7 @@ from trainers.runtime.run import Run
 from trainers.runtime.session import run_session
 from trainers.settings.loading import load_settings
 from trainers.storage.migrations import RENAMED_COUNTERS, tensor_name
-from trainers.storage.starting import load_checkpoint
+from trainers.storage.starting import load_checkpoint, stored_earlier
 
 STORED = ROOT / "tests" / "stored"
 RUNS = sorted(path.parent for path in STORED.glob("*/*/configuration.yaml"))
@@ -41,7 +41,7 @@ def name(path):
 
 
 def test_nothing_is_missing():
-    assert len(RUNS) >= 20 and len(SWEEPS) >= 2
+    assert len(RUNS) >= 22 and len(SWEEPS) >= 2
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name)
@@ -179,3 +179,20 @@ def test_a_python_games_run_keeps_its_wrappers_and_agrees_with_its_self_containe
     np.testing.assert_allclose(played, action[0], atol=1e-4)
     assert evaluate(run, episodes=1)["Pendulum-v1"]["length"] == 200
     assert resume("0.2/python/pendulum", 400).steps["Pendulum-v1"] >= 400
+
+
+def test_earlier_policies_and_a_models_origin_still_read():
+    run = STORED / "0.3/xqc"
+    earlier = stored_earlier(run / "Balance")
+    assert earlier and evaluate(earlier[0].path, "scene:balance", episodes=1)["Balance"]["length"]
+    info = model_info(run / "Balance.onnx")
+    assert (info["tiltyard"], info["run"], info["trainer_type"]) == ("0.3.0", "xqc", "xqc")
+    assert model_info(STORED / "0.2/xqc/Balance.onnx").keys() == {"producer"}
+
+
+@pytest.mark.parametrize("model", ["pendulum/Pendulum-v1.onnx", "self-contained.onnx"])
+def test_a_copied_model_still_opens_its_own_game_and_plays_as_its_run(model):
+    folder, flags = STORED / "0.3/python", {"episodes": 1, "deterministic": True}
+    played = evaluate(shutil.copy(folder / model, "copy.onnx"), **flags)["Pendulum-v1"]
+    wanted = evaluate(folder / "pendulum", **flags)["Pendulum-v1"]
+    assert played["length"] == 20 and played["mean"] == pytest.approx(wanted["mean"], rel=1e-3)

@@ -185,3 +185,15 @@ def test_no_two_agents_share_a_running_sum():
     sums.add(torch.tensor([10.0]), agents[1:2], np.full(1, 0.5))
     found = sums.add(torch.tensor([1.0, 2, 3]), agents, np.full(3, 0.5))
     assert sorted(found.tolist()) == [1, 3, 7]
+
+
+def test_the_divergence_of_two_policies_is_torchs():
+    means, log_stds, logits = torch.randn(2, 5, 3), torch.randn(2, 5, 3), torch.randn(2, 5, 4)
+    ours, theirs = (
+        ActionDistribution(Gaussian(means[i], log_stds[i]), [logits[i].log_softmax(1)])
+        for i in (0, 1)
+    )
+    kinds = torch.distributions
+    normal = kinds.kl_divergence(*(kinds.Normal(means[i], log_stds[i].exp()) for i in (0, 1)))
+    categorical = kinds.kl_divergence(*(kinds.Categorical(logits=each) for each in logits))
+    torch.testing.assert_close(ours.divergence(theirs), normal.mean(1) + categorical)

@@ -47,6 +47,10 @@ EVERY_SENSOR = spec_of(VECTOR, CAMERA, ENTITIES, GOAL)
 CASES = {
     "ppo": (spec_of(actions=CONTINUOUS), small(network_settings={"normalize": True})),
     "ppo-every-sensor": (EVERY_SENSOR, small(hyperparameters={"max_grad_norm": 0.5}, **IMITATING)),
+    "ppo-magnet": (
+        spec_of(),
+        small(network_settings=MEMORY, self_play={"magnet": 0.3, "magnet_steps": 500}),
+    ),
     "ppo-long-memory": (
         spec_of(actions=DISCRETE),
         small(

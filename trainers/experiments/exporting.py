@@ -16,7 +16,7 @@ from trainers.export.policy import export_policy
 from trainers.rollout.playing import play
 from trainers.rollout.policy import FunctionPolicy
 from trainers.rollout.recorded_game import named_modules
-from trainers.rollout.saved_actors import checkpoint_in, find_run, stored_actor
+from trainers.rollout.saved_actors import behavior_in, checkpoint_in, find_run, stored_actor
 from trainers.storage.origin import stamp
 from trainers.storage.starting import load_checkpoint
 
@@ -51,7 +51,7 @@ def export(
 
         model = self_contained_model(path, venue, temperature)
     else:
-        has_game = venue.launch.path or venue.env_object is not None
+        has_game = venue.launch.path and not (measured and "spec" in checkpoint.state)
         spec = _spec_in_game(found, venue) if has_game else None
         actor = stored_actor(path, None, spec, named_modules(venue.launch.path, venue.imports))
         if unity_package:
@@ -68,7 +68,6 @@ def export(
 
 
 def _spec_in_game(source: Path, venue: Venue) -> BehaviorSpec:
-    folder = source if source.is_dir() else source.resolve().parent
-    behavior = load_checkpoint(source).state.get("behavior") or folder.name
+    behavior = behavior_in(source)
     with venue.open(source) as tester:
         return next(play(tester.pool, lambda *_: FunctionPolicy(Actions.idle), behavior)).steps.spec

@@ -34,9 +34,10 @@ from trainers.networks.actor import Actor
 from trainers.rollout.playing import play
 from trainers.rollout.policy import ActorPolicy, FunctionPolicy
 from trainers.rollout.recorded_game import named_modules, recorded_settings
-from trainers.rollout.saved_actors import game_records, run_around, stored_actor
+from trainers.rollout.saved_actors import behavior_in, game_records, run_around, stored_actor
 from trainers.rollout.self_contained_policy import SelfContainedPolicy
 from trainers.settings.run import EnvSettings
+from trainers.storage.game_record import GameRecord
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +50,9 @@ def self_contained_model(
     """Of a checkpoint. It is checked against the policy, on some steps of random play."""
     launch, imports = venue.launch, venue.imports
     actor = stored_actor(source, None, imports=named_modules(launch.path, imports))
-    records = game_records(source)
+    records = game_records(source) or [GameRecord(behavior_in(source), actor.spec)]
     recorded = recorded_settings(records, run_around(source))
-    if not (records and is_python(path := launch.path or recorded.env_path)):
+    if not is_python(path := launch.path or recorded.env_path):
         raise TiltyardError(
             "A self-contained model needs a Gymnasium or PettingZoo game. Name it with --env."
         )

@@ -25,9 +25,9 @@ from trainers.networks.actor import Actor
 from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import Policy, PolicyMaker
 from trainers.rollout.recorded_game import named_modules
-from trainers.rollout.saved_actors import run_around, stored_actor
+from trainers.rollout.saved_actors import behavior_in, run_around, stored_actor
 from trainers.settings.behavior import LONGEST_EPISODE
-from trainers.storage.starting import load_checkpoint, stored_behaviors, stored_earlier
+from trainers.storage.starting import load_checkpoint, stored_earlier
 
 log = logging.getLogger(__name__)
 
@@ -85,16 +85,12 @@ class _Trial:
 class _Search:
     def __init__(self, source: Path, asked: Difficulty, venue: Venue, tester: Playtester) -> None:
         self._source, self._asked, self._venue, self._tester = source, asked, venue, tester
-        state = load_checkpoint(source).state
-        self._folder = source if source.is_dir() else source.resolve().parent
-        self._behavior: str = state.get("behavior") or self._folder.name
-        run = run_around(source)
+        self._behavior, run = behavior_in(source), run_around(source)
         self._rival, self._mates = venue.policy(asked.against), venue.policy(str(run or source))
         self._seeds = (derived_seed(venue.game.seed, number, 1) for number in count())
         self._spec: BehaviorSpec | None = None
-        if run and not source.is_dir() and self._behavior in stored_behaviors(run):
-            self._folder = run / self._behavior
-        self._step = state.get("step", math.inf)
+        self._earlier = stored_earlier(run / self._behavior if run else source)
+        self._step = load_checkpoint(source).state.get("step", 0)
 
     def run(self) -> Setting:
         self._measure_ends()
@@ -135,7 +131,7 @@ class _Search:
             )
 
     def _weakest_that_suffices(self) -> Path:
-        for checkpoint in stored_earlier(self._folder):
+        for checkpoint in self._earlier:
             assert checkpoint.path
             if checkpoint.state["step"] < self._step:
                 policy = self._model(self._actor(checkpoint.path), None)

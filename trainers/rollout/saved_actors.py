@@ -72,6 +72,12 @@ def checkpoint_in(source: Path, behavior: str | None) -> Path:
     return source / (behavior or names[0])
 
 
+def behavior_in(source: Path) -> str:
+    """Of a checkpoint, or a behavior's folder. ML-Agents' checkpoints do not say."""
+    folder = source if source.is_dir() else source.resolve().parent
+    return str(load_checkpoint(source).state.get("behavior") or folder.name)
+
+
 def stored_actor(
     source: Path,
     behavior: str | None,

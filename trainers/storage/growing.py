@@ -32,7 +32,7 @@ def grown(stored: StoredWeights, networks: nn.Module, growth: Growth) -> StoredW
     """A network that still does not fit is left to `restore_weights`."""
     parts = {name.partition(".")[0] for name in stored.tensors}
     optimizers = (part for part in parts if part.endswith("optimizer"))
-    kept = stored.without("signals", "temperatures", *optimizers)
+    kept = stored.without("signals", "temperatures", "magnet", *optimizers)
     weights = _Weights(kept.tensors, networks.state_dict(), growth)
     actor = networks.get_submodule("actor")
     assert isinstance(actor, Actor)
