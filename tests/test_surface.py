@@ -53,7 +53,7 @@ def test_plug_ins_have_the_columns_that_the_manual_lists():
 
 def test_every_flag_in_the_manual_exists(capsys):
     demo_commands = "record", "replay", "info", "merge", "trim", "convert"
-    for words in [*([name] for name in COMMANDS), *(["demo", name] for name in demo_commands)]:
+    for words in [[], *([name] for name in COMMANDS), *(["demo", name] for name in demo_commands)]:
         with pytest.raises(SystemExit):
             command([*words, "--help"])
     flag = r"(?<![\w-])--[a-z][\w-]*"

@@ -25,10 +25,17 @@ from trainers.engine.step import Compute, Step, Tensors
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.device import CPU
 from trainers.runtime import hardware
+from trainers.runtime.snapshots import Snapshots
 from trainers.settings.loading import load_settings
 from trainers.settings.run import TorchSettings
 
 META, CUDA = torch.device("meta"), torch.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def _no_snapshots(monkeypatch):
+    """They are copied to the host, which a meta tensor cannot be."""
+    monkeypatch.setattr(Snapshots, "take", lambda self: None)
 
 
 class OneDevice(TorchDispatchMode):

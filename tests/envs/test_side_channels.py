@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envs_api.parameters import Distribution, Parameters, Sampler
-from envs_api.pool import Aggregation
+from envs_api.pool import Aggregation, Statistic
 from envs_api.unity import side_channels as channels
 from envs_api.unity.protocol import plain
 from tests.envs.unity_messages import as_received, conversation, request
@@ -59,7 +59,7 @@ def test_statistics_custom_channels_and_strangers(caplog):
         *[channels.frame(uuid4(), b"?")] * 2,
     ]
     exchange = talk.read(as_received(request({}, side_channel=b"".join(frames))))
-    assert exchange.statistics == [("Food", 2.5, Aggregation.SUM)]
+    assert exchange.statistics == [Statistic("Food", 2.5, Aggregation.SUM)]
     assert (raw.received, properties.values) == ([b"hello"], {"speed": 3})
     assert caplog.text.count("unknown side channel") == 1
     raw.send(b"back")
@@ -72,7 +72,7 @@ def test_statistics_custom_channels_and_strangers(caplog):
 
 
 def test_reading_past_a_payload_gives_defaults():
-    assert channels.decode_statistic(channels.pack_string("Short")) == (
+    assert channels.decode_statistic(channels.pack_string("Short")) == Statistic(
         "Short",
         0,
         Aggregation.AVERAGE,

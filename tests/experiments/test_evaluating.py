@@ -90,7 +90,7 @@ def test_long_episodes_are_waited_for():
         records = playing.play(pool, lambda *_: FunctionPolicy(Actions.idle))
         summary = summaries.summarise(evaluation.play_episodes(records, 32)["Match"])
     expected = {"mean": 0.5, "ci95": 2.0395 * 0.508 / 32**0.5, "episodes": 32, "length": 25.5}
-    assert summary == pytest.approx(expected, rel=1e-3)
+    assert {key: summary[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ ERRORS = {
         ("rewards / scales", "rewards"),
     ],
     ("algorithms.xqc:XQC.policy_loss", XQC): [
-        ("features.detach()", "features"),
+        ("torch.no_grad():\n        states", "torch.enable_grad():\n        states"),
         ("(gain, mask)", "(gain, None)"),
         ("+ entropies @ alphas", "- entropies @ alphas"),
         ("self.annealing.signal_weights(self.scales())", "self.scales()"),

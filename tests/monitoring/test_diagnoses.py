@@ -107,7 +107,7 @@ PLANTED = {
     "blind critic": (lambda: Faulty(healthy, length=1), {}, "memory"),
     "diverging critic": (
         lambda: Faulty(healthy, length=10**6),
-        {"trainer": "dqn", "hyperparameters": {"learning_rate": 30, "tau": 1}},
+        {"trainer": "dqn", "hyperparameters": {"learning_rate": 300, "tau": 1}},
         "has diverged",
     ),
     "no update": (

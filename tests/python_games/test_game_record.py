@@ -249,7 +249,7 @@ def test_a_copied_model_plays_its_game_and_a_newer_record_is_refused(capsys):
     )
     model = onnx.load(shutil.move("results/ppo/CartPole-v1.onnx", "moved.onnx"))
     assert command(["eval", "moved.onnx", "--episodes", "1"]) == 0
-    (fact,) = model.metadata_props
+    (fact,) = (fact for fact in model.metadata_props if fact.key == "tiltyard.game")
     fact.value = json.dumps(json.loads(fact.value) | {"version": 99})
     onnx.save(model, "moved.onnx")
     assert command(["eval", "moved.onnx"]) == 1 and "Upgrade" in capsys.readouterr().err

@@ -30,14 +30,17 @@ def test_copies_say_each_thing_once(caplog):
     assert caplog.text.count("with channels last") == 1
 
 
-def test_short_turn_based_contests_get_more_entropy_and_learn_on_both_sides():
+def test_short_turn_based_contests_get_more_entropy_and_pull_and_learn_on_both_sides():
     surveys = try_game(opened("pettingzoo:mine:Nim", num_envs=4)).surveys
     (short,) = surveys.values()
     assert 1 < short.episode_steps < 8
     (at_once,) = try_game(opened("scene:duel")).surveys.values()
     others = attrs.evolve(short, episode_steps=500), at_once
-    betas = [chosen({"trainer_type": "ppo"}, s).hyperparameters.beta for s in (short, *others)]
-    assert betas[0] > 0.1 and betas[1:] == [0.01, 0.01]
+    both = [chosen({"trainer_type": "ppo"}, survey) for survey in (short, others[0])]
+    assert [(s.hyperparameters.beta, s.self_play.magnet) for s in both] == [
+        (0.067, 0.3),
+        (0.01, 0.015),
+    ]
     assert chosen({}, short).self_play.together_steps
     assert not any(chosen({}, other).self_play.together_steps for other in others)
 

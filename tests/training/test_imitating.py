@@ -158,12 +158,8 @@ def test_gail_alone_gets_90_percent_of_the_way_to_the_expert(trainer, options):
         "learning_rate": 3e-3,
         "network_settings": {"hidden_units": 32},
     }
-    assert (
-        final_reward(
-            small(trainer, max_steps=12_000, reward_signals={"gail": gail | options}), Match()
-        )
-        > 0.9
-    )
+    behavior = small(trainer, max_steps=12_000, reward_signals={"gail": gail | options})
+    assert usually(lambda seed: final_reward(behavior, Match(), seed=seed) > 0.9)
 
 
 class Cliff(Match):

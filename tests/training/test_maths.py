@@ -158,7 +158,7 @@ def test_a_critics_memory_follows_each_agent_across_trajectories_and_updates():
         features = torch.randn(len(rows), 3)
         buffer = UpdateBuffer.holding(Trajectories(AgentBuffer(columns)))
         outputs = carry.fill(buffer, features)
-        before = torch.tensor(buffer.trajectories().rows[keys.MEMORY])
+        before = buffer.whole()[keys.MEMORY]
         for row, (agent, first, closing) in enumerate(rows):
             state = torch.zeros(1, 8) if first else states[agent]
             output, after = memory(features[row, None], state)

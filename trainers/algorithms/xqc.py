@@ -248,9 +248,7 @@ class XQC(Algorithm):
         policy = actor.distribution(batch, features)
         fresh, entropies = policy.sample_squashed(stable=True)
         with torch.no_grad():
-            states = self.inputs(
-                observations, encoding, features.detach() if actor.memory_size else None
-            )
+            states = self.inputs(observations, encoding, features if actor.memory_size else None)
         inputs = join([states, *fresh])
         each = self._of_each_choice(policy, [critic(inputs) for critic in self.critics])
         q = torch.minimum(

@@ -42,7 +42,8 @@ class FramePool:
     def __init__(self, rows: int, first: Array, device: torch.device) -> None:
         """For a ring of this many rows, and images like the `first`."""
         self._rows, self._rows_written, self._written = rows, 0, 0
-        self._reach = min(int(_REACH_SHARE * rows), _LONGEST_REACH) + first.shape[1]
+        # A trajectory goes on from frames that came a whole arrival ago, at the least.
+        self._reach = min(int(_REACH_SHARE * rows) + len(first), _LONGEST_REACH) + first.shape[1]
         size = rows * distinct_bytes(first) // first[0, 0].nbytes + self._reach
         self.planes = zeros((size, *first.shape[2:]), upload(first[:0], device).dtype, device)
         self._numbers: dict[int, int] = {}  # by the hash of a plane's bytes

@@ -22,6 +22,7 @@ class PrioritySums:
         self._blocks = zeros((-(-size // _BLOCK), _BLOCK), widest_float(device), device)
         self._sums = self._blocks.new_zeros(len(self._blocks))
         self._least = torch.full_like(self._sums, torch.inf)  # of the weights above 0
+        self._most = torch.zeros_like(self._sums)
 
     def __getitem__(self, places: Tensor) -> Tensor:
         return self._blocks.view(-1).index_select(0, places)
@@ -31,6 +32,11 @@ class PrioritySums:
         blocks = self._blocks.index_select(0, changed := places // _BLOCK)
         self._sums.index_copy_(0, changed, blocks.sum(dim=1))
         self._least.index_copy_(0, changed, blocks.masked_fill(blocks == 0, torch.inf).amin(dim=1))
+        self._most.index_copy_(0, changed, blocks.amax(dim=1))
+
+    @property
+    def highest(self) -> Tensor:
+        return self._most.amax()
 
     def find(self, fractions: Tensor) -> Tensor:
         """The places that lie these fractions of the way through the total."""
@@ -75,7 +81,7 @@ class PrioritizedReplay(UpdateBuffer):
         """Give the absolute error of each row of some sequences. Each takes its largest."""
         sizes = errors.view(len(starts), -1).amax(dim=1).nan_to_num(posinf=0)
         masses = upload(sizes.clamp(min=_SMALLEST_ERROR) ** self._alpha, self.device)
-        self._set(upload(starts, self.device), masses)
+        self._masses[upload(starts, self.device)] = masses
 
     def priorities(self) -> Array:
         """Of the rows `held`."""
@@ -85,21 +91,17 @@ class PrioritizedReplay(UpdateBuffer):
     def _allocate(self, size: int) -> None:
         super()._allocate(size)
         self._masses = PrioritySums(self.capacity, self.device)
-        self._highest = torch.ones((), device=self.device)
 
     def _write(self, start: int, columns: dict[Key, Array], steps: Array) -> None:
-        """New sequences get the highest mass so far, unless they are loaded with their own."""
+        """New sequences get the highest mass, or 1, unless they are loaded with their own."""
         stored = columns.pop(keys.PRIORITY, None)
         super()._write(start, columns, steps)
-        masses = self._highest if stored is None else upload(stored, self.device)
+        highest = self._masses.highest.clamp(min=1)
+        masses = highest if stored is None else upload(stored, self.device)
         places = torch.arange(start, start + len(steps), device=self.device)
-        self._set(places, masses * upload(steps > 0, self.device))
+        self._masses[places] = masses * upload(steps > 0, self.device)
 
     def _draw(self, count: int) -> Tensor:
         dtype, device = widest_float(self.device), self.device
         slices = torch.arange(count, device=device) + torch.rand(count, dtype=dtype, device=device)
         return self._table.rows_from(self._masses.find(slices / count))
-
-    def _set(self, places: Tensor, masses: Tensor) -> None:
-        self._masses[places] = masses
-        self._highest.copy_(self._highest.maximum(masses.amax()))

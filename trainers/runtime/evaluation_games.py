@@ -75,7 +75,8 @@ class EvaluationGames:
                 raise  # training could not go on in it either
             problem = blame_user_code(error) or str(error) or repr(error)
             step = behavior.learner.step
-            log.warning("%s was not evaluated at step %d: %s", behavior.name, step, problem)
+            if not self._follows_stop:  # whose signal may have ended the game too
+                log.warning("%s was not evaluated at step %d: %s", behavior.name, step, problem)
             self.has_failed = True
             self.close()
         return self._pool is not None and self._pool is self._training

@@ -65,6 +65,7 @@ class Evaluator:
         self.best.is_confirmed = bool(best and stored.get("ships_best"))
         self.earlier = EarlierPolicies(() if has_game_changed else earlier)
         self.newest = Score(*stored["newest"]) if stored.get("newest") else None
+        self._evaluated: Score | None = None  # the latest score of frozen weights
         self.reason_to_stop: str | None = None
         self._window: list[float] = []  # the returns that the next score is made of
         self._unreported: list[float] = []
@@ -191,7 +192,7 @@ class Evaluator:
             score = Score.of(play(checkpoint := learner.checkpoint(), episodes), learner.step)
             self.best.offer(checkpoint, score)
             self.best.is_confirmed &= self.best.may_lead(score)
-        self.newest = score
+        self.newest = self._evaluated = score
         if not learner.snapshots:
             if self.best.has_collapsed(recorded, self.best.score):
                 log.info(
@@ -258,7 +259,7 @@ class Evaluator:
                 *(name, fall, newest, best.step, best, rival, where),
             )
         elif newest and not rival:
-            when = " while it trained" * (self._evaluated_at != self._learner.step)
+            when = " while it trained" * (newest is not self._evaluated)
             log.info(
                 "%s: its score is %s, over %d episodes%s.", name, newest, newest.episodes, when
             )

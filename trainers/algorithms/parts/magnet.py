@@ -28,7 +28,7 @@ class Magnet(nn.Module):
     @torch.no_grad()
     def follow(self, actor: Actor, steps: int) -> None:
         """Before an update on this many steps. The first may follow restored weights."""
-        share = min(steps / self._settings.magnet_steps, 1) if self.is_set else 1
+        share = 1 - self.is_set * max(1 - steps / self._settings.magnet_steps, 0)
         for own, live in zip(self.actor.parameters(), actor.parameters(), strict=True):
             own.lerp_(live, share)
         for kept, current in zip(self.actor.buffers(), actor.buffers(), strict=True):
