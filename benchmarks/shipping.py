@@ -18,33 +18,33 @@ GAMES = {
     "discrete": ("gym:CartPole-v1", 20_000, 300),
     "two-player": ("pettingzoo:classic/tictactoe-v3", 60_000, 1000),
 }
-_LANDED, _MOST_STEPS = 200, 150_000
+_TARGET, _MOST_STEPS = -110, 60_000
 
 
-class AlarmedLander(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """LunarLander. When `grown`, an alarm sounds at one step in ten, and costs a `fine` unless a
-    fifth action, which fires no engine, answers it.
+class AlarmedAcrobot(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Acrobot. When `grown`, an alarm sounds at one step in ten, and costs a `fine` unless a
+    fourth action, which gives no torque, answers it.
     """
 
     def __init__(self, grown: bool = False, fine: float = 0) -> None:
-        super().__init__(gymnasium.make("LunarLander-v3"))
+        super().__init__(gymnasium.make("Acrobot-v1"))
         self._fine, self._is_sounding = fine, False
         alarm: dict[str, spaces.Space[Any]] = {"alarm": spaces.Box(0, 1, (1,))} if grown else {}
-        self.observation_space = spaces.Dict(alarm | {"lander": self.env.observation_space})
-        self.action_space = spaces.Discrete(4 + grown)
+        self.observation_space = spaces.Dict(alarm | {"arm": self.env.observation_space})
+        self.action_space = spaces.Discrete(3 + grown)
 
     def reset(self, **arguments: Any) -> Any:
         observation, info = self.env.reset(**arguments)
         return self._seen(observation), info
 
     def step(self, action: Any) -> Any:
-        fine = self._fine * (self._is_sounding and action != 4)
-        observation, reward, *rest = self.env.step(action % 4)
+        fine = self._fine * (self._is_sounding and action != 3)
+        observation, reward, *rest = self.env.step(1 if action == 3 else action)
         return self._seen(observation), float(reward) - fine, *rest
 
-    def _seen(self, lander: Any) -> dict[str, Any]:
+    def _seen(self, arm: Any) -> dict[str, Any]:
         self._is_sounding = self.np_random.random() < 0.1
-        return {"alarm": np.array([self._is_sounding], np.float32), "lander": lander}
+        return {"alarm": np.array([self._is_sounding], np.float32), "arm": arm}
 
 
 def _skills(name: str, seed: int, results: str) -> None:
@@ -73,18 +73,18 @@ def _growth(seed: int, results: str) -> None:
     def train(run_id: str, steps: int, game: dict[str, Any], **start: Any) -> int:
         settings = {
             "max_steps": steps,
-            "summary_freq": 2000,
-            "early_stopping": {"target_reward": _LANDED},
+            "summary_freq": 1000,
+            "early_stopping": {"target_reward": _TARGET},
         }
         start |= {"run_id": run_id, "seed": seed, "results_dir": results}
         run = tiltyard.train(
-            {"default_settings": settings}, auto=True, env=AlarmedLander, env_args=game, **start
+            {"default_settings": settings}, auto=True, env=AlarmedAcrobot, env_args=game, **start
         )
         return max(run.steps.values())
 
     def earned(run_id: str) -> float:
         played = tiltyard.evaluate(
-            run_id, AlarmedLander, episodes=50, seed=1000, results_dir=results
+            run_id, AlarmedAcrobot, episodes=50, seed=1000, results_dir=results
         )
         return fmean(result["mean"] for result in played.values())
 
@@ -94,7 +94,7 @@ def _growth(seed: int, results: str) -> None:
     print(f"It earns {earned('old'):.0f}, and {earned('kept'):.0f} once grown.")
     grown, fresh = train("grown", _MOST_STEPS, fined, **growing), train("fresh", _MOST_STEPS, fined)
     print(
-        f"With fines it earns {_LANDED} after {grown:,} steps, and a fresh agent after {fresh:,}."
+        f"With fines it earns {_TARGET} after {grown:,} steps, and a fresh agent after {fresh:,}."
     )
 
 

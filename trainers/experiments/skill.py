@@ -93,6 +93,7 @@ class _Search:
         self._step = load_checkpoint(source).state.get("step", 0)
 
     def run(self) -> Setting:
+        log.info("Measuring random play and the run's best.")
         self._measure_ends()
         start = self._weakest_that_suffices()
         actor = self._actor(start)
@@ -145,6 +146,11 @@ class _Search:
         for _ in range(_PROBES):
             middle = (low + high) / 2 if misses else 0.0
             misses[middle] = miss = self._miss(self._model(actor, math.exp(middle)))
+            log.info(
+                "A temperature of %.3g gives about %.2f.",
+                math.exp(middle),
+                self._asked.skill + miss,
+            )
             if abs(miss) <= _TOLERANCE:
                 break
             low, high = (middle, high) if miss > 0 else (low, middle)
