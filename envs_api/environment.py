@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
@@ -51,6 +51,8 @@ class Environment(ABC):
         self.is_playtest = False  # so the infos of all steps are outcomes
         self.game_seed: int | None = None  # of the latest game, if each has its own
         self._next_seed = 0
+        self.games_played: int | None = None  # if all of its agents share each game
+        self.render_modes: Sequence[str] = ()  # that its game declares
 
     def begin_playtest(self, seed: int) -> None:
         """From the next reset on, a single game is seeded anew each time that it begins."""

@@ -39,6 +39,7 @@ class Exchange:
     statistics: Sequence[Statistic] = ()
     stopped: bool = False  # the user left play mode; it may be long until the next exchange
     seed: int | None = None  # of the game that its decisions are in, if each has its own
+    games_played: int | None = None  # as `Environment` has it
 
 
 class Pool(ABC):
@@ -124,7 +125,8 @@ class LocalPool(Pool):
             self._transport_seconds += environment.adapter_seconds
             environment.adapter_seconds = 0.0
             statistics = [Statistic(INFO + k, v, Aggregation.AVERAGE, a) for k, v, a in outcomes]
-            exchanges.append(Exchange(worker, steps, fresh, statistics, seed=environment.game_seed))
+            seed, games = environment.game_seed, environment.games_played
+            exchanges.append(Exchange(worker, steps, fresh, statistics, False, seed, games))
         return exchanges
 
     def begin_playtest(self, seed: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from envs_api.adapters.copies import IGNORED, Copies, InProcess, Restarts
 from envs_api.adapters.layers import reachable_actions, space_of
-from envs_api.adapters.legacy_api import numbers_in, rendered
+from envs_api.adapters.legacy_api import numbers_in, render_modes_of, rendered
 from envs_api.adapters.options import SpaceOptions
 from envs_api.adapters.parameters import require_effect
 from envs_api.adapters.running_statistics import RunningStatistics
@@ -42,7 +42,7 @@ class GymnasiumEnvironment(Environment):
         self.statistics = RunningStatistics(copies.games)
         self.statistics.restore(options.trained)
         self.adapter = adapter_of(behavior, self.game, options)
-        self._seed = seed
+        self._seed, self.render_modes = seed, render_modes_of(self.game)
         self._unused_seeds: dict[int, int] = {}
         self._reseed()
         self._deciding: list[int] = []

@@ -7,7 +7,14 @@ from functools import partial
 from typing import Any
 
 from envs_api.adapters.agent_registry import AgentRegistry, Common, Teams
-from envs_api.adapters.legacy_api import numbers_in, one_number, rendered, reset_with, step_results
+from envs_api.adapters.legacy_api import (
+    numbers_in,
+    one_number,
+    render_modes_of,
+    rendered,
+    reset_with,
+    step_results,
+)
 from envs_api.adapters.options import SpaceOptions
 from envs_api.adapters.parameters import ParameterSetter, require_effect
 from envs_api.adapters.spaces import Entry
@@ -32,7 +39,8 @@ class PettingZooEnvironment(Environment):
         self.registry = AgentRegistry(game, options or SpaceOptions(), teams, common or Common())
         self._unused_seed: int | None = seed
         self._setter = ParameterSetter(game)
-        self.games_played = 0
+        self.games_played: int = 0
+        self.render_modes = render_modes_of(game)
         self._api = (_AecApi if hasattr(game, "agent_iter") else _ParallelApi)(game, self.registry)
 
     def reset(self) -> dict[str, Steps]:

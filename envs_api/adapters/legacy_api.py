@@ -29,6 +29,10 @@ def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
     return numbers
 
 
+def render_modes_of(game: Any) -> list[str]:
+    return list((getattr(game, "metadata", None) or {}).get("render_modes") or ())
+
+
 def rendered(game: Any, *, in_any_mode: bool) -> Any:
     """What its `render()` gives, or None."""
     if not (hasattr(game, "render") and (in_any_mode or getattr(game, "render_mode", None))):

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 JUMP = "gym:tests.shipping.games:Jump"
+WALKOVER = "pettingzoo:tests.shipping.games:Walkover"
 HANDS = "pettingzoo:tests.shipping.games:Hands"
 
 
@@ -99,6 +100,34 @@ class Hands:
         flags = dict.fromkeys(self.agents, is_over), dict.fromkeys(self.agents, False)
         self.agents = [] if is_over else self.agents
         return self.seen, rewards, *flags, infos
+
+
+class Walkover:
+    """A cat and a mouse. The cat's only move ends the game, and wins it if it is 1."""
+
+    possible_agents, agent_iter = ("cat", "mouse"), None
+    observation_space, action_space = Hands.observation_space, Hands.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = list(self.possible_agents), "cat"
+        self.rewards, self.terminations, self.truncations, self.infos = ({} for _ in range(4))
+
+    def observe(self, agent):
+        return np.float32([0])
+
+    def step(self, action):
+        won = 1 if action == 1 else -1
+        self.rewards, self.terminations = (
+            {"cat": won, "mouse": -won},
+            dict.fromkeys(self.agents, True),
+        )
+
+
+class Written(Jump):
+    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+
+    def render(self):
+        return f"step {self.clock}" if self.render_mode == "ansi" else None
 
 
 def by_seat(observations):

@@ -6,11 +6,13 @@ import pytest
 from gymnasium import spaces
 
 import tiltyard as api
+from envs_api.adapters.space_records import describe_leaf
 from tests.helpers import CAMERA, ENTITIES, GOAL, Noise, random_steps, small, spec_of, train
 from tests.training.tasks import MEMORY
 from tiltyard import ActionSpec, ObservationSpec, Steps, TiltyardError
 from trainers.experience import keys
 from trainers.rollout.policies import OnnxPolicy
+from trainers.storage.growth import Interface, growth_between
 
 
 def vector(size, name="VectorSensor_size{}"):
@@ -99,6 +101,18 @@ def test_it_trains_on_with_all_of_its_networks(trainer, old, new, caplog):
 def test_what_cannot_be_matched_is_refused(new, problem):
     with pytest.raises(TiltyardError, match=f"cannot grow.*{problem}"):
         grow(OLD, new)
+
+
+def test_each_part_of_a_multi_discrete_grows_at_its_own_end():
+    def interface(sizes, **found):
+        sensors = [{"space": describe_leaf(spaces.MultiDiscrete(sizes))}]
+        return Interface(spec_of(vector(sum(sizes), "seen")), {"sensors": sensors, **found})
+
+    assert growth_between(interface([3, 2]), interface([4, 2, 2])).values == {0: [0, 1, 2, 4, 5]}
+    with pytest.raises(TiltyardError, match="shrunk"):
+        growth_between(interface([3, 2]), interface([2, 4]))
+    with pytest.raises(TiltyardError, match="NormalizeObservation"):
+        growth_between(interface([3], statistics=[{}]), interface([4]))
 
 
 def test_without_the_flag_the_refusal_names_it():

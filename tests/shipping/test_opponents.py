@@ -8,8 +8,8 @@ from benchmarks import poker
 from benchmarks.hidden_information import exploitability_of
 from envs_api.pool import LocalPool
 from envs_api.scenes import SCENES
-from tests.helpers import TILTYARD, small
-from tests.shipping.games import HANDS, JUMP
+from tests.helpers import TILTYARD, open_game, small
+from tests.shipping.games import HANDS, JUMP, WALKOVER
 from tiltyard import Actions, TiltyardError
 from trainers.rollout.opponents import AgainstOpponents
 from trainers.rollout.policy import FunctionPolicy
@@ -36,6 +36,18 @@ def test_against_several_it_finds_what_serves_against_all():
     against([PAPER, ROCK], 4000)
     for results in api.ladder(["ppo", ROCK, PAPER], HANDS, episodes=50)["ppo"]["against"].values():
         assert results["wins"] - results["losses"] > 25
+
+
+def test_seats_change_between_games_even_if_one_player_never_moves():
+    pool, endings = (
+        AgainstOpponents(open_game(WALKOVER), [lambda *_: FunctionPolicy(Actions.idle)], bool),
+        [],
+    )
+    for _ in range(13):
+        (exchange,) = pool.receive()
+        endings += ((name, *s.reward[s.ends]) for name, s in exchange.steps.items() if s.endings)
+        pool.send(0, {name: Actions.idle(s.deciding) for name, s in exchange.steps.items()})
+    assert endings == [("cat?team=0", -1), ("mouse?team=0", 1)] * 3
 
 
 def test_arenas_that_finish_apart_change_seats_and_opponents_at_a_reset():

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import tiltyard as api
 from envs_api.demos.pictures import as_picture
 from envs_api.pool import Aggregation, LocalPool, Statistic
 from tests.helpers import DISCRETE, TILTYARD, Match, Noise, small, spec_of
-from tests.shipping.games import HANDS, JUMP, Cues, TwoCoins
+from tests.shipping.games import HANDS, JUMP, Cues, TwoCoins, Written
 from tiltyard import Actions, TiltyardError
 from trainers.cli.main import learn, tiltyard
 from trainers.experiments.evaluation import EpisodeLog, play_episodes
@@ -125,6 +126,25 @@ def test_a_requirement_is_a_name_a_comparison_and_a_number_or_is_refused(name, s
 )
 def test_any_number_can_be_required(sign, bound):
     assert Requirement.parse(f" Wins/Red team {sign} {bound}") == ("Wins/Red team", sign, bound)
+
+
+def test_a_repeated_parameter_adds_to_its_values():
+    words = ["eval", "random", "--env", JUMP, "--episodes=2", "--require", "is_success==1"]
+    assert tiltyard([*words, "--parameter", "gap=1", "--parameter", "gap=0"]) == 3
+
+
+def test_a_model_plays_under_its_runs_parameters_wherever_it_is():
+    settings = {"default_settings": small(max_steps=200), "environment_parameters": {"gap": 1}}
+    folder = api.train(settings, env=JUMP, seed=1).folder
+    api.export(folder, "exported.onnx")
+    earlier = next(folder.glob("Jump/earlier/*"))
+    for source in ("exported.onnx", shutil.copy(folder / "Jump.onnx", "copied.onnx"), earlier):
+        assert api.evaluate(source, JUMP, episodes=20)["Jump"]["info"]["is_success"] == 0
+
+
+def test_a_game_that_draws_only_text_is_filmed():
+    api.evaluate("random", Written, episodes=1, video="a.gif")
+    assert Image.open("a.gif").n_frames == 4
 
 
 def test_a_requirement_is_never_run():

@@ -6,7 +6,7 @@ import pytest
 
 import tiltyard as api
 from tests.helpers import HYBRID, Match, small, train
-from tests.shipping.games import HANDS, JUMP
+from tests.shipping.games import HANDS, JUMP, WALKOVER
 from tiltyard import TiltyardError
 from trainers.cli.main import tiltyard
 from trainers.experience.scores import Score
@@ -74,6 +74,13 @@ def test_a_temperature_spans_from_the_likeliest_action_to_any_that_is_allowed(ch
     for cold, likeliest in zip(act(1e-6), act(None), strict=True):
         np.testing.assert_allclose(cold, likeliest, atol=1e-4)
     assert np.bincount(act(5000)[1][:, 0]) / 2000 == pytest.approx([0.5, 0, 0.5], abs=0.04)
+
+
+@pytest.mark.slow
+def test_a_run_that_trained_one_side_is_measured_from_that_side():
+    api.train({"behaviors": {"cat": small(max_steps=600)}}, env=WALKOVER, against="random", seed=1)
+    skill = api.export("ppo", "weak.onnx", WALKOVER, skill=0.8, episodes=300)["skill"]
+    assert skill["best"] > 0.9 and skill["random_play"] == pytest.approx(-1 / 3, abs=0.15)
 
 
 def test_a_run_that_is_no_better_than_random_play_has_no_skill_to_lower():

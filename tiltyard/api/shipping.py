@@ -82,11 +82,16 @@ def ladder(
     seed: int = 0,
     results_dir: Source = "results",
     imports: Collection[str] = (),
+    max_episode_steps: int = LONGEST_EPISODE,
 ) -> dict[str, dict[str, Any]]:
     """What `tiltyard ladder --json` prints."""
     with _playing(env, env_args, seed, results_dir, imports) as venue:
         return rate(
-            [fspath(each) for each in players], venue, episodes, deterministic=deterministic
+            [fspath(each) for each in players],
+            venue,
+            episodes,
+            deterministic=deterministic,
+            longest=max_episode_steps,
         )
 
 
@@ -104,9 +109,12 @@ def export(
     seed: int = 0,
     results_dir: Source = "results",
     imports: Collection[str] = (),
+    max_episode_steps: int = LONGEST_EPISODE,
 ) -> dict[str, Any]:
     """As `tiltyard export` does. Returns the model's `model_info`."""
-    level = None if skill is None else Difficulty(skill, fspath(against), episodes)
+    level = (
+        None if skill is None else Difficulty(skill, fspath(against), episodes, max_episode_steps)
+    )
     with _playing(env, env_args, seed, results_dir, imports) as venue:
         model = exporting.export(
             fspath(source), Path(out), venue, behavior, level, self_contained=self_contained

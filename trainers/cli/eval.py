@@ -56,6 +56,9 @@ def run(arguments: argparse.Namespace) -> int:
     from trainers.experiments import scoring
     from trainers.experiments.film import Pick
 
+    grid: dict[str, list[float]] = {}
+    for name, values in arguments.parameter:
+        grid[name] = list(dict.fromkeys([*grid.get(name, ()), *values]))
     asked = scoring.Evaluation(
         arguments.source,
         arguments.episodes,
@@ -63,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.deterministic,
         arguments.against,
         arguments.team,
-        dict(arguments.parameter),
+        grid,
         arguments.sum,
         arguments.max_episode_steps,
         arguments.table,

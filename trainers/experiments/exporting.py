@@ -12,6 +12,7 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Actions
 from trainers.experiments.playtester import Venue
 from trainers.experiments.skill import Difficulty, find_setting
+from trainers.experiments.stored_games import parameters_of
 from trainers.export.policy import export_policy
 from trainers.rollout.playing import play
 from trainers.rollout.policy import FunctionPolicy
@@ -62,7 +63,8 @@ def export(
             actor.temperature = temperature
             model = export_policy(actor, record, seen)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, stamp(model, checkpoint, **measured).SerializeToString())
+    stamp(model, checkpoint, parameters_of(found), **measured)
+    write_atomically(out, model.SerializeToString())
     log.info("Exported %s", out)
     return model
 

@@ -35,6 +35,7 @@ class Film:
         self._first_agent: AgentKey | None = None
         self._latest: tuple[int, Image.Image | None] = -1, None  # by the exchange that it is of
         self.episode: Episode | None = None
+        self.has_missed_some = False  # whose agents the game's picture does not show
         self.frames: deque[Image.Image] = deque()
 
     def move_to(self, pool: Pool) -> None:
@@ -58,6 +59,7 @@ class Film:
         is_whole_game = record.seed is not None
         if is_whole_game or camera is None:
             if not (is_whole_game or record.agent == self._first_agent):
+                self.has_missed_some = True
                 return None
             if self._latest[0] != record.exchange:
                 drawn: Any = self._game.picture(in_any_mode=True) if self._game else None

@@ -40,12 +40,16 @@ def ladder(
     counts = np.zeros((len(sources), len(sources), len(_RESULTS)), int)
     host = next((source for source in sources if find_run(source, venue.results)), sources[0])
     with venue.open(host) as tester:
+        if len(seats := {team for _, team in tester.players}) < 2:
+            raise TiltyardError("A ladder needs a game with two teams, and this has one.")
         for a, b in combinations(range(len(sources)), 2):
-            own = tester.from_every_seat(
-                players[a], players[b], lambda: EpisodeLog(episodes, str, longest), venue.game.seed
+            own = tester.from_seats(
+                seats,
+                players[a],
+                players[b],
+                lambda: EpisodeLog(episodes, str, longest),
+                venue.game.seed,
             )
-            if len({episode.agent.name.partition("?")[2] for episode in own}) < 2:
-                raise TiltyardError("A ladder needs a game with two teams, and this has one.")
             summary = summarise(own, contest=True)
             counts[a, b] = [summary[kind] for kind in _RESULTS]
             counts[b, a] = counts[a, b, ::-1]

@@ -1,15 +1,16 @@
 """A game that is open for policies to be measured in."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from envs_api.environment import derived_seed
 from envs_api.opening import is_python, is_unity
 from envs_api.parameters import Distribution, Sampler
-from envs_api.pool import Pool
+from envs_api.pool import LocalPool, Pool
 from envs_api.specs import BehaviorSpec, split_name
 from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
@@ -17,11 +18,12 @@ from trainers.experiments.evaluation import Episode, EpisodeLog
 from trainers.experiments.stored_games import open_as_recorded, parameters_of
 from trainers.rollout.playing import play
 from trainers.rollout.policies import policy_maker
-from trainers.rollout.policy import Policy, PolicyMaker
+from trainers.rollout.policy import Policy, PolicyMaker, RandomPolicy
 from trainers.rollout.recorded_game import named_modules, recorded_settings
 from trainers.rollout.saved_actors import find_run, game_records, run_around
 
 _RENDER_MODES = "rgb_array", "ansi"
+_TRIAL_EPISODES, _TRIAL_STEPS = 4, 200
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,21 @@ class Venue:
     def open(self, source: str | Path | None, *, rendering: bool = False) -> Iterator["Playtester"]:
         """The game that `source` was trained on, under its parameters, but for what is stated."""
         found, arguments = find_run(source, self.results) if source else None, self.launch.arguments
-        pool, is_python_game = None, is_python(self.path_of(source))
-        for mode in _RENDER_MODES if rendering and is_python_game else ():
-            with suppress(Exception):  # a fault that is not the mode's shows below
-                pool = pool or self._open(found, [f"render_mode={mode}", *arguments])
+        is_drawn = rendering and is_python(self.path_of(source))
+        drawing = (self._open_in_mode(found, mode) for mode in _RENDER_MODES if is_drawn)
+        pool = next(filter(None, drawing), None)
         with pool or self._open(found, arguments) as opened:
             opened.set_parameters(parameters_of(found) if found else {})
             yield Playtester(opened)
+
+    def _open_in_mode(self, source: Path | None, mode: str) -> Pool | None:
+        with suppress(Exception):  # a fault that is not the mode's shows without one
+            pool = self._open(source, [f"render_mode={mode}", *self.launch.arguments])
+            declared = pool.environments[0].render_modes if isinstance(pool, LocalPool) else ()
+            if mode in declared or not declared:
+                return pool
+            pool.close()
+        return None
 
     def _open(self, source: Path | None, arguments: Sequence[str]) -> Pool:
         launch = replace(self.launch, arguments=arguments)
@@ -83,19 +93,27 @@ class Playtester:
             if log.follow(play(self.pool, make_policy, behavior, seed=seed)):
                 return dict(log.episodes)
 
-    def from_every_seat(
-        self, home: PolicyMaker, away: PolicyMaker, new_log: Callable[[], EpisodeLog], seed: int
+    @cached_property
+    def players(self) -> list[tuple[str, int]]:
+        """The behavior and team of all who appear in a little random play."""
+        log = EpisodeLog(_TRIAL_EPISODES, str, _TRIAL_STEPS)
+        return sorted(map(split_name, self.play(lambda *_: RandomPolicy(0), log, 0)))
+
+    def from_seats(
+        self,
+        seats: Iterable[int],
+        home: PolicyMaker,
+        away: PolicyMaker,
+        new_log: Callable[[], EpisodeLog],
+        seed: int,
     ) -> list[Episode]:
-        """The episodes of `home`, as each team in turn. Logs must go by full behavior names."""
+        """The episodes of `home`, as each of these teams. Logs must go by full behavior names."""
         own: list[Episode] = []
-        seats, teams = list[int](), list[int]()
+        for seat in sorted(set(seats)):
 
-        def make(name: str, spec: BehaviorSpec) -> Policy:
-            teams.extend({split_name(name)[1]}.difference(teams))
-            return (home if split_name(name)[1] == teams[len(seats)] else away)(name, spec)
+            def make(name: str, spec: BehaviorSpec, seat: int = seat) -> Policy:
+                return (home if split_name(name)[1] == seat else away)(name, spec)
 
-        while not seats or len(seats) < len(teams):
-            played = self.play(make, new_log(), derived_seed(seed, len(seats)))
-            seats.append(teams[len(seats)])
-            own += (e for name in played if split_name(name)[1] == seats[-1] for e in played[name])
+            played = self.play(make, new_log(), derived_seed(seed, seat))
+            own += (e for name in played if split_name(name)[1] == seat for e in played[name])
         return own

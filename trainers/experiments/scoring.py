@@ -100,12 +100,8 @@ def evaluate(asked: Evaluation, venue: Venue) -> tuple[Results, bool]:
         write_table(rows, asked.table)
     if film and film.episode and asked.video:
         write_video(map(np.asarray, film.frames), asked.video, _FRAME_RATE)
-        log.info(
-            "%s shows the %s episode, which earned %.4g.",
-            asked.video,
-            asked.pick,
-            film.episode.total,
-        )
+        which = f"{asked.pick} episode" + " of the one agent that is drawn" * film.has_missed_some
+        log.info("%s shows the %s, which earned %.4g.", asked.video, which, film.episode.total)
     return results, is_whole
 
 

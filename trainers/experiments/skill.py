@@ -48,6 +48,8 @@ class Difficulty:
     longest: int = LONGEST_EPISODE
 
     def __post_init__(self) -> None:
+        if min(self.episodes, self.longest) < 1:
+            raise TiltyardError("episodes and max_episode_steps must be at least 1.")
         if not 0 < self.skill <= 1:
             raise TiltyardError(
                 f"The skill is {self.skill:g}. Give one above 0, which is random play, and up to "
@@ -86,6 +88,9 @@ class _Search:
     def __init__(self, source: Path, asked: Difficulty, venue: Venue, tester: Playtester) -> None:
         self._source, self._asked, self._venue, self._tester = source, asked, venue, tester
         self._behavior, run = behavior_in(source), run_around(source)
+        self._seats = [team for name, team in tester.players if name == self._behavior]
+        if not self._seats:
+            raise TiltyardError(f"No '{self._behavior}' plays in this game. Check --env.")
         self._rival, self._mates = venue.policy(asked.against), venue.policy(str(run or source))
         self._seeds = (derived_seed(venue.game.seed, number, 1) for number in count())
         self._spec: BehaviorSpec | None = None
@@ -104,10 +109,10 @@ class _Search:
             f"a skill of {skill:.2f} ± {margin:.2f}: it earns {score} in {score.episodes} fresh "
             f"games, random play {self._random}, and the run's best {self._best}"
         )
-        if abs(skill - self._asked.skill) > _MOST_MISS + margin:
+        if abs(skill - self._asked.skill) > _MOST_MISS:
             raise TiltyardError(
                 f"No temperature gives a skill of {self._asked.skill:g}. The nearest has "
-                f"{measured}. Ask for another."
+                f"{measured}. Ask for another, or raise --episodes."
             )
         step = load_checkpoint(start).state.get("step")
         log.info(
@@ -197,14 +202,14 @@ class _Search:
             return policy(name, spec)
 
         def play(episodes: int) -> list[float]:
-            played = self._tester.from_every_seat(
+            played = self._tester.from_seats(
+                self._seats,
                 home,
                 self._rival,
                 lambda: EpisodeLog(episodes, str, self._asked.longest),
                 next(self._seeds),
             )
-            if not (own := [e for e in played if behavior_of(e.agent.name) == self._behavior]):
-                raise TiltyardError(f"No '{self._behavior}' plays in this game. Check --env.")
+            own = [e for e in played if behavior_of(e.agent.name) == self._behavior]
             return by_game(own, (episode.total for episode in own))
 
         return _Trial(play, self._asked.episodes)

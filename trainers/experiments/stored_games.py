@@ -14,11 +14,12 @@ from envs_api.unity.conversation import GameOptions
 from envs_api.unity.pool import LaunchOptions
 from trainers.rollout.games import python_options
 from trainers.rollout.recorded_game import as_recorded, named_modules
-from trainers.rollout.saved_actors import game_records, run_around
+from trainers.rollout.saved_actors import game_records, read_model, run_around
 from trainers.runtime.curriculum import Curriculum
 from trainers.settings.run import EnvSettings
 from trainers.storage.configuration import stored_section
 from trainers.storage.mlagents_checkpoints import lessons_in, read_mlagents_status
+from trainers.storage.origin import parameters_in
 
 
 def open_as_recorded(
@@ -46,9 +47,9 @@ def open_as_recorded(
 
 
 def parameters_of(source: Path) -> dict[str, Sampler]:
-    """The environment parameters that the run around a file had reached, if it is in a run."""
+    """The environment parameters that the run around a file had reached, or else a model's own."""
     if not (run := run_around(source)):
-        return {}
+        return parameters_in(read_model(source), source) if source.suffix.lower() == ".onnx" else {}
     curriculum = Curriculum(
         stored_section(run, "environment_parameters").environment_parameters or {}, 0
     )

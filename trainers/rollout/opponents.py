@@ -23,6 +23,7 @@ class _Table:
     """One copy of the game."""
 
     turn: int
+    games_played: int | None  # as the pairing began
     seat: int | None = None  # the learner's team
     opponent: int = 0
     playing: set[tuple[str, int]] = field(default_factory=set)
@@ -82,7 +83,7 @@ class AgainstOpponents(Pool):
     def _learners_part(self, exchange: Exchange) -> Exchange:
         worker = exchange.worker
         if exchange.fresh or worker not in self._tables:
-            self._tables[worker] = _Table(worker + self._resets)
+            self._tables[worker] = _Table(worker + self._resets, exchange.games_played)
             for agents, _ in self._players.values():
                 agents.slots.release(worker)
         table, own = self._tables[worker], defaultdict[str, list[Steps]](list)
@@ -101,8 +102,9 @@ class AgainstOpponents(Pool):
             table.playing -= {(name, agent) for agent in steps.agent_id.tolist()}
             table.episodes += len(steps)
             own[name] += self._route(worker, name, steps)
-        if endings and not table.playing:
-            self._tables[worker] = table = _Table(table.turn + 1)
+        games = exchange.games_played
+        if (endings and not table.playing) if games is None else games != table.games_played:
+            self._tables[worker] = table = _Table(table.turn + 1, games)
         if table.seat is None:
             self._pair(table)
         for name, steps in exchange.steps.items():

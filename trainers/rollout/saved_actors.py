@@ -19,7 +19,7 @@ from trainers.settings.own_encoders import require_named
 from trainers.settings.structure import Structurer
 from trainers.storage.checkpoints import Checkpoint
 from trainers.storage.game_record import GameRecord
-from trainers.storage.layout import CONFIGURATION
+from trainers.storage.layout import CONFIGURATION, EARLIER
 from trainers.storage.mlagents_shapes import implied_network, possible_specs
 from trainers.storage.restoring import require_branches, stored_weights
 from trainers.storage.starting import (
@@ -38,7 +38,8 @@ def find_run(source: str | Path, results: Path) -> Path | None:
 
 
 def run_around(source: Path) -> Path | None:
-    places = (source.resolve(), *source.resolve().parents[:2])
+    source = source.resolve()
+    places = (source, *source.parents[: 2 + (source.parent.name == EARLIER)])
     return next((place for place in places if (place / CONFIGURATION).is_file()), None)
 
 

@@ -162,7 +162,7 @@ class Saver:
         )
         try:
             exported = export_policy(actor, record, checkpoint.observations)
-            model = stamp(exported, checkpoint).SerializeToString()
+            model = stamp(exported, checkpoint, self._curriculum.samplers()).SerializeToString()
         except NotExportableError as error:
             if saved.is_exportable:
                 name = saved.behavior.name

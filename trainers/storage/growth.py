@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
 
@@ -18,12 +20,22 @@ class Interface(NamedTuple):
     spec: BehaviorSpec
     found: Mapping[str, Any]  # as in a game record. Only a Python environment has any
 
-    def frames(self, sensor: int) -> int:
-        """Values added to a stacked vector come at the end of each of its frames."""
-        if described := self.found.get("sensors"):
-            return math.prod(described[sensor]["space"]["shape"][:-1])
-        stacked = _STACKED.match(self.spec.observations[sensor].name)
-        return int(stacked[1]) if stacked else 1
+    def blocks(self, sensor: int) -> list[int]:
+        """The sizes of a vector's parts that each grow at their own end: the frames of a stack,
+        or the one-hot codes of a MultiDiscrete.
+        """
+        own, space = self.spec.observations[sensor], self._space(sensor)
+        if self.is_one_hot(sensor):
+            return list(np.ravel(space["sizes"]).tolist())
+        stacked = _STACKED.match(own.name)
+        frames = int(stacked[1]) if stacked else math.prod(space.get("shape", ())[:-1])
+        return [own.shape[0] // frames] * frames
+
+    def is_one_hot(self, sensor: int) -> bool:
+        return "sizes" in self._space(sensor)
+
+    def _space(self, sensor: int) -> Mapping[str, Any]:
+        return dict(self.found["sensors"][sensor]["space"]) if self.found.get("sensors") else {}
 
     def action_parts(self, *, continuous: bool) -> dict[str, range]:
         """The columns of each named part of its actions."""
@@ -85,10 +97,9 @@ def growth_between(old: Interface, new: Interface) -> Growth:
     def holds(was: int, place: int) -> bool:
         if not (before[was].is_vector and now[place].is_vector):
             return before[was].shape == now[place].shape
-        is_longer = now[place].shape >= before[was].shape
-        return is_longer and (
-            before[was].shape == now[place].shape or old.frames(was) == new.frames(place)
-        )
+        had, has = old.blocks(was), new.blocks(place)
+        has_all = len(has) >= len(had) if old.is_one_hot(was) else len(has) == len(had)
+        return has_all and all(a <= b for a, b in zip(had, has, strict=False))
 
     old_names, new_names = (
         [_SIZED.sub("", sensor.name) for sensor in each] for each in (before, now)
@@ -99,9 +110,12 @@ def growth_between(old: Interface, new: Interface) -> Growth:
         if before[was].goal != now[place].goal:
             raise TiltyardError(f"{old.spec.sensor_label(was)} has changed in whether it is a goal")
         if before[was].is_vector:
-            size, frames = before[was].shape[0], old.frames(was)
-            added = (now[place].shape[0] - size) // frames
-            values[place] = [value + added * (value * frames // size) for value in range(size)]
+            starts = zip(accumulate(new.blocks(place), initial=0), old.blocks(was), strict=False)
+            values[place] = [
+                value for start, size in starts for value in range(start, start + size)
+            ]
+    if old.found.get("statistics") and before != now:
+        raise TiltyardError("the statistics of its NormalizeObservation are for the old sensors")
     continuous, branches = (_columns(old, new, continuous=each) for each in (True, False))
     for was, place in enumerate(branches):
         if new.spec.actions.branches[place] < old.spec.actions.branches[was]:

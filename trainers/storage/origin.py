@@ -2,19 +2,23 @@
 
 import json
 import math
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 import onnx
 
 from envs_api.errors import TiltyardError
+from envs_api.parameters import Distribution, Sampler
 from trainers.experience.scores import Score
 from trainers.storage.checkpoints import Checkpoint
 
 KEY, VERSION = "tiltyard.origin", 1
 
 
-def stamp(model: onnx.ModelProto, checkpoint: Checkpoint, **more: Any) -> onnx.ModelProto:
+def stamp(
+    model: onnx.ModelProto, checkpoint: Checkpoint, parameters: Mapping[str, Sampler], **more: Any
+) -> onnx.ModelProto:
     """A best or an earlier checkpoint has its own score. The newest has that of the time."""
     state = checkpoint.state
     origin: dict[str, Any] = {
@@ -30,6 +34,10 @@ def stamp(model: onnx.ModelProto, checkpoint: Checkpoint, **more: Any) -> onnx.M
         error = score.error if math.isfinite(score.error) else None
         origin["score"] = {"mean": score.mean, "standard_error": error}
         origin["score"] |= {"episodes": score.episodes, "step": score.step}
+    if parameters:
+        origin["parameters"] = {
+            n: [s.distribution.value, *s.arguments] for n, s in parameters.items()
+        }
     model.producer_version = origin["tiltyard"]
     origin.setdefault("score", None)
     model.metadata_props.add(key=KEY, value=json.dumps(origin | more))
@@ -45,7 +53,22 @@ def origin_of(model: onnx.ModelProto, source: object) -> dict[str, Any]:
         origin = dict(json.loads(stated))
         is_newer = origin.pop("version") > VERSION
     except (KeyError, TypeError, ValueError) as error:
-        raise TiltyardError(f"The metadata of {source} is damaged. Export it again.") from error
+        raise _damaged(source) from error
     if is_newer:
         raise TiltyardError(f"{source} is from a newer Tiltyard. Upgrade Tiltyard.")
     return origin
+
+
+def parameters_in(model: onnx.ModelProto, source: object) -> dict[str, Sampler]:
+    """The environment parameters that its run had reached."""
+    try:
+        return {
+            name: Sampler(Distribution(kind), tuple(map(float, values)), is_required=False)
+            for name, (kind, *values) in origin_of(model, source).get("parameters", {}).items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _damaged(source) from error
+
+
+def _damaged(source: object) -> TiltyardError:
+    return TiltyardError(f"The metadata of {source} is damaged. Export it again.")
