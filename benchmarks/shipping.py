@@ -18,33 +18,41 @@ GAMES = {
     "discrete": ("gym:CartPole-v1", 20_000, 300),
     "two-player": ("pettingzoo:classic/tictactoe-v3", 60_000, 1000),
 }
-_TARGET, _MOST_STEPS = -110, 60_000
+#: The game, the trainer, the budget, and the reward to reach.
+GROWN = {
+    "acrobot-xqc": ("Acrobot-v1", "xqc", 60_000, -110),
+    "acrobot-ppo": ("Acrobot-v1", "ppo", 200_000, -110),
+    "pendulum-xqc": ("Pendulum-v1", "xqc", 40_000, -230),
+    "pendulum-ppo": ("Pendulum-v1", "ppo", 300_000, -230),
+}
 
 
-class AlarmedAcrobot(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Acrobot. When `grown`, an alarm sounds at one step in ten, and costs a `fine` unless a
-    fourth action, which gives no torque, answers it.
+class Alarmed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """When `grown`, an alarm sounds at one step in ten. A new branch presses a button, and a `fine`
+    is paid for an alarm without a press, or a press without an alarm.
     """
 
-    def __init__(self, grown: bool = False, fine: float = 0) -> None:
-        super().__init__(gymnasium.make("Acrobot-v1"))
+    def __init__(self, game: str, grown: bool = False, fine: float = 0) -> None:
+        super().__init__(gymnasium.make(game))
         self._fine, self._is_sounding = fine, False
-        alarm: dict[str, spaces.Space[Any]] = {"alarm": spaces.Box(0, 1, (1,))} if grown else {}
-        self.observation_space = spaces.Dict(alarm | {"arm": self.env.observation_space})
-        self.action_space = spaces.Discrete(3 + grown)
+        seen, done = {"own": self.env.observation_space}, {"own": self.env.action_space}
+        self.observation_space = spaces.Dict(
+            seen | ({"alarm": spaces.Box(0, 1, (1,))} if grown else {})
+        )
+        self.action_space = spaces.Dict(done | ({"button": spaces.Discrete(2)} if grown else {}))
 
     def reset(self, **arguments: Any) -> Any:
         observation, info = self.env.reset(**arguments)
         return self._seen(observation), info
 
     def step(self, action: Any) -> Any:
-        fine = self._fine * (self._is_sounding and action != 3)
-        observation, reward, *rest = self.env.step(1 if action == 3 else action)
+        fine = self._fine * (self._is_sounding != action.get("button", 0))
+        observation, reward, *rest = self.env.step(action["own"])
         return self._seen(observation), float(reward) - fine, *rest
 
-    def _seen(self, arm: Any) -> dict[str, Any]:
+    def _seen(self, own: Any) -> dict[str, Any]:
         self._is_sounding = self.np_random.random() < 0.1
-        return {"alarm": np.array([self._is_sounding], np.float32), "arm": arm}
+        return {"alarm": np.array([self._is_sounding], np.float32), "own": own}
 
 
 def _skills(name: str, seed: int, results: str) -> None:
@@ -69,46 +77,58 @@ def _skills(name: str, seed: int, results: str) -> None:
     print(f"{game}: random play {random:.3g}, the best {best:.3g}, skills {', '.join(landed)}")
 
 
-def _growth(seed: int, results: str) -> None:
+def _growth(name: str, seed: int, results: str) -> None:
+    base, trainer, budget, target = GROWN[name]
+
     def train(run_id: str, steps: int, game: dict[str, Any], **start: Any) -> int:
+        """Until three summaries in a row have a mean reward at the target."""
+        rewards: list[float] = []
+
+        def goes_on(summary: tiltyard.Summary) -> bool:
+            rewards.extend([] if summary.reward is None else [summary.reward])
+            return len(rewards) < 3 or fmean(rewards[-3:]) < target
+
         settings = {
+            "trainer_type": trainer,
             "max_steps": steps,
             "summary_freq": 1000,
-            "early_stopping": {"target_reward": _TARGET},
         }
-        start |= {"run_id": run_id, "seed": seed, "results_dir": results}
+        start |= {"run_id": run_id, "seed": seed, "results_dir": results, "callbacks": [goes_on]}
         run = tiltyard.train(
-            {"default_settings": settings}, auto=True, env=AlarmedAcrobot, env_args=game, **start
+            {"default_settings": settings},
+            auto=True,
+            env=Alarmed,
+            env_args={"game": base, **game},
+            **start,
         )
         return max(run.steps.values())
 
     def earned(run_id: str) -> float:
-        played = tiltyard.evaluate(
-            run_id, AlarmedAcrobot, episodes=50, seed=1000, results_dir=results
-        )
+        played = tiltyard.evaluate(run_id, Alarmed, episodes=50, seed=1000, results_dir=results)
         return fmean(result["mean"] for result in played.values())
 
     growing, fined = {"initialize_from": "old", "grow": True}, {"grown": True, "fine": 10}
-    train("old", _MOST_STEPS, {})
+    train("old", budget, {})
     train("kept", 0, {"grown": True}, **growing)
     print(f"It earns {earned('old'):.0f}, and {earned('kept'):.0f} once grown.")
-    grown, fresh = train("grown", _MOST_STEPS, fined, **growing), train("fresh", _MOST_STEPS, fined)
-    print(
-        f"With fines it earns {_TARGET} after {grown:,} steps, and a fresh agent after {fresh:,}."
+    grown, fresh = (
+        train("grown", budget, fined, **growing),
+        train("fresh", budget, fined),
     )
+    print(f"With fines it earns {target} after {grown:,} steps, and a fresh agent after {fresh:,}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*GAMES, "grow"]
+    names = [*GAMES, *GROWN]
     parser.add_argument("names", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     arguments = parser.parse_args()
     for name in arguments.names:
         for seed in arguments.seeds:
             with tempfile.TemporaryDirectory() as results:
-                if name == "grow":
-                    _growth(seed, results)
+                if name in GROWN:
+                    _growth(name, seed, results)
                 else:
                     _skills(name, seed, results)
 

@@ -113,7 +113,7 @@ class Walkover:
         self.rewards, self.terminations, self.truncations, self.infos = ({} for _ in range(4))
 
     def observe(self, agent):
-        return np.float32([0])
+        return np.float32([1])
 
     def step(self, action):
         won = 1 if action == 1 else -1

@@ -78,7 +78,7 @@ def test_a_temperature_spans_from_the_likeliest_action_to_any_that_is_allowed(ch
 
 @pytest.mark.slow
 def test_a_run_that_trained_one_side_is_measured_from_that_side():
-    api.train({"behaviors": {"cat": small(max_steps=600)}}, env=WALKOVER, against="random", seed=1)
+    api.train({"behaviors": {"cat": small(max_steps=1500)}}, env=WALKOVER, against="random", seed=1)
     skill = api.export("ppo", "weak.onnx", WALKOVER, skill=0.8, episodes=300)["skill"]
     assert skill["best"] > 0.9 and skill["random_play"] == pytest.approx(-1 / 3, abs=0.15)
 
