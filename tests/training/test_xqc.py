@@ -1,10 +1,12 @@
 """XQC learns from each kind of sensor, and its exported model plays what it learned."""
 
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.helpers import (
     CONTINUOUS,
@@ -19,8 +21,10 @@ from tests.helpers import (
 )
 from tests.training.tasks import EYE, LEARNED, MEMORY, exported, final_reward, lit_half
 from tests.training.test_more_learning import Repaid
+from tests.training.variety import collect, learn_from, make_learner
 from tiltyard import ActionSpec, ObservationSpec
 from trainers.engine.step import Compute
+from trainers.experience import keys
 from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import ActorPolicy
 
@@ -150,3 +154,20 @@ def test_spare_time_goes_on_more_updates_up_to_a_limit(fewest):
     algorithm = only_learner(train({"default_settings": behavior}, game=Patient())).algorithm
     updates = algorithm.critic_optimizer.steps
     assert 20 < updates <= 320 if fewest else updates == 20
+
+
+@pytest.mark.parametrize("case", ["xqc", "xqc-memory"])
+def test_the_policy_learns_from_the_rows_that_the_critics_have_just_fitted(case):
+    learner, read = make_learner(case), []
+    for name in ("gradient_step", "policy_step"):
+        setattr(
+            learner.algorithm,
+            name,
+            lambda batch: (
+                read.append(batch.again(batch.given)[keys.ROW][:16].tolist())
+                or {"Loss": torch.zeros(())}
+            ),
+        )
+    learn_from(learner, collect(learner))
+    by_critics = [rows for rows, following in pairwise(read) if rows == following]
+    assert len(by_critics) >= 5 and by_critics[0] != by_critics[1]

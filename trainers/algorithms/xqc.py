@@ -164,7 +164,8 @@ class XQC(Algorithm):
         elif self.annealing.is_head_start(step, self.state.critic_steps):
             self.policy_optimizer.learning_rate.zero_()  # its batch statistics must still move
         for _ in self.pacer.take_owed():
-            batch = self.pacer.sample(self.tuning.recency)
+            # The policy learns far worse from other rows than those the critics have just fitted.
+            batch = self.pacer.sample(self.tuning.recency).drawn()
             self.context.metrics.add(self.gradient_step(batch))
             self.state.critic_steps += 1
             if not self.state.critic_steps % self.tuning.actor_interval:

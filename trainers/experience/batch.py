@@ -84,6 +84,10 @@ class Batch:
         rows = given[0] if given else self._source
         return type(self)(self._columns, rows, self._sequence_length, padded=self._is_padded)
 
+    def drawn(self) -> Self:
+        """With its rows settled, so that several steps read the same."""
+        return self.again([self.rows])
+
     def is_on(self, device: torch.device) -> bool:
         return self._columns.device.type == device.type
 
@@ -146,6 +150,9 @@ class JoinedBatch:
     def again(self, given: Sequence[Tensor]) -> Self:
         own = len(self.live.given)
         return type(self)(self.live.again(given[:own]), self._demonstrations.again(given[own:]))
+
+    def drawn(self) -> Self:
+        return type(self)(self.live.drawn(), self._demonstrations.drawn())
 
     def is_on(self, device: torch.device) -> bool:
         return self.live.is_on(device) and self._demonstrations.is_on(device)
