@@ -29,7 +29,7 @@ from trainers.experience.demonstrations import load_demonstrations
 from trainers.experiments import evaluation
 from trainers.rollout import playing
 from trainers.rollout.policies import OnnxPolicy
-from trainers.rollout.policy import FunctionPolicy, Policy
+from trainers.rollout.policy import FunctionPolicy, Policy, RandomPolicy
 
 _OURS = Trainer("tiltyard", SCRIPTS / "learn")
 _THEIR_LOADER = """
@@ -56,14 +56,9 @@ print(max(sizes) - sizes[0])
 
 def score(policy: Policy, scene: str, episodes: int) -> float:
     records = playing.play(LocalPool([SCENES[scene](seed=999)]), lambda *_: policy)
-    (played,) = evaluation.play_episodes(records, episodes).values()
+    (log := evaluation.EpisodeLog(episodes)).follow(records)
+    (played,) = log.episodes.values()
     return fmean(episode.reward for episode in played)
-
-
-def _random_play(steps: Steps) -> Actions:
-    actions = Actions.idle(steps)
-    actions.continuous[:] = np.random.default_rng().uniform(-1, 1, actions.continuous.shape)
-    return actions
 
 
 def _report(title: str, scene: str, results: Path, baseline: float) -> None:
@@ -98,9 +93,7 @@ def gail(_: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as results:
         flags = ["--seed", "1", "--env", "scene:limbs"]
         _OURS.run(Path("config/imitation/limbs_gail.yaml"), flags, results=Path(results))
-        _report(
-            "GAIL alone", "limbs", Path(results), score(FunctionPolicy(_random_play), "limbs", 60)
-        )
+        _report("GAIL alone", "limbs", Path(results), score(RandomPolicy(0), "limbs", 60))
 
 
 def peer(arguments: argparse.Namespace) -> None:

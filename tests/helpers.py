@@ -185,13 +185,16 @@ def open_game(game, *arguments, seed=123):
     return open_pool(LaunchOptions(game, arguments), GameOptions(seed))
 
 
+def play_episodes(records, count):
+    (played := evaluation.EpisodeLog(count)).follow(records)
+    return played.episodes
+
+
 def score(policy, game, episodes=200):
     """The mean return of a policy, or of a function of `Steps`, over fresh episodes."""
     policy = policy if hasattr(policy, "memory_size") else FunctionPolicy(policy)
     with open_game(game) as pool:
-        (played,) = evaluation.play_episodes(
-            playing.play(pool, lambda *_: policy), episodes
-        ).values()
+        (played,) = play_episodes(playing.play(pool, lambda *_: policy), episodes).values()
         return np.mean([episode.reward for episode in played])
 
 

@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import onnx
 import psutil
 import pytest
 
@@ -17,6 +18,7 @@ from tests.helpers import CONFIG, TILTYARD, curve, free_port, read_until, small,
 from trainers.cli.main import learn
 from trainers.experiments.sweeps.sweep_state import State, SweepState
 from trainers.runtime.cluster.joining import private_environment
+from trainers.storage.game_record import GameRecord
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray supports clusters on Linux")
 
@@ -113,6 +115,19 @@ def test_a_local_cluster_runs_self_play_and_lessons():
     output = trainer.communicate()[0]
     assert trainer.returncode == 0 and "Team 1 is learning" in output and "lesson 'B'" in output
     assert curve("results/ppo/Duel", "Self-play/ELO")[-1] != 1200
+
+
+@pytest.mark.slow
+def test_a_model_from_a_cluster_records_its_games_spaces():
+    flags = ["--set=default_settings.max_steps=200", "--env", "gym:Pendulum-v1"]
+    records = []
+    for name, where in {"here": [], "there": ["--cluster", "local"]}.items():
+        trainer = start("learn", "--run-id", name, *where, *flags)
+        output = trainer.communicate()[0]
+        assert trainer.returncode == 0, output
+        path = Path("results", name, "Pendulum-v1.onnx")
+        records.append(GameRecord.of_model(onnx.load(path), path).found)
+    assert records[0]["actions"] and records[0] == records[1]
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "no port"])

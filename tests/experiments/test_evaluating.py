@@ -17,13 +17,14 @@ from tests.helpers import (
     curve,
     only_learner,
     open_game,
+    play_episodes,
     small,
     train,
 )
 from tests.training.tasks import MEMORY
 from tiltyard import Actions, ActionSpec, Steps, TiltyardError
 from trainers.cli.main import tiltyard
-from trainers.experiments import evaluation, intervals, summaries
+from trainers.experiments import intervals, summaries
 from trainers.rollout import playing
 from trainers.rollout.policy import FunctionPolicy
 
@@ -88,7 +89,7 @@ class Lopsided(Match):
 def test_long_episodes_are_waited_for():
     with open_game(Lopsided()) as pool:
         records = playing.play(pool, lambda *_: FunctionPolicy(Actions.idle))
-        summary = summaries.summarise(evaluation.play_episodes(records, 32)["Match"])
+        summary = summaries.summarise(play_episodes(records, 32)["Match"])
     expected = {"mean": 0.5, "ci95": 2.0395 * 0.508 / 32**0.5, "episodes": 32, "length": 25.5}
     assert {key: summary[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 

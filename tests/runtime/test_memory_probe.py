@@ -45,6 +45,9 @@ class Echo(Environment):
 
 
 class Everyone:
+    def __getitem__(self, name):
+        return ()
+
     def __contains__(self, name):
         return True
 

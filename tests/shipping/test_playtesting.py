@@ -14,11 +14,11 @@ from PIL import Image
 import tiltyard as api
 from envs_api.demos.pictures import as_picture
 from envs_api.pool import Aggregation, LocalPool, Statistic
-from tests.helpers import DISCRETE, TILTYARD, Match, Noise, small, spec_of
-from tests.shipping.games import HANDS, JUMP, Cues, TwoCoins, Written
+from tests.helpers import DISCRETE, TILTYARD, Match, Noise, play_episodes, small, spec_of
+from tests.shipping.games import HANDS, JUMP, Cues, Jump, TwoCoins, Written
 from tiltyard import Actions, TiltyardError
 from trainers.cli.main import learn, tiltyard
-from trainers.experiments.evaluation import EpisodeLog, play_episodes
+from trainers.experiments.evaluation import EpisodeLog
 from trainers.experiments.ladder import ratings
 from trainers.experiments.requirements import Requirement
 from trainers.experiments.summaries import summarise
@@ -211,6 +211,20 @@ def test_a_replay_into_a_game_is_drawn(out):
     )
     assert tiltyard(["demo", "replay", "a.demo", "--out", out, "--env", JUMP]) == 0
     assert min(Image.open(out).size) >= 256
+
+
+def test_a_replay_with_no_picture_is_refused_at_its_first_step(capsys):
+    game = ["--env", f"gym:{SCRIPTS}:Cues"]
+    assert tiltyard(["demo", "record", "--from=random", "--out=a.demo", *game]) == 0
+    assert tiltyard(["demo", "replay", "a.demo", "--out=seen.gif", *game]) == 1
+    assert "nothing to film" in capsys.readouterr().err
+
+
+def test_a_game_that_the_caller_made_stays_open_over_a_grid():
+    (game := Jump()).close = lambda: closed.append(True)
+    closed = []
+    assert len(api.evaluate("random", game, episodes=2, parameters={"gap": [0, 1, 2]})) == 3
+    assert len(closed) <= 1
 
 
 def test_training_shows_the_success_rate_of_episodes_that_do_not_explore(caplog, show_progress):

@@ -89,6 +89,8 @@ def test_a_run_that_is_no_better_than_random_play_has_no_skill_to_lower():
         api.export("ppo", "weak.onnx", JUMP, skill=0.5, episodes=64)
     with pytest.raises(TiltyardError, match="above 0"):
         api.export("ppo", "weak.onnx", JUMP, skill=50)
+    with pytest.raises(TiltyardError, match="needs an opposing team"):
+        api.export("ppo", "weak.onnx", JUMP, skill=0.5, against="ppo")
     assert not Path("weak.onnx").exists()
 
 

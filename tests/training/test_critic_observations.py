@@ -1,12 +1,17 @@
 """Sensors that only the critics see."""
 
+import gymnasium
 import numpy as np
+import onnx
 import pytest
+from gymnasium import spaces
 
+import tiltyard
 from envs_api.environment import Environment
 from tests.helpers import only_learner, score, small, train
 from tests.training.tasks import exported
 from tiltyard import ActionSpec, BehaviorSpec, ObservationSpec, Steps, TiltyardError
+from trainers.settings.loading import load_settings
 
 
 class Windfall(Environment):
@@ -65,6 +70,46 @@ def test_the_critics_read_it_and_the_exported_model_does_not(trainer, changes):
     graph = exported("Windfall").model.graph
     assert "obs_1" in [each.name for each in graph.input]  # since Unity asks for it
     assert not any("obs_1" in node.input for node in graph.node)
+
+
+class Privileged(gymnasium.Env):
+    """Each step pays the last one's observation, which only the critics are shown again."""
+
+    observation_space = spaces.Dict(policy=spaces.Box(-1, 1, (1,)), critic=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = np.zeros(1, np.float32)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        paid, self.last = float(getattr(self, "last", [0])[0]), self.shown
+        self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        seen = {"policy": self.shown, "critic": self.last}
+        return seen, paid, False, self.np_random.random() < 0.02, {}
+
+
+def test_a_self_contained_model_has_no_input_for_it():
+    run = tiltyard.train({"default_settings": small(max_steps=100)}, env=Privileged)
+    tiltyard.export(run.folder, "own.onnx", Privileged, self_contained=True)
+    assert [each.name for each in onnx.load("own.onnx").graph.input] == ["policy"]
+
+
+def test_memory_is_needed_for_what_only_the_critics_see():
+    def has_memory(run_id, **network):
+        settings = {"max_steps": 20_000, "network_settings": network, "summary_freq": 10}
+        run = tiltyard.train(
+            {"default_settings": settings},
+            auto=True,
+            env=Privileged,
+            run_id=run_id,
+            callbacks=[lambda summary: False],
+        )
+        chosen = load_settings([run.folder / "configuration.yaml"]).behaviors["Privileged"]
+        return bool(chosen.network_settings.memory)
+
+    assert has_memory("hidden") and not has_memory("shown", critic_observations=[])
 
 
 def test_a_run_that_starts_from_it_keeps_it_hidden():

@@ -153,9 +153,3 @@ class EpisodeLog:
                 counts = ", ".join(f"{s} {len(self.episodes.get(s, ()))}" for s in self._begun)
                 log.info("Episodes so far: %s. Ctrl+C stops; --behavior picks one.", counts)
             yield record
-
-
-def play_episodes(records: Iterator[Record], count: int) -> dict[str, list[Episode]]:
-    """`count` whole episodes of each behavior."""
-    (played := EpisodeLog(count)).follow(records)
-    return dict(played.episodes)

@@ -46,7 +46,7 @@ class Venue:
     def open(self, source: str | Path | None, *, rendering: bool = False) -> Iterator["Playtester"]:
         """The game that `source` was trained on, under its parameters, but for what is stated."""
         found, arguments = find_run(source, self.results) if source else None, self.launch.arguments
-        is_drawn = rendering and is_python(self.path_of(source))
+        is_drawn = rendering and is_python(self._path_of(source))
         drawing = (self._open_in_mode(found, mode) for mode in _RENDER_MODES if is_drawn)
         pool = next(filter(None, drawing), None)
         with pool or self._open(found, arguments) as opened:
@@ -66,7 +66,11 @@ class Venue:
         launch = replace(self.launch, arguments=arguments)
         return open_as_recorded(source, launch, self.game, self.imports, self.env_object)
 
-    def path_of(self, source: str | Path | None) -> str | None:
+    def can_reopen(self, source: str | Path | None) -> bool:
+        """Not the Editor, nor an environment that the caller made and still holds."""
+        return bool(self._path_of(source)) and (not self.env_object or callable(self.env_object))
+
+    def _path_of(self, source: str | Path | None) -> str | None:
         """None for the Editor."""
         if self.launch.path or not source or not (found := find_run(source, self.results)):
             return self.launch.path

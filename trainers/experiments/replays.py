@@ -38,6 +38,11 @@ def draw_replay(
             is_shown = game and not (steps.endings or steps.agent_id[0])
             if game and is_shown and (drawn := game.picture(in_any_mode=True)) is not None:
                 frames.append(small(as_picture(drawn)))
+            if is_video and not (frames or any(each.ndim == 4 for each in steps.observations)):
+                raise TiltyardError(
+                    "There is nothing to film: the agent has no camera, and the game's render() "
+                    "gives no picture. Name a .png file to get plots."
+                )
 
         results = replay(pool, files, watch)
     if frames:

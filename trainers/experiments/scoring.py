@@ -88,7 +88,7 @@ def evaluate(asked: Evaluation, venue: Venue) -> tuple[Results, bool]:
                 tester.play(make_policy, episodes, venue.game.seed, asked.behavior)
 
     try:  # each point in a game of its own, so that it repeats without the others
-        for points in [[point] for point in grid] if venue.path_of(asked.source) else [grid]:
+        for points in [[point] for point in grid] if venue.can_reopen(asked.source) else [grid]:
             play(points)
     except KeyboardInterrupt:
         log.warning("Stopped early. Only episodes that had ended count, which favours short ones.")

@@ -32,7 +32,7 @@ from trainers.export.checking import require_agreement
 from trainers.export.self_contained import export_self_contained
 from trainers.networks.actor import Actor
 from trainers.rollout.playing import play
-from trainers.rollout.policy import ActorPolicy, FunctionPolicy
+from trainers.rollout.policy import ActorPolicy, RandomPolicy
 from trainers.rollout.recorded_game import named_modules, recorded_settings
 from trainers.rollout.saved_actors import behavior_in, game_records, run_around, stored_actor
 from trainers.rollout.self_contained_policy import SelfContainedPolicy
@@ -94,8 +94,7 @@ def _shared_adapter(environment: Any, behavior: str) -> Any:
 
 def _try_game(pool: LocalPool, behavior: str | None, folded: Folded) -> tuple[Steps, list[Any]]:
     """One agent's steps, and what the normaliser was given at each."""
-    random = np.random.default_rng(0)
-    policy = FunctionPolicy(lambda deciding: Actions.random(deciding, random))
+    policy = RandomPolicy(0)
     unnormalized = _input_of(folded.observations[-1]) if folded.observations else None
     others = [layer for layer in folded.candidates if layer not in folded.actions]
     around = [(layer, Tap.on(layer), Tap.on(layer.env)) for layer in others]

@@ -91,6 +91,8 @@ class _Search:
         self._seats = [team for name, team in tester.players if name == self._behavior]
         if not self._seats:
             raise TiltyardError(f"No '{self._behavior}' plays in this game. Check --env.")
+        if asked.against != "random" and len({team for _, team in tester.players}) < 2:
+            raise TiltyardError("--against needs an opposing team, and this game has one team.")
         self._rival, self._mates = venue.policy(asked.against), venue.policy(str(run or source))
         self._seeds = (derived_seed(venue.game.seed, number, 1) for number in count())
         self._spec: BehaviorSpec | None = None

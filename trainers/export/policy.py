@@ -42,7 +42,7 @@ def export_policy(
         )
     graph, spec, trials = Graph(), actor.spec, trial_observations(actor, seen)
     check_encoders(actor, trials)
-    observations = [graph.input(f"obs_{i}", s.shape) for i, s in enumerate(spec.observations)]
+    observations = {i: graph.input(f"obs_{i}", s.shape) for i, s in enumerate(spec.observations)}
     for index, sensor in enumerate(spec.observations):
         if sensor.for_barracuda:  # which writes it flat into a tensor whose axes are swapped
             swapped = graph.op("Transpose", observations[index], perm=[0, 2, 1])
@@ -67,7 +67,7 @@ def export_policy(
 def emit_policy(
     actor: Actor,
     graph: Graph,
-    observations: list[Value],
+    observations: Mapping[int, Value],
     masks: Value | None,
     traced: TracedEncoders | None = None,
 ) -> None:
@@ -82,7 +82,7 @@ def emit_policy(
 
 
 def _encode(
-    actor: Actor, graph: Graph, observations: list[Value], traced: TracedEncoders | None
+    actor: Actor, graph: Graph, observations: Mapping[int, Value], traced: TracedEncoders | None
 ) -> Value:
     body, encoder = actor.body, actor.body.encoder
     # An empty sensor is not read, and unused nodes break onnxruntime before 1.27.

@@ -42,7 +42,11 @@ def export_self_contained(
     if difference := adapter.spec.difference_from(actor.spec):
         raise TiltyardError(f"The environment has {difference} as the policy has.")
     graph, choices, traced = Graph(prefix="tiltyard/"), actor.spec.actions.choices, TracedEncoders()
-    observations = [_emit_observation(graph, sensor, folded) for sensor in adapter.sensors]
+    observations = {
+        index: _emit_observation(graph, sensor, folded)
+        for index, sensor in enumerate(adapter.sensors)
+        if index not in actor.body.encoder.unseen
+    }
     masks, sent = None, adapter.action_parts
     if folded.actions:
         if sent.parts[0].path or (record["mask"] and folded.action_space() != adapter.action_space):

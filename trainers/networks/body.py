@@ -28,7 +28,7 @@ class ObservationEncoder(nn.Module):
         self, spec: BehaviorSpec, settings: NetworkSettings, unseen: Collection[int] = ()
     ) -> None:
         super().__init__()
-        self.mixed_precision = False
+        self.mixed_precision, self.unseen = False, unseen
         sensors, width = spec.observations, settings.widths[0]
         own = {i: n for i, n in own_encoders_by_sensor(spec, settings).items() if i not in unseen}
         seen = [(i, sensor) for i, sensor in enumerate(sensors) if i not in unseen]

@@ -6,7 +6,7 @@ observations. They are compared on held-out steps.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 
@@ -20,7 +20,7 @@ from envs_api.steps import Actions, Array, Steps, as_values
 from trainers.engine.adam import Adam
 from trainers.experience import previous
 from trainers.rollout.playing import AgentKey, PlayInterruptedError, Record, play
-from trainers.rollout.policy import FunctionPolicy
+from trainers.rollout.policy import RandomPolicy
 
 _HISTORY = 6  # steps
 _FEWEST_SAMPLES, _FOLDS = 600, 3
@@ -30,11 +30,15 @@ _CLEAR_GAIN = 0.3  # of the variance. Fully observed tasks show under 0.1
 
 
 def needing_memory(
-    pool: Pool, behaviors: Collection[str], steps: int, should_stop: Callable[[], bool]
+    pool: Pool,
+    behaviors: Mapping[str, Collection[int]],
+    steps: int,
+    should_stop: Callable[[], bool],
 ) -> set[str]:
-    """Of the `behaviors`, after this many random steps in all. The game then starts anew."""
-    random = np.random.default_rng(0)
-    policy = FunctionPolicy(lambda deciding: Actions.random(deciding, random))
+    """Of the `behaviors`, each given with the sensors that its policy does not see, after this many
+    random steps in all. The game then starts anew.
+    """
+    policy = RandomPolicy(0)
     playing: dict[AgentKey, list[Record]] = {}
     episodes: dict[str, list[list[Record]]] = defaultdict(list)
     with suppress(PlayInterruptedError):
@@ -45,15 +49,19 @@ def needing_memory(
             playing.get(record.agent, []).append(record)
     pool.reset()
     return {
-        name for name, own in episodes.items() if history_gain(map(_columns, own)) > _CLEAR_GAIN
+        name
+        for name, own in episodes.items()
+        if history_gain(_columns(episode, behaviors[name]) for episode in own) > _CLEAR_GAIN
     }
 
 
-def _columns(episode: list[Record]) -> tuple[Array, Array, Array]:
+def _columns(episode: list[Record], unseen: Collection[int]) -> tuple[Array, Array, Array]:
     steps = Steps.concatenate([record.steps for record in episode])
     actions = Actions.concatenate([record.actions for record in episode])
     taken = previous.encode(steps.spec.actions, actions.continuous, actions.discrete, steps.reward)
-    observations = np.hstack([as_values(values) for values in steps.observations])
+    observations = np.hstack(
+        [as_values(values) for i, values in enumerate(steps.observations) if i not in unseen]
+    )
     return observations, taken[:, :-1], steps.reward + steps.group_reward
 
 

@@ -28,6 +28,7 @@ from trainers.settings.loading import flatten, load_settings
 from trainers.settings.pacing import choose_copies
 from trainers.settings.resuming import amended, resized
 from trainers.settings.run import EnvSettings, RunSettings
+from trainers.settings.sensors import critic_sensors, with_critic_sensors
 from trainers.settings.survey import Machine, Survey
 from trainers.storage.layout import CONFIGURATION, was_chosen_by_auto
 from trainers.storage.starting import Start
@@ -92,18 +93,15 @@ class Chooser:
     def survey(self, pool: Pool, should_stop: Callable[[], bool]) -> None:
         self._trial = try_game(pool, should_stop)
         surveys, named = self._trial.surveys, self._settings.behaviors
-        warm_ups = {
-            name: probe_steps(behavior, survey)
-            for name, survey in surveys.items()
-            if (behavior := named.get(name, self._settings.default_settings)) and behavior.auto
-        }
-        probed = [name for name, steps in warm_ups.items() if steps]
+        probed, steps = {}, 0
+        for name, survey in surveys.items():
+            behavior = named.get(name, self._settings.default_settings)
+            if behavior and behavior.auto and (own := probe_steps(behavior, survey)):
+                network = with_critic_sensors(behavior, survey.spec).network_settings
+                probed[name], steps = critic_sensors(survey.spec, network), steps + own
         if probed and not self._settings.checkpoint_settings.initialize_from:
-            log.info(
-                "Auto plays %s random steps, to see whether memory is needed.",
-                f"{sum(warm_ups.values()):,}",
-            )
-            for name in needing_memory(pool, probed, sum(warm_ups.values()), should_stop):
+            log.info("Auto plays %s random steps, to see whether memory is needed.", f"{steps:,}")
+            for name in needing_memory(pool, probed, steps, should_stop):
                 surveys[name] = attrs.evolve(surveys[name], needs_memory=True)
 
     def settle(self, name: str, spec: BehaviorSpec, start: Start | None) -> BehaviorSettings:

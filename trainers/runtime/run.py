@@ -16,7 +16,6 @@ import torch
 
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
-from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec
 from trainers.engine.context import Context
 from trainers.experience.demo_cache import DemonstrationCache
@@ -79,7 +78,8 @@ class Run:
         self.interrupted = False
         self._starts = StartingPoints(settings)
         self.settings = settings = continuing(settings, self._starts, folder)
-        self.pool: Pool | None = None  # training's, once it is open on this machine
+        #: What the game says of a behavior, once it is open.
+        self.describe: Callable[[str], dict[str, Any]] | None = None
         self.chooser = Chooser(settings, self.demonstrations, self._caller.first_seed)
         state = self._starts.run_state
         self._saves: int = state.get("saves", 0)
@@ -143,7 +143,7 @@ class Run:
                 "loaded only if you name it. State it in network_settings again."
             )
         if start and not start.resuming and self.settings.checkpoint_settings.grow:
-            found = self.pool.describe(name) if self.pool else {}
+            found = self.describe(name) if self.describe else {}
             start = with_growth(start, name, Interface(spec, found))
         if start:
             require_fit(start, name, settings, spec)
@@ -243,10 +243,8 @@ class Run:
 
     def _game_record(self, name: str, spec: BehaviorSpec) -> dict[str, Any]:
         earlier = next((r.found for r in self._starts.own_records if r.behavior == name), {})
-        found = dict(self.pool.describe(name) if self.pool else earlier)
-        found["mask"] = found.get("mask") or earlier.get(
-            "mask"
-        )  # it may not have appeared again yet
+        found = dict(self.describe(name) if self.describe else earlier)
+        found["mask"] = found.get("mask") or earlier.get("mask")  # it may not have appeared yet
         return GameRecord(name, spec, self.settings.env_settings, found).to_json()
 
     def _game_digest(self) -> int:

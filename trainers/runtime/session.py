@@ -96,8 +96,11 @@ def _open_rollouts(
         if chooser.needs_survey:
             with open_games(run.settings.with_env(num_envs=1), run.game_seed, logs) as one_copy:
                 chooser.survey(one_copy, lambda: stop.requested)
-        return stack.enter_context(ray_rollouts(run, loop.team)), None
-    pool = run.pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+        games = stack.enter_context(ray_rollouts(run, loop.team))
+        run.describe = games.describe
+        return games, None
+    pool = stack.enter_context(pool or open_games(run.settings, run.game_seed, logs))
+    run.describe = pool.describe
     if pool.teams == 1 and has_self_play:
         raise TiltyardError(
             "self_play needs an opponent, and this game has one team. Remove it, or for PettingZoo "

@@ -138,6 +138,8 @@ class Structurer:
 
     def _sequence(self, value: Any, kind: Any) -> tuple[Any, ...]:
         item = get_args(kind)[0]
+        if item is str and isinstance(value, str):  # one name needs no list
+            return (value,)
         if not isinstance(value, list | tuple) or not (value or item is str):
             raise ValueError("must be a list with something in it, such as [1, 2].")
         return tuple(self.structure(each, item) for each in value)

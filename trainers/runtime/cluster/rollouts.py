@@ -43,6 +43,7 @@ class RayRollouts:
         self._cluster, self._run, self._source = cluster, run, source
         self._teams: dict[str, Team[Learner]] = {}
         self._samplers: dict[str, Sampler] = {}
+        self._descriptions: dict[str, dict[str, Any]] = {}
         self._workers = [self._launch(n, n) for n in range(run.settings.env_settings.num_envs)]
         self._idle = list(self._workers)
         self._playing: dict[Any, _WorkerHandle] = {}
@@ -65,6 +66,9 @@ class RayRollouts:
             self._idle.append(worker)
         self._run.stopwatch.lap(timing.TRANSPORT)
         return rollout
+
+    def describe(self, behavior: str) -> dict[str, Any]:
+        return self._descriptions.get(behavior, {})
 
     def set_parameters(self, samplers: Mapping[str, Sampler]) -> None:
         self._samplers |= samplers
@@ -125,6 +129,7 @@ class RayRollouts:
         worker.failed_starts = 0
         for warning in reply.warnings:
             log.warning("Game %d: %s", worker.number, warning)
+        self._descriptions |= reply.descriptions
         for name, spec in reply.new_teams.items():
             self._teams[name] = self._source(name, spec)
         rollout.statistics += (s for s in reply.rollout.statistics if is_reported(s, worker.number))

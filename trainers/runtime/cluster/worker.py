@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any
 
 import attrs
 import torch
@@ -15,7 +16,7 @@ from envs_api.adapters.options import UNSHARED_STATISTICS
 from envs_api.errors import TiltyardError
 from envs_api.parameters import Sampler
 from envs_api.pool import Exchange, Pool
-from envs_api.specs import BehaviorSpec
+from envs_api.specs import BehaviorSpec, split_name
 from envs_api.steps import Array
 from trainers.algorithms import ALGORITHMS
 from trainers.engine.step import Compute
@@ -58,6 +59,7 @@ class WorkerRequest:
 class WorkerReply:
     rollout: Rollout = field(default_factory=Rollout)
     new_teams: dict[str, BehaviorSpec] = field(default_factory=dict)  # teams that need a setup
+    descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)  # of their behaviors
     warnings: list[str] = field(default_factory=list)
 
 
@@ -111,6 +113,8 @@ class RolloutWorker(RayActor):
             met = {name: s.spec for exchange in exchanges for name, s in exchange.steps.items()}
             reply.new_teams = {name: spec for name, spec in met.items() if name not in self._teams}
             if reply.new_teams:
+                behaviors = {split_name(name)[0] for name in reply.new_teams}
+                reply.descriptions = {name: pool.describe(name) for name in behaviors}
                 break
             rollout, self._unanswered = games.answer(exchanges), []
             reply.rollout.trajectories += rollout.trajectories
