@@ -50,13 +50,15 @@ def to_unit_length(literal, *prefixes):
 
 
 def return_scales(literal, trajectories):
-    sums, running = [], {}
+    sums, values, running, weights = [], [], {}, {}
     for step in (step for steps in trajectories for step in steps):
-        before = running.get(int(step.agent), torch.zeros(2).double())
-        running[int(step.agent)] = literal.rewards(step) + literal.discounts(step.first) * before
-        sums.append(running[int(step.agent)])
-    sums = torch.stack(sums)
-    return torch.maximum(sums.std(0, correction=0), sums.abs().amax(0) / 5)
+        agent, kept = int(step.agent), literal.discounts(step.first)
+        running[agent] = literal.rewards(step) + kept * running.get(agent, 0)
+        weights[agent] = 1 - literal.discounts(False) + kept * weights.get(agent, 0)
+        sums.append(running[agent])
+        values.append(sums[-1] / weights[agent].clamp(min=0.1) if step.truncated else sums[-1])
+    spread, largest = torch.stack(sums).std(0, correction=0), torch.stack(values).abs().amax(0)
+    return torch.maximum(spread, largest / 5)
 
 
 def act(literal, features, allowed):

@@ -98,7 +98,9 @@ def test_every_way_of_playing_sends_the_same_actions_and_finds_the_same_score(st
         for (fresh,), (used,) in zip(pool.environments[0].statistics.groups, live, strict=True):
             fresh.obs_rms, fresh.update_running_mean = used.obs_rms, False
         SENT.clear()
-        (score,), _ = episode_returns(play(pool, lambda *_: policy), lambda _: True, 1, 100)
+        (score,), _ = episode_returns(
+            lambda rows: play(pool, lambda *_: policy, rows=rows), bool, 1, 100
+        )
     actions = np.array(SENT[:6])
     assert score == pytest.approx(12 + actions.sum(), abs=1e-3)
 

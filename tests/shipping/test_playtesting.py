@@ -22,7 +22,7 @@ from trainers.experiments.evaluation import EpisodeLog
 from trainers.experiments.ladder import ratings
 from trainers.experiments.requirements import Requirement
 from trainers.experiments.summaries import summarise
-from trainers.rollout.playing import play
+from trainers.rollout.playing import episode_returns, play
 from trainers.rollout.policy import FunctionPolicy, RandomPolicy
 
 SCRIPTS = "tests.shipping.games"
@@ -218,6 +218,19 @@ def test_a_replay_with_no_picture_is_refused_at_its_first_step(capsys):
     assert tiltyard(["demo", "record", "--from=random", "--out=a.demo", *game]) == 0
     assert tiltyard(["demo", "replay", "a.demo", "--out=seen.gif", *game]) == 1
     assert "nothing to film" in capsys.readouterr().err
+
+
+def test_scoring_a_few_of_many_agents_makes_records_of_those_alone():
+    def records(rows):
+        for record in play(LocalPool([Match(delay=9, agents=500)]), policy, rows=rows):
+            made.append(record)
+            yield record
+
+    made, policy = [], lambda *_: RandomPolicy(0)
+    returns, taken = episode_returns(records, bool, 5, 100)
+    whole = play_episodes(play(LocalPool([Match(delay=9, agents=500)]), policy), 5)["Match"]
+    assert returns == [episode.reward for episode in whole]
+    assert taken == 500 * 12 and len(made) == 500 + 5 * 10
 
 
 def test_a_game_that_the_caller_made_stays_open_over_a_grid():

@@ -12,6 +12,7 @@ from tests.helpers import (
     score,
     small,
     spec_of,
+    train,
 )
 from tests.training.tasks import LEARNED, exported, final_reward
 from tests.training.variety import learner_for
@@ -51,6 +52,32 @@ def test_held_actions_teach_a_task_whose_reward_a_random_walk_never_reaches():
     tuning = {"buffer_init_steps": 2000, "n_step": 3}
     final_reward(small("xqc", max_steps=9000, hyperparameters=tuning), Corridor())
     assert score(exported("Corridor"), Corridor()) > LEARNED
+
+
+class Counted(Match):
+    """Notes the step of each reset that the trainer asks for."""
+
+    def __init__(self, delay):
+        super().__init__(CONTINUOUS, delay=delay, agents=8)
+        self.resets_at, self.steps, self.is_stepping = [], 0, False
+
+    def reset(self):
+        self.resets_at += [] if self.is_stepping else [self.steps]
+        return super().reset()
+
+    def step(self, actions):
+        self.steps, self.is_stepping = self.steps + 8, True
+        steps = super().step(actions)
+        self.is_stepping = False
+        return steps
+
+
+@pytest.mark.parametrize(("delay", "resets"), [(10**6, 3), (2, 0)])
+def test_long_episodes_are_cut_short_at_first_so_that_it_sees_many_starts(delay, resets):
+    tuning = {"buffer_init_steps": 200, "steps_per_update": 50}
+    settings = small("xqc", max_steps=4000, time_horizon=4, hyperparameters=tuning)
+    train({"default_settings": settings}, game=(game := Counted(delay)))
+    assert sum(0 < at < 4000 for at in game.resets_at) == resets
 
 
 def play_held(scale, agents=600, steps=60):

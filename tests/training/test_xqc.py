@@ -13,6 +13,7 @@ from tests.helpers import (
     DISCRETE,
     HYBRID,
     Match,
+    curve,
     only_learner,
     record_expert,
     score,
@@ -128,6 +129,23 @@ def test_masks():
 def test_the_rewards_size_does_not_matter(scale):
     game = Repaid(lambda earned, _: scale * earned, CONTINUOUS)
     assert final_reward(small("xqc", max_steps=4000), game) > LEARNED * scale
+
+
+def test_a_value_that_runs_on_past_time_limits_fits_in_the_critics_range():
+    class Steady(Match):
+        """Pays 1 a step, and is cut off after 4. With γ = 0.95 that is worth 20."""
+
+        def step(self, actions):
+            (steps,) = super().step(actions).values()
+            steps.reward[: len(self.ids)] = 1
+            steps.truncated[:], steps.terminated[:] = steps.terminated, False
+            return {self.name: steps}
+
+    signals = {"extrinsic": {"gamma": 0.95}}
+    behavior = small("xqc", max_steps=3000, summary_freq=1000, reward_signals=signals)
+    behavior["hyperparameters"] |= {"tau": 0.5, "learning_rate": 0.02, "n_step": 4}
+    train({"default_settings": behavior}, game=Steady(DISCRETE, delay=3))
+    assert curve("results/ppo/Match", "Policy/Extrinsic Value")[-1] == pytest.approx(20, abs=1)
 
 
 def test_gail_alone():

@@ -98,6 +98,7 @@ class XQC(Algorithm):
         self.scales = ReturnScales(self.signals, REACH)
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
         self.annealing = Annealing(context, self.signals.names)
+        self.early_resets = self.annealing.early_resets()
         self.discounting = Horizon(context, self.signals, tuning.max_gamma)
         sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
         self.temperatures = Temperatures(

@@ -77,7 +77,7 @@ class RunningSums:
     sums: Any = Factory(list)
 
     def add(self, reward: Tensor, agents: Array, gammas: Array) -> Tensor:
-        """At each step, in some order, its reward plus its γ times the agent's sum before."""
+        """At each step, its reward plus its γ times the agent's sum before."""
         device, order = reward.device, np.argsort(agents, kind="stable")[::-1].copy()
         places = self._places(agents, device)[order]  # newest first, as sums run from the back
         oldest = upload(np.append(places[1:] != places[:-1], True), device)
@@ -86,7 +86,7 @@ class RunningSums:
         terms = reward[upload(order, device)] + oldest * decay * self.sums[upload(places, device)]
         sums = discounted_sum(terms, decay * ~oldest, longest=len(terms))
         self.sums[upload(places[newest], device)] = sums[upload(newest, device)]
-        return sums
+        return sums[upload(order.argsort(), device)]
 
     def _places(self, agents: Array, device: torch.device) -> Array:
         self.agents, self.sums = (

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
@@ -18,7 +18,7 @@ from envs_api.errors import TiltyardError
 from envs_api.pool import Exchange, Pool, Statistic
 from envs_api.specs import split_name
 from envs_api.steps import Actions, Steps
-from trainers.rollout.policy import Agents, Policy, PolicyMaker
+from trainers.rollout.policy import Agents, Decision, Policy, PolicyMaker
 from trainers.storage.folder import check_behavior_name
 
 log = logging.getLogger(__name__)
@@ -49,17 +49,23 @@ class Record(NamedTuple):
     sharers: int = 1  # the records that have those of no particular agent
 
 
+#: Which rows are wanted, of a behavior's steps from one worker.
+RowChoice = Callable[[str, int, Steps], Iterable[int]]
+
+
 def play(
     pool: Pool,
     make_policy: PolicyMaker,
     behavior: str | None = None,
     should_stop: Callable[[], bool] = bool,
     seed: int | None = None,
+    rows: RowChoice = lambda name, worker, steps: range(len(steps)),
 ) -> Iterator[Record]:
     """Every entry of every agent of a pool that is new or reset, while the caller goes on asking.
 
     With a `behavior`, only its agents are played and reported, and the others stay idle. With a
-    `seed`, policies are reseeded: by it, or by each game's own.
+    `seed`, policies are reseeded: by it, or by each game's own. All agents play, but only the
+    chosen `rows` are reported.
     """
     teams: dict[str, tuple[Agents, Policy]] = {}
     passed_over, numbers = count(), count()
@@ -67,7 +73,7 @@ def play(
     seeds: dict[str, int] = {}  # that each team's policy last had
     while not should_stop():
         # Every exchange is answered before the caller can stop asking.
-        records, has_restarted = list[Record](), False
+        answered, has_restarted = list[tuple[Exchange, dict[str, Decision]]](), False
         for exchange in pool.receive():
             has_restarted |= exchange.fresh and exchange.worker in begun and bool(teams)
             begun |= {exchange.worker} if exchange.fresh else set()
@@ -77,7 +83,7 @@ def play(
                     {n: Actions.idle(s.deciding) for n, s in exchange.steps.items()},
                 )
                 continue
-            reply, own, number = {}, [], next(numbers)
+            reply, decisions = {}, {}
             wanted = seed if exchange.seed is None else exchange.seed
             for name, steps in exchange.steps.items():
                 if behavior not in (None, split_name(name)[0]):
@@ -93,23 +99,31 @@ def play(
                 if wanted is not None and wanted != seeds.get(name) and len(steps) > steps.endings:
                     seeds[name] = wanted
                     policy.reseed(derived_seed(wanted, zlib.crc32(name.encode())))
-                decision = agents.decide(policy, np.full(len(steps), exchange.worker), steps)
-                reply[name] = decision.actions
-                actions = Actions.concatenate(
-                    [Actions.zeros(steps.spec.actions, steps.endings), reply[name]]
-                )
-                for row, (agent, first) in enumerate(
-                    zip(steps.agent_id.tolist(), decision.assignment.first, strict=True)
-                ):
-                    key, one = AgentKey(name, exchange.worker, agent), slice(row, row + 1)
-                    own.append(
-                        Record(key, steps[one], actions[one], bool(first), number, exchange.seed)
-                    )
+                workers = np.full(len(steps), exchange.worker)
+                decisions[name] = agents.decide(policy, workers, steps)
+                reply[name] = decisions[name].actions
             pool.send(exchange.worker, reply)
-            records += _with_statistics(own, exchange) if exchange.statistics else own
+            answered.append((exchange, decisions))
         if has_restarted:
             raise PlayInterruptedError("The game stopped or restarted.")
-        yield from records
+        for exchange, decisions in answered:
+            records = list(_records(exchange, decisions, next(numbers), rows))
+            yield from _with_statistics(records, exchange) if exchange.statistics else records
+
+
+def _records(
+    exchange: Exchange, decisions: Mapping[str, Decision], number: int, rows: RowChoice
+) -> Iterator[Record]:
+    for name, decision in decisions.items():
+        steps = exchange.steps[name]
+        none = Actions.zeros(steps.spec.actions, steps.endings)
+        actions, first = Actions.concatenate([none, decision.actions]), decision.assignment.first
+        for row in rows(name, exchange.worker, steps):
+            key, one = (
+                AgentKey(name, exchange.worker, int(steps.agent_id[row])),
+                slice(row, row + 1),
+            )
+            yield Record(key, steps[one], actions[one], bool(first[row]), number, exchange.seed)
 
 
 def _with_statistics(records: list[Record], exchange: Exchange) -> Iterator[Record]:
@@ -174,28 +188,34 @@ def own_games(records: Iterator[Record]) -> Iterator[Record]:
 
 
 def episode_returns(
-    records: Iterator[Record], is_counted: Callable[[AgentKey], bool], episodes: int, longest: int
+    playing_rows: Callable[[RowChoice], Iterator[Record]],
+    is_counted: Callable[[str], bool],
+    episodes: int,
+    longest: int,
 ) -> tuple[list[float], int]:
     """With the group's reward; and the steps that all agents took meanwhile.
 
-    Some games never end an episode, so one of `longest` steps ends them all.
+    `is_counted` goes by full behavior names. Some games never end an episode, so one of `longest`
+    steps ends them all.
     """
     returns: list[list[float]] = []
     playing: dict[AgentKey, list[float]] = {}
     taken = waited = 0
 
     def side(agent: AgentKey) -> str | None:
-        return "" if is_counted(agent) else None
+        return "" if is_counted(agent.name) else None
 
-    def counting() -> Iterator[Record]:
+    def rows(name: str, worker: int, steps: Steps) -> Iterable[int]:
+        """A record for each of thousands of agents would cost far more than their game."""
         nonlocal taken, waited
-        for record in records:
-            taken, waited = taken + 1, 0 if record.agent in playing else waited + 1
-            if waited > _PATIENCE * max(longest, 100):
-                raise PlayInterruptedError("None of its agents has asked for a decision.")
-            yield record
+        own = [agent.id for agent in playing if agent[:2] == (name, worker)]
+        followed = np.flatnonzero(np.isin(steps.agent_id, own))
+        taken, waited = taken + len(steps), 0 if len(followed) else waited + len(steps)
+        if waited > _PATIENCE * max(longest, 100):
+            raise PlayInterruptedError("None of its agents has asked for a decision.")
+        return followed if len(returns) == episodes else range(len(steps))
 
-    for agent, steps, _, first, *_ in whole_episodes(own_games(counting()), episodes, side):
+    for agent, steps, _, first, *_ in whole_episodes(own_games(playing_rows(rows)), episodes, side):
         if first:
             returns.append(playing.setdefault(agent, []))
         else:

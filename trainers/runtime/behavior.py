@@ -78,6 +78,12 @@ class Behavior:
             learner.updater.submit(trajectories, learner.step)
         return rewards
 
+    def needs_reset(self, since: int) -> bool:
+        """Whether the steps `since` that one have passed one of its algorithm's `early_resets`."""
+        algorithm, step = self.learner.algorithm, self.learner.step
+        is_due = algorithm and any(since < mark <= step for mark in algorithm.early_resets)
+        return bool(is_due) and not self.diagnostics.statistics.episodes
+
     def advance(self, steps: int) -> None:
         """Count steps, first writing the summary if they reach its step."""
         learner, frequency = self.learner, self.learner.settings.summary_freq

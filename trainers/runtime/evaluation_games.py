@@ -14,7 +14,7 @@ from envs_api.errors import TiltyardError, blame_user_code, quietly
 from envs_api.pool import Pool
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.rollout.games import open_games
-from trainers.rollout.playing import AgentKey, PlayInterruptedError, episode_returns, play
+from trainers.rollout.playing import PlayInterruptedError, episode_returns, play
 from trainers.rollout.policy import ActorPolicy
 from trainers.runtime.behavior import Behavior
 from trainers.runtime.run import Run
@@ -126,17 +126,16 @@ class EvaluationGames:
                 live = self._live_policy(split_name(name)[0], spec)
                 return contender if is_contender(name) else live
 
-            def is_counted(agent: AgentKey) -> bool:
-                return is_contender(agent.name)
-
             wanted = len(returns) + episodes
             while len(returns) < wanted:  # one that is cut off ends the others too
                 pool.reset()
                 only = (
                     behavior.name if behavior.evaluator and behavior.evaluator.is_offline else None
                 )
-                records = play(pool, policy, only, self._is_over)
-                played, taken = episode_returns(records, is_counted, wanted - len(returns), longest)
+                records = partial(play, pool, policy, only, self._is_over, None)
+                played, taken = episode_returns(
+                    records, is_contender, wanted - len(returns), longest
+                )
                 if self._is_over():
                     raise _StoppedError
                 returns, steps = returns + played, steps + taken

@@ -193,8 +193,8 @@ class Loop:
         run, learner = self._run, team.learner
         if opposing:
             return run.self_play.count_opponent_steps(team, trajectories.steps)
-        behavior, reset = run.behaviors[learner.name], False
-        returns = behavior.absorb(trajectories)
+        behavior, before = run.behaviors[learner.name], learner.step
+        returns, reset = behavior.absorb(trajectories), behavior.needs_reset(since=before)
         if snapshots := learner.snapshots:
             reset = run.self_play.count_learner_steps(team, trajectories)
             behavior.reporter.period.add(statistics.ELO, snapshots.elo, Aggregation.MOST_RECENT)

@@ -13,6 +13,8 @@ from trainers.settings.rewards import BONUSES
 
 _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to exploring episodes
 _HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
+_RESETS, _RESET_GROWTH = 5, 1.5  # how many, and the ratio of each one's step to the last's
+_RESET_SHARE = 0.125  # of the run, after which there are none
 _STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
 _ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
@@ -37,6 +39,16 @@ class Annealing(nn.Module):
         self.register_buffer("is_aim", is_aim.float(), persistent=False)
         self.register_buffer("bonus_weights", torch.zeros(len(signals)), persistent=False)
         self.register_buffer("log_alpha_cap", torch.zeros(()), persistent=False)
+
+    def early_resets(self) -> list[int]:
+        """Many agents in long episodes would spend all of the first updates where an untrained
+        policy got them, perhaps stuck or upside down, and would learn to play from there.
+        """
+        if not self._tuning.exploration or self._context.settings.self_play:
+            return []
+        steps = (round(self._tuning.buffer_init_steps * _RESET_GROWTH**k) for k in range(_RESETS))
+        budget = self._context.settings.max_steps or math.inf
+        return [step for step in steps if step <= _RESET_SHARE * budget]
 
     def exploration(self, critic_steps: int, *, is_guided: bool) -> float | None:
         """Play that `is_guided` by demonstrations needs none."""

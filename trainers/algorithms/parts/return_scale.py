@@ -13,6 +13,8 @@ from trainers.rewards.signal import RewardSignal
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.rewards import Scaling
 
+_LEAST_SHARE = 0.1  # or a γ near 1 would leave a return too few atoms
+
 
 class ReturnScale(nn.Module):
     """The deviation of the running discounted return, or more if that would not fit in ±`reach`.
@@ -30,7 +32,7 @@ class ReturnScale(nn.Module):
         self.moments = Moments(1)
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
-        self.running_sums = RunningSums()
+        self.running_sums, self._running_weights = RunningSums(), RunningSums()
         self._is_fixed = bool(signal.largest_return) and signal.settings.normalize is Scaling.NONE
         if self._is_fixed and signal.largest_return:
             self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
@@ -41,9 +43,14 @@ class ReturnScale(nn.Module):
         rows, steps = trajectories.rows, np.flatnonzero(trajectories.is_step)
         gammas = gamma * ~(rows[keys.FIRST][steps] & self._episodic)
         reward = reward[upload(steps, reward.device)]
-        sums = self.running_sums.add(reward, rows[keys.AGENT][steps], gammas).unsqueeze(1)
+        agents = rows[keys.AGENT][steps]
+        sums = self.running_sums.add(reward, agents, gammas).unsqueeze(1)
         self.moments.update(sums, torch.ones_like(sums))
-        torch.maximum(self.largest, sums.abs().amax(dim=0), out=self.largest)
+        # A value runs on past a time limit, so the sum by then is only a share of it.
+        shares = self._running_weights.add(torch.full_like(reward, 1 - gamma), agents, gammas)
+        is_cut = upload(rows[keys.TRUNCATED][steps], reward.device)
+        values = sums / torch.where(is_cut, shares.clamp(min=_LEAST_SHARE), 1).unsqueeze(1)
+        torch.maximum(self.largest, values.abs().amax(dim=0), out=self.largest)
         spread = torch.minimum(self.moments.std, self.largest)  # `std` alone has a floor
         self.scale.copy_(torch.maximum(spread, self.largest / self._reach).clamp(min=1e-12))
 
