@@ -8,6 +8,7 @@ from tests.helpers import (
     CONTINUOUS,
     HYBRID,
     Match,
+    only_learner,
     random_steps,
     score,
     small,
@@ -17,6 +18,7 @@ from tests.helpers import (
 from tests.training.tasks import LEARNED, exported, final_reward
 from tests.training.variety import learner_for
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from trainers.experience import keys
 from trainers.rollout.exploration import HeldActions
 
 
@@ -57,8 +59,9 @@ def test_held_actions_teach_a_task_whose_reward_a_random_walk_never_reaches():
 class Counted(Match):
     """Notes the step of each reset that the trainer asks for."""
 
-    def __init__(self, delay):
+    def __init__(self, delay, noise):
         super().__init__(CONTINUOUS, delay=delay, agents=8)
+        self.noise = noise
         self.resets_at, self.steps, self.is_stepping = [], 0, False
 
     def reset(self):
@@ -69,14 +72,15 @@ class Counted(Match):
         self.steps, self.is_stepping = self.steps + 8, True
         steps = super().step(actions)
         self.is_stepping = False
+        steps[self.name].reward[:8] += self.noise * self.random.random(8)
         return steps
 
 
-@pytest.mark.parametrize(("delay", "resets"), [(10**6, 3), (2, 0)])
-def test_long_episodes_are_cut_short_at_first_so_that_it_sees_many_starts(delay, resets):
+@pytest.mark.parametrize(("delay", "noise", "resets"), [(10**6, 1, 3), (10**6, 0, 0), (2, 1, 0)])
+def test_long_episodes_are_cut_short_at_first_so_that_it_sees_many_starts(delay, noise, resets):
     tuning = {"buffer_init_steps": 200, "steps_per_update": 50}
     settings = small("xqc", max_steps=4000, time_horizon=4, hyperparameters=tuning)
-    train({"default_settings": settings}, game=(game := Counted(delay)))
+    train({"default_settings": settings}, game=(game := Counted(delay, noise)))
     assert sum(0 < at < 4000 for at in game.resets_at) == resets
 
 
@@ -88,12 +92,26 @@ def play_held(scale, agents=600, steps=60):
         seen = random_steps(spec, slots, random)
         actions = Actions.random(seen, random)
         before = actions.continuous.copy()
-        exploring = held.apply(actions, seen, slots, np.full(agents, step == 0), scale)
+        exploring, _ = held.apply(actions, seen, slots, np.full(agents, step == 0), scale)
         changed |= (actions.continuous != before).any(axis=1)
         for branch, part in enumerate(spec.actions.branch_slices):
             assert seen.action_mask[slots, part.start + actions.discrete[:, branch]].all()
         assert abs(actions.continuous).max() <= 1
     return exploring, changed
+
+
+def test_a_stored_return_stops_before_a_random_action():
+    def spans(exploration):
+        tuning = {"exploration": exploration, "buffer_init_steps": 1000, "steps_per_update": 100}
+        settings = small("xqc", max_steps=1100, time_horizon=8, hyperparameters=tuning)
+        game, start = Match(CONTINUOUS, delay=7), {"force": True}
+        run = train({"default_settings": settings}, game=game, checkpoint_settings=start)
+        buffer = only_learner(run).algorithm.replay
+        left = buffer.column(keys.STEPS_LEFT, buffer.held).reshape(-1, 9)
+        assert (left[:, :-1] > 0).all() and not left[:, -1].any()
+        return (left == np.arange(9)[::-1]).all(axis=1).mean()
+
+    assert spans(0) == 1 and 0.4 < spans(1) < 0.7
 
 
 def test_held_actions_respect_masks_and_leave_half_of_the_episodes_alone():
@@ -129,3 +147,10 @@ def test_everything_anneals_but_the_entropy_of_rivals(changes, last_cap):
 
     assert at(0) == pytest.approx((6, 0.3, 0.1))
     assert at(400) == pytest.approx((1, 0, last_cap), rel=1e-4)
+
+
+def test_returns_stay_long_in_long_episodes():
+    tuning = {"n_step": 6, "final_n_step": 1, "steps_per_update": 200}
+    settings = small("xqc", max_steps=2000, hyperparameters=tuning)
+    run = train({"default_settings": settings}, game=Match(delay=159, agents=1))
+    assert only_learner(run).algorithm.n_step.n == 4

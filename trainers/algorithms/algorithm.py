@@ -41,7 +41,7 @@ class Algorithm(nn.Module, ABC):
         self.horizon = context.settings.time_horizon  # the most steps in a trajectory
         #: The columns that each row should also carry for the agent's groupmates.
         self.groupmate_columns: Sequence[Key] = ()
-        #: The steps at which the games are reset, unless an episode has ended by then.
+        #: The steps at which the games are reset, if their first episodes are still open.
         self.early_resets: Sequence[int] = ()
 
     @classmethod

@@ -133,6 +133,7 @@ class XQC(Algorithm):
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
+        self.annealing.observe(trajectories)
         self.discounting.observe(trajectories)
         self.scales.observe(self.pacer.store(trajectories, step), trajectories)
         demonstrations, state = self.pacer.demonstrations, self.state

@@ -36,7 +36,8 @@ AGENT = Key("agent")  # tells agents apart; reused once an episode is over
 WORKER = Key("worker")  # which copy of the game
 FIRST = Key("first")  # the first step of an episode
 CLOSING = Key("closing")  # not a step: the observation that followed a trajectory's last one
-STEPS_LEFT = Key("steps_left")  # in the trajectory, this one included
+HOLD_BEGINS = Key("hold_begins")  # a random action, which may then be held
+STEPS_LEFT = Key("steps_left")  # that a return may span, this one included
 BURN_IN = Key("burn_in")  # repeated from the trajectory before, only to warm up memory
 LOSS_MASK = Key("loss_mask")  # 1 for a step and 0 for padding
 

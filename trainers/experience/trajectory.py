@@ -47,9 +47,15 @@ class Trajectories:
         """For each row, with the group's reward."""
         return np.asarray(self.rows[keys.REWARD] + self.rows[keys.GROUP_REWARD])
 
-    def steps_left(self) -> Array:
-        """For each row, the steps from it to its trajectory's closing row."""
-        return np.repeat(self.closings, self.lengths + 1) - np.arange(len(self.rows))
+    def steps_left(self, stops: Array | None = None) -> Array:
+        """For each row, the steps from it to its trajectory's closing row, or else to the next row
+        that `stops` marks.
+        """
+        rows, ends = np.arange(len(self.rows)), np.repeat(self.closings, self.lengths + 1)
+        if stops is not None:
+            marked = np.append(np.flatnonzero(stops), len(rows))
+            ends = np.minimum(ends, marked[marked.searchsorted(rows, "right")])
+        return np.asarray(ends - rows)
 
     def at_end(self, key: keys.Key) -> Array:
         """A column at each trajectory's last step."""

@@ -26,8 +26,9 @@ class HeldActions:
 
     def apply(
         self, actions: Actions, steps: Steps, slots: Array, first: Array, scale: float
-    ) -> Array:
-        """Replace some of the `actions`, and return which rows' episodes explore.
+    ) -> tuple[Array, Array]:
+        """Replace some of the `actions`. Returns which rows' episodes explore, and at which rows a
+        random action begins.
 
         `scale` multiplies every ε.
         """
@@ -47,7 +48,7 @@ class HeldActions:
             left[begins] = random.zipf(_DURATION_EXPONENT, begins.sum()).clip(max=_LONGEST)
         actions[left > 0] = held[slots[left > 0]]
         self._steps_left[slots] = np.maximum(left - 1, 0)
-        return np.asarray(chance > 0)
+        return chance > 0, begins
 
     def explores(self, slots: Array) -> Array:
         return np.isin(slots, np.flatnonzero(self._chance))

@@ -141,7 +141,9 @@ class Agents:
         actions.discrete = columns.get(keys.DISCRETE, actions.discrete)
         if exploration is not None:
             self._held = self._held or HeldActions(steps.spec.actions, _new_random())
-            columns[keys.EXPLORING] = self._held.apply(actions, steps, slots, first, exploration)
+            columns[keys.EXPLORING], columns[keys.HOLD_BEGINS] = self._held.apply(
+                actions, steps, slots, first, exploration
+            )
         if last is not None:
             columns[keys.PREVIOUS] = last
             taken = actions.continuous, actions.discrete

@@ -79,10 +79,17 @@ class Behavior:
         return rewards
 
     def needs_reset(self, since: int) -> bool:
-        """Whether the steps `since` that one have passed one of its algorithm's `early_resets`."""
-        algorithm, step = self.learner.algorithm, self.learner.step
+        """Whether the steps `since` that one have passed one of its algorithm's `early_resets`.
+
+        A reward that has never varied has taught nothing, and may take a whole episode to find.
+        """
+        algorithm, step, seen = (
+            self.learner.algorithm,
+            self.learner.step,
+            self.diagnostics.statistics,
+        )
         is_due = algorithm and any(since < mark <= step for mark in algorithm.early_resets)
-        return bool(is_due) and not self.diagnostics.statistics.episodes
+        return bool(is_due and not seen.episodes and seen.rewards[0] < seen.rewards[1])
 
     def advance(self, steps: int) -> None:
         """Count steps, first writing the summary if they reach its step."""

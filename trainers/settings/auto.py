@@ -117,7 +117,6 @@ def _preset(behavior: BehaviorSettings, survey: Survey, traits: set[str]) -> tup
     rules = [
         (survey.in_groups, "groups", "since agents play in groups"),
         (actions.continuous > _MANY_ACTIONS, "many-actions", "since there are so many actions"),
-        ("grids" in traits and not survey.has_rivals, usual, "since it sees a grid"),
         ("images" in traits, "pixels", "since it sees images"),
         (survey.has_rivals, usual, "since opponents change"),
         (steps >= _PLENTY, usual, "since steps are plentiful"),

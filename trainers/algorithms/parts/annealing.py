@@ -5,19 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from attrs import define
 from torch import Tensor, nn
 
 from trainers.engine.context import Context
+from trainers.experience.trajectory import Trajectories
 from trainers.settings.hyperparameters import XQCHyperparameters
 from trainers.settings.rewards import BONUSES
 
 _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to exploring episodes
 _HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
-_RESETS, _RESET_GROWTH = 5, 1.5  # how many, and the ratio of each one's step to the last's
+_RESETS = 1, 1.5, 2.25, 3.375, 5  # in warm-ups
 _RESET_SHARE = 0.125  # of the run, after which there are none
+_RETURN_SHARE = 0.025  # of an episode, below which n does not fall
 _STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
 _ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
+
+
+@define
+class EpisodeCount:
+    steps: int = 0
+    episodes: int = 0
 
 
 class Annealing(nn.Module):
@@ -31,6 +40,7 @@ class Annealing(nn.Module):
         settings, tuning = context.settings, context.settings.hyperparameters
         assert isinstance(tuning, XQCHyperparameters)
         self._context, self._tuning, self.n_step = context, tuning, tuning.n_step
+        self._played = context.saved("annealing", EpisodeCount())
         strengths = torch.tensor([abs(settings.reward_signals[name].strength) for name in signals])
         is_aim = torch.tensor([name not in BONUSES for name in signals])
         is_aim |= ~(strengths * is_aim).any()  # bonuses alone are aims like any other
@@ -46,7 +56,7 @@ class Annealing(nn.Module):
         """
         if not self._tuning.exploration or self._context.settings.self_play:
             return []
-        steps = (round(self._tuning.buffer_init_steps * _RESET_GROWTH**k) for k in range(_RESETS))
+        steps = (round(self._tuning.buffer_init_steps * each) for each in _RESETS)
         budget = self._context.settings.max_steps or math.inf
         return [step for step in steps if step <= _RESET_SHARE * budget]
 
@@ -60,14 +70,20 @@ class Annealing(nn.Module):
         left = self._left(step)
         return self._tuning.exploration * (left if critic_steps else _WARM_UP_EXPLORATION)
 
+    def observe(self, trajectories: Trajectories) -> None:
+        self._played.steps += trajectories.steps
+        self._played.episodes += int(trajectories.ends_episode.sum())
+
     def follow(self, step: int) -> None:
         tuning, left = self._tuning, self._left(step)
         self.bonus_weights.copy_(
             tuning.bonus_weight * left * (not self._is_thriving(step)) * self.bonus_shares
         )
         # Returns of many steps value the older, noisier policies that filled the buffer.
+        # But in a long episode, what one step changes is lost in the critics' error.
         last = tuning.final_n_step or tuning.n_step
-        self.n_step = round(last * (tuning.n_step / last) ** left)
+        least = min(_RETURN_SHARE * self._played.steps / (self._played.episodes + 1), tuning.n_step)
+        self.n_step = round(max(last * (tuning.n_step / last) ** left, least))
         has_rivals = bool(self._context.settings.self_play)  # who exploit a predictable policy
         done = 0 if has_rivals else np.interp(self._context.progress.at(step), _ALPHA_FALL, (0, 1))
         fall = max(math.log(tuning.init_entcoef / _LAST_ALPHA), 0)

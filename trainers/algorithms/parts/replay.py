@@ -55,7 +55,11 @@ class ReplayPacer:
         rewards = self._signals.score(
             UpdateBuffer.holding(trajectories, device=self._context.device)
         )
-        trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left()
+        # A return stops short of a random action, or the policy would be blamed for what that does
+        # and keep far from all danger. Memory needs its sequences whole.
+        stops = trajectories.rows.columns.pop(keys.HOLD_BEGINS, None)
+        has_memory = self._context.settings.network_settings.memory
+        trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left(None if has_memory else stops)
         self.buffer.append(trajectories)
         report_lag(self._context, trajectories)
         if self.demonstrations:

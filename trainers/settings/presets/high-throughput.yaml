@@ -17,8 +17,6 @@ settings:
     await_reward: true  # a reward may be rare
     max_kl: 0.3  # a policy that is sure of itself can be lost in a few updates
 when:
-  grids:
-    hyperparameters: {lambd: 0.9}
   continuous:
     hyperparameters: {num_epoch: 8}
   only_continuous:

@@ -1,4 +1,4 @@
-# For cameras, and for the boards of rivals.
+# For cameras, grids and boards.
 extends: high-throughput
 settings:
   time_horizon: 8
