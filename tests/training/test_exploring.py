@@ -18,7 +18,10 @@ from tests.helpers import (
 from tests.training.tasks import LEARNED, exported, final_reward
 from tests.training.variety import learner_for
 from tiltyard import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from trainers.engine.step import Tensors
 from trainers.experience import keys
+from trainers.experience.agent_buffer import AgentBuffer
+from trainers.experience.device import CPU
 from trainers.rollout.exploration import HeldActions
 
 
@@ -154,3 +157,19 @@ def test_returns_stay_long_in_long_episodes():
     settings = small("xqc", max_steps=2000, hyperparameters=tuning)
     run = train({"default_settings": settings}, game=Match(delay=159, agents=1))
     assert only_learner(run).algorithm.n_step.n == 4
+
+
+def test_a_relative_bonus_still_pays_for_novelty_once_its_network_has_learned():
+    def bonuses(relative):
+        rnd = {"relative": relative, "learning_rate": 0.01, "network_settings": {"hidden_units": 8}}
+        settings = small("xqc", max_steps=3000, reward_signals={"extrinsic": {}, "rnd": rnd})
+        run = train(
+            {"default_settings": settings}, game=Match(), checkpoint_settings={"force": True}
+        )
+        *_, signal = only_learner(run).algorithm.signals
+        seen = AgentBuffer({keys.observation(0): np.float32([[-1], [1], [1.3]])})
+        *known, novel = signal.reward(Tensors(seen, CPU)).tolist()
+        return min(known), novel
+
+    known, novel = bonuses(relative=True)
+    assert known < 0.3 and novel == 1 and bonuses(relative=False)[1] < 0.1

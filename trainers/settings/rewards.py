@@ -71,6 +71,12 @@ class LearnedSignalSettings(SignalSettings):
 @frozen
 class RNDSettings(LearnedSignalSettings):
     learning_rate: float = setting(1e-4, "Its learning rate, which is constant.", minimum=0)
+    relative: bool = setting(
+        False,
+        "Pay from 0 to 1, by the error beside its recent mean, so that the bonus does not vanish "
+        "as its network learns.",
+        ours=True,
+    )
 
 
 class RewardForm(StrEnum):

@@ -18,5 +18,5 @@ when:
   unguided:
     reward_signals:
       extrinsic: {}
-      rnd: {learning_rate: 0.001, episodic: true}
+      rnd: {learning_rate: 0.001, episodic: true, relative: true}
     hyperparameters: {reward_signal_steps_per_update: 20}
