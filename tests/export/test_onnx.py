@@ -34,10 +34,11 @@ from trainers.settings.structure import Structurer
 SAFE_OPERATORS = frozenset(
     """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
     MatMul MaxPool Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid
-    Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()  # noqa: SIM905
+    Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze AveragePool""".split()  # noqa: SIM905
 )
 MEMORY = {"memory": {"memory_size": 12}}
 OPTIONS = {
+    "shrunk": (spec_of(ObservationSpec((3, 41, 67), dtype="uint8")), {"image_side": 24}),
     "continuous": (spec_of(actions=CONTINUOUS), {"normalize": True}),
     "discrete": (spec_of(actions=DISCRETE), {"num_layers": 0}),
     "one of each": (spec_of(actions=ActionSpec(1, (3,))), {"hidden_units": [8, 5, 7]}),

@@ -61,6 +61,22 @@ def test_memory_and_its_absence(trainer):
 
 
 @pytest.mark.slow
+def test_auto_shrinks_a_large_picture_inside_the_model_and_later_runs_follow():
+    def game():
+        return Match(ActionSpec(0, (2,)), (ObservationSpec((1, 104, 104), dtype="uint8"),), show)
+
+    show, settings = partial(lit_half, side=104), {"trainer_type": "auto", "max_steps": 3000}
+    run = train({"default_settings": settings}, game=game())
+    assert score(model := exported("Match"), game(), 64) > LEARNED
+    assert "AveragePool" in [node.op_type for node in model.model.graph.node]
+    width = only_learner(run).settings.network_settings.hidden_units
+    later = {"default_settings": small(max_steps=32, network_settings={"hidden_units": width})}
+    start = {"run_id": "later", "initialize_from": "ppo"}
+    run = train(later, game=game(), checkpoint_settings=start)
+    assert only_learner(run).settings.network_settings.image_side == 100
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", VisualEncoder)
 def test_every_image_encoder(encoder):
     tuning = {"shared_critic": True, "learning_rate": 1e-3, "num_epoch": 2}

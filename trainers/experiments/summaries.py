@@ -11,9 +11,8 @@ from typing import Any
 from envs_api.files import write_atomically
 from trainers.experiments.evaluation import Episode
 from trainers.experiments.intervals import half_width
+from trainers.monitoring.loggers import as_plain_cell
 from trainers.monitoring.statistics import SUCCESS
-
-_FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 def by_game(episodes: Sequence[Episode], values: Iterable[float]) -> list[float]:
@@ -70,7 +69,7 @@ def rows_of(episodes: Sequence[Episode], seed: int) -> Iterator[dict[str, Any]]:
 
 def write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+        return as_plain_cell(cell) if isinstance(cell, str) else cell
 
     columns, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
     cells = [columns, *([row.get(key, "") for key in columns] for row in rows)]

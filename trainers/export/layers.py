@@ -40,7 +40,7 @@ def emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
 def _emit(layer: nn.Module, graph: Graph, value: Value) -> Value:
     raise NotExportableError(
         f"This layer cannot be exported for Unity: {type(layer).__name__}. An encoder can be if it "
-        "is a Sequential of Conv2d, MaxPool2d, Flatten, Linear and plain activations. "
+        "is a Sequential of Conv2d, pooling, Flatten, Linear and plain activations. "
         "`tiltyard export --self-contained` takes others."
     )
 
@@ -111,11 +111,20 @@ def _convolution(layer: nn.Conv2d, graph: Graph, value: Value) -> Value:
 def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: Value) -> Value:
     if layer.ceil_mode or layer.dilation != 1:
         return _emit.dispatch(object)(layer, graph, value)
-    kernel, stride, padding = (
-        list(size) if isinstance(size, tuple) else [size] * 2
-        for size in (layer.kernel_size, layer.stride, layer.padding)
-    )
+    kernel, stride, padding = map(_pair, (layer.kernel_size, layer.stride, layer.padding))
     return graph.op("MaxPool", value, kernel_shape=kernel, strides=stride, pads=padding * 2)
+
+
+@_emit.register
+def _average_pool(layer: nn.AvgPool2d, graph: Graph, value: Value) -> Value:
+    if layer.ceil_mode or layer.padding or layer.divisor_override:
+        return _emit.dispatch(object)(layer, graph, value)
+    kernel, stride = map(_pair, (layer.kernel_size, layer.stride))
+    return graph.op("AveragePool", value, kernel_shape=kernel, strides=stride, pads=[0] * 4)
+
+
+def _pair(size: int | tuple[int, ...]) -> list[int]:
+    return list(size) if isinstance(size, tuple) else [size] * 2
 
 
 @_emit.register

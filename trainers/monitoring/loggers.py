@@ -52,7 +52,7 @@ class CsvFile:
         self._add("w", [["step", "statistic", "value", "version"], *kept])
 
     def write(self, step: int, statistics: Mapping[str, float]) -> None:
-        self._add("a", [[step, _as_text(t), v, TABLE_VERSION] for t, v in statistics.items()])
+        self._add("a", [[step, as_plain_cell(t), v, TABLE_VERSION] for t, v in statistics.items()])
 
     def close(self) -> None:
         """It is open only while it is written."""
@@ -62,7 +62,7 @@ class CsvFile:
             csv.writer(file).writerows(rows)
 
 
-def _as_text(cell: str) -> str:
+def as_plain_cell(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     return f"'{cell}" if re.match(r"\s*[-=+@]|[\t\r]", cell) else cell
 

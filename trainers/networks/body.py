@@ -42,7 +42,10 @@ class ObservationEncoder(nn.Module):
             if index in own:
                 encoder, size = own_encoder(own[index], sensor, width)
             elif sensor.is_image and index not in unseen:
-                encoder, size = image_encoder(sensor, settings.vis_encode_type, width), width
+                encoder, size = (
+                    image_encoder(sensor, settings.vis_encode_type, width, settings.image_side),
+                    width,
+                )
             else:
                 encoder, size = nn.Identity(), sensor.shape[0]
             self.encoders.append(encoder)

@@ -54,17 +54,23 @@ class Flatten(nn.Module):
         return image.reshape(-1, self.size)
 
 
-def image_encoder(sensor: ObservationSpec, kind: str, outputs: int) -> nn.Sequential:
-    if plug_in := ENCODERS[kind]:
-        return nn.Sequential(plug_in(sensor.shape, outputs))
+def image_encoder(
+    sensor: ObservationSpec, kind: str, outputs: int, longest_side: int | None = None
+) -> nn.Sequential:
     channels, *sides = sensor.shape
+    down, across = (math.ceil(side / (longest_side or side)) for side in sides)
+    layers, sides = nn.Sequential(), [sides[0] // down, sides[1] // across]
+    if down * across > 1:
+        layers.append(nn.AvgPool2d((down, across)))
+    if plug_in := ENCODERS[kind]:
+        return layers.append(plug_in((channels, *sides), outputs))
     if min(sides) < _SMALLEST_SIDE[kind]:
         fitting = [other for other, smallest in _SMALLEST_SIDE.items() if smallest <= min(sides)]
+        shrunk = " under image_side" * bool(layers)
         raise TiltyardError(
-            f"The image '{sensor.name}' is {sides[0]} by {sides[1]}, but vis_encode_type {kind} "
-            f"needs at least {_SMALLEST_SIDE[kind]} a side. Use {' or '.join(fitting)}."
+            f"The image '{sensor.name}' is {sides[0]} by {sides[1]}{shrunk}, but vis_encode_type "
+            f"{kind} needs at least {_SMALLEST_SIDE[kind]} a side. Use {' or '.join(fitting)}."
         )
-    layers = nn.Sequential()
     if kind in _RESNETS:
         activation, padding = _RESNETS[kind]
         for filters in _RESNET_STAGES:

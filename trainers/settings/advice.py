@@ -91,7 +91,11 @@ def _conditions(settings: BehaviorSettings, spec: BehaviorSpec) -> Iterator[tupl
         return keys, not getattr(settings.hyperparameters, needed, True), f"without {needed}"
 
     has_images, has_vectors = any(s.is_image for s in sensors), any(s.is_vector for s in sensors)
-    yield of_network("vis_encode_type normalize_images"), not has_images, "with no image to read"
+    yield (
+        of_network("vis_encode_type image_side normalize_images"),
+        not has_images,
+        "with no image to read",
+    )
     yield of_network("normalize"), not has_vectors, "on images or variable-length sensors"
     continuous = of_network("action_std initial_std action_mean action_modes")
     yield continuous, not spec.actions.continuous, "with no continuous action"

@@ -24,6 +24,7 @@ _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
 _MANY_ACTIONS = 32  # continuous ones
 _FEW_INPUTS = 32  # with the actions
 _MOST_CELLS = 200  # for the grid encoder on a CPU, since its dense layer grows with them
+_LONGEST_SIDE = 100  # of an image. The usual encoders were made for 84
 _PROBE_STEPS = 2000  # as many as xqc's warm-up
 _LEARNED_SIGNALS = "gail", "curiosity", "rnd", "discriminator"
 
@@ -54,7 +55,9 @@ def choose(
     traits = _traits(behavior, survey, machine, is_new=network is None)
     name, trainer, why = _preset(behavior, survey, traits)
     chosen = {**read_preset(name, traits), "trainer_type": trainer}
-    senses = {"vis_encode_type": _encoder(survey.spec, machine)}
+    senses: dict[str, Any] = {"vis_encode_type": _encoder(survey.spec, machine)}
+    if any(s.is_image and max(s.shape[1:]) > _LONGEST_SIDE for s in survey.spec.observations):
+        senses["image_side"] = _LONGEST_SIDE
     chosen["network_settings"] = network or merge(chosen["network_settings"], senses)
     if network is None and (memory := chosen["network_settings"].get("memory")):
         batch = stated.get("hyperparameters", {}).get("batch_size", math.inf)
@@ -166,6 +169,7 @@ def _describe(settings: BehaviorSettings, survey: Survey) -> list[str]:
     sensors = survey.spec.observations
     parts += ["normalised vectors"] * (network.normalize and any(s.is_vector for s in sensors))
     parts += [f"the {network.vis_encode_type} encoder"] * any(s.is_image for s in sensors)
+    parts += [f"images shrunk to at most {network.image_side} a side"] * bool(network.image_side)
     parts += ["memory, since earlier steps foretell what the present does not"] * (
         survey.needs_memory and bool(network.memory)
     )

@@ -89,6 +89,13 @@ class NetworkSettings(Lenient):
         "starts from, and is otherwise any sensor named `critic`.",
         ours=True,
     )
+    image_side: int | None = setting(
+        None,
+        "Longer sides of an image are averaged down by a whole factor, inside the model. Null "
+        "follows the weights that a run starts from, and otherwise shrinks nothing.",
+        minimum=1,
+        ours=True,
+    )
     normalize_images: bool = setting(
         False, "Standardise each image by one running mean and variance.", ours=True
     )

@@ -94,7 +94,8 @@ def inherit_settings(
         if is_normed != ALGORITHMS[settings.trainer_type].has_batch_norm(network):
             network = attrs.evolve(network, batch_norm=is_normed)
     stored = checkpoint.state.get("network_settings", {})
-    network = attrs.evolve(network, action_modes=network.action_modes or stored.get("action_modes"))
+    followed = "action_modes", "image_side"
+    network = attrs.evolve(network, **{k: getattr(network, k) or stored.get(k) for k in followed})
     if network.critic_observations is None:
         unseen = tuple(stored.get("critic_observations") or ())
         is_default = not unseen and with_critic_sensors(settings, spec) is settings
