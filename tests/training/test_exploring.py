@@ -79,7 +79,9 @@ class Counted(Match):
         return steps
 
 
-@pytest.mark.parametrize(("delay", "noise", "resets"), [(10**6, 1, 3), (10**6, 0, 0), (2, 1, 0)])
+@pytest.mark.parametrize(
+    ("delay", "noise", "resets"), [(10**6, 1, 3), (10**6, 0, 0), (10**6, -1, 0), (2, 1, 0)]
+)
 def test_long_episodes_are_cut_short_at_first_so_that_it_sees_many_starts(delay, noise, resets):
     tuning = {"buffer_init_steps": 200, "steps_per_update": 50}
     settings = small("xqc", max_steps=4000, time_horizon=4, hyperparameters=tuning)

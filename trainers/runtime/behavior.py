@@ -81,7 +81,8 @@ class Behavior:
     def needs_reset(self, since: int) -> bool:
         """Whether the steps `since` that one have passed one of its algorithm's `early_resets`.
 
-        A reward that has never varied has taught nothing, and may take a whole episode to find.
+        Not in a game that has paid only costs or a constant: its prize may take a whole episode to
+        find.
         """
         algorithm, step, seen = (
             self.learner.algorithm,
@@ -89,7 +90,7 @@ class Behavior:
             self.diagnostics.statistics,
         )
         is_due = algorithm and any(since < mark <= step for mark in algorithm.early_resets)
-        return bool(is_due and not seen.episodes and seen.rewards[0] < seen.rewards[1])
+        return bool(is_due and not seen.episodes and seen.rewards[1] > max(seen.rewards[0], 0))
 
     def advance(self, steps: int) -> None:
         """Count steps, first writing the summary if they reach its step."""
