@@ -160,6 +160,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 start = reached = place % len(sequence)
                 total, factor = 0, 1
                 while reached < start + 2 and not rows[reached].closing:
+                    if reached > start and rows[reached].hold_begins and not remembers:
+                        break
                     total = total + factor * literal.rewards(rows[reached]) / scales
                     factor, reached = (
                         factor * literal.discounts(rows[reached].terminated),

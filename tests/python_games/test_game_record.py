@@ -92,7 +92,7 @@ def stacks(draw):
 def test_every_way_of_playing_sends_the_same_actions_and_finds_the_same_score(stack):
     arguments, wrappers = stack
     run = trained(*wrappers, arguments=arguments)
-    learner, live = only_learner(run), run.pool.environments[0].statistics.groups
+    learner, live = only_learner(run), run.describe.__self__.environments[0].statistics.groups
     policy = ActorPolicy(learner.actor, learner.plan.acting, deterministic=True)
     with open_games(run.settings, 0, None) as pool:
         for (fresh,), (used,) in zip(pool.environments[0].statistics.groups, live, strict=True):

@@ -309,7 +309,7 @@ def test_evaluation_in_a_second_copy_leaves_training_as_it_was():
 
 
 def test_evaluation_needs_no_second_copy():
-    api.train({"default_settings": EVALUATED}, env=gymnasium.make("CartPole-v1"))
+    api.train({"default_settings": EVALUATED}, env=gymnasium.make("CartPole-v1"), seed=1)
     assert len(curve(RUN / "CartPole-v1", "Evaluation/Mean Reward")) == 3
 
 

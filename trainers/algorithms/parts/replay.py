@@ -57,7 +57,7 @@ class ReplayPacer:
         )
         # A return stops short of a random action, or the policy would be blamed for what that does
         # and keep far from all danger. Memory needs its sequences whole.
-        stops = trajectories.rows.columns.pop(keys.HOLD_BEGINS, None)
+        stops = trajectories.rows.columns.get(keys.HOLD_BEGINS)
         has_memory = self._context.settings.network_settings.memory
         trajectories.rows[keys.STEPS_LEFT] = trajectories.steps_left(None if has_memory else stops)
         self.buffer.append(trajectories)

@@ -32,7 +32,7 @@ class ReturnScale(nn.Module):
         self.moments = Moments(1)
         self.register_buffer("largest", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
-        self.running_sums, self._running_weights = RunningSums(), RunningSums()
+        self.running_sums, self.running_weights = RunningSums(), RunningSums()
         self._is_fixed = bool(signal.largest_return) and signal.settings.normalize is Scaling.NONE
         if self._is_fixed and signal.largest_return:
             self.scale.fill_(max(abs(signal.strength) * signal.largest_return / reach, 1e-12))
@@ -47,7 +47,7 @@ class ReturnScale(nn.Module):
         sums = self.running_sums.add(reward, agents, gammas).unsqueeze(1)
         self.moments.update(sums, torch.ones_like(sums))
         # A value runs on past a time limit, so the sum by then is only a share of it.
-        shares = self._running_weights.add(torch.full_like(reward, 1 - gamma), agents, gammas)
+        shares = self.running_weights.add(torch.full_like(reward, 1 - gamma), agents, gammas)
         is_cut = upload(rows[keys.TRUNCATED][steps], reward.device)
         values = sums / torch.where(is_cut, shares.clamp(min=_LEAST_SHARE), 1).unsqueeze(1)
         torch.maximum(self.largest, values.abs().amax(dim=0), out=self.largest)
@@ -65,6 +65,7 @@ class ReturnScales(nn.ModuleDict):
         )
         for name, (_, scale) in zip(signals.names, self._each, strict=True):
             signals.context.saved(f"{name} return scale", scale.running_sums)
+            signals.context.saved(f"{name} return weights", scale.running_weights)
 
     def forward(self) -> Tensor:
         return torch.cat([each.scale for _, each in self._each])
