@@ -216,7 +216,9 @@ def duel_result(first, second):
     return np.mean(rewards)
 
 
-def beats_its_early_snapshots(trainer, seed):
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac", "xqc"])
+def test_self_play_beats_its_early_snapshots(trainer):
     self_play = {
         "save_steps": 2000,
         "team_change": 10_000,
@@ -235,8 +237,7 @@ def beats_its_early_snapshots(trainer, seed):
         summary_freq=10_000,
         network_settings={"hidden_units": 32},
     )
-    start = {"seed": seed, "checkpoint_settings": {"force": True}}
-    learner = only_learner(train({"default_settings": behavior}, game="scene:duel", **start))
+    learner = only_learner(train({"default_settings": behavior}, game="scene:duel"))
 
     def acting(weights):
         policy = learner.make_policy(
@@ -250,11 +251,5 @@ def beats_its_early_snapshots(trainer, seed):
     final = acting(learner.policy.actor.state_dict())
     first, second = (acting(snapshot.weights) for snapshot in learner.snapshots.ring[:2])
     assert abs(duel_result(first, first)) < 0.1
+    assert duel_result(final, first) > 0.5 and duel_result(final, second) > 0.3
     assert curve("results/ppo/Duel", "Self-play/ELO")[-1] > 1250
-    return duel_result(final, first) > 0.5 and duel_result(final, second) > 0.3
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac", "xqc"])
-def test_self_play_beats_its_early_snapshots(trainer):
-    assert usually(partial(beats_its_early_snapshots, trainer))
