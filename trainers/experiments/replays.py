@@ -4,18 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from envs_api.demos import rendering, video
-from envs_api.demos.pictures import as_picture
 from envs_api.demos.reader import DemoFile
 from envs_api.demos.recording import Recording
 from envs_api.demos.replay import Comparison, replay
 from envs_api.errors import TiltyardError
 from envs_api.pool import LocalPool
 from envs_api.steps import Actions, Steps
-from trainers.experiments.film import MOST_FRAMES, small
+from trainers.experiments.film import MOST_FRAMES, Frame, as_frame, write_film
 from trainers.experiments.playtester import Venue
 
 
@@ -26,7 +22,7 @@ def draw_replay(
     rendering.check_path(out)
     is_video = out.suffix.lower() in video.SUFFIXES
     seen: list[tuple[Steps, Actions]] = []
-    frames: deque[Image.Image] = deque(maxlen=MOST_FRAMES)
+    frames: deque[Frame] = deque(maxlen=MOST_FRAMES)
     with venue.open(None, rendering=is_video) as tester:
         pool = tester.pool
         game = pool.environments[0] if is_video and isinstance(pool, LocalPool) else None
@@ -37,7 +33,7 @@ def draw_replay(
             seen.append((steps, actions))
             is_shown = game and not (steps.endings or steps.agent_id[0])
             if game and is_shown and (drawn := game.picture(in_any_mode=True)) is not None:
-                frames.append(small(as_picture(drawn)))
+                frames.append(as_frame(drawn))
             if is_video and not (frames or any(each.ndim == 4 for each in steps.observations)):
                 raise TiltyardError(
                     "There is nothing to film: the agent has no camera, and the game's render() "
@@ -46,7 +42,7 @@ def draw_replay(
 
         results = replay(pool, files, watch)
     if frames:
-        video.write_video(map(np.asarray, frames), out, rate)
+        write_film(frames, out, rate)
     elif seen:
         steps, actions = (
             Steps.concatenate([s for s, _ in seen]),

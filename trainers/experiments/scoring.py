@@ -7,14 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from envs_api.demos.video import check_video_path, write_video
+from envs_api.demos.video import check_video_path
 from envs_api.errors import TiltyardError, did_you_mean
 from envs_api.files import refuse_to_overwrite
 from envs_api.specs import BehaviorSpec, split_name
 from trainers.experiments.evaluation import Episode, EpisodeLog, behavior_of
-from trainers.experiments.film import Film, Pick
+from trainers.experiments.film import Film, Pick, write_film
 from trainers.experiments.playtester import Venue
 from trainers.experiments.requirements import Requirement, unmet
 from trainers.experiments.summaries import rows_of, summarise, write_table
@@ -99,7 +97,7 @@ def evaluate(asked: Evaluation, venue: Venue) -> tuple[Results, bool]:
     if asked.table:
         write_table(rows, asked.table)
     if film and film.episode and asked.video:
-        write_video(map(np.asarray, film.frames), asked.video, _FRAME_RATE)
+        write_film(film.frames, asked.video, _FRAME_RATE)
         which = f"{asked.pick} episode" + " of the one agent that is drawn" * film.has_missed_some
         log.info("%s shows the %s, which earned %.4g.", asked.video, which, film.episode.total)
     return results, is_whole
