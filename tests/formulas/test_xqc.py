@@ -215,7 +215,8 @@ def test_xqc(monkeypatch, fast_path, remembers):
             )
             gains.append(sum(map(branch_gain, branches, *parts, alphas[1:])) + entropies @ alphas)
             most = [0.2 * mask.sum().log() for mask in step.action_mask.split([3, 2])]
-            sought = torch.tensor([math.log(2 * math.pi * math.e * 0.15**2), *most])
+            std = 0.4 * (0.15 / 0.4) ** (STEP / LAST_STEP / 0.4)
+            sought = torch.tensor([math.log(2 * math.pi * math.e * std**2), *most])
             surpluses.append(log_alphas @ (entropies.detach() - sought))
         literal.descend("policy_optimizer", literal.gradient(-mean(gains), "actor."))
         literal.descend(

@@ -106,13 +106,22 @@ def test_presets_name_only_traits_that_a_game_can_have():
         for path in FOLDER.glob("*.yaml")
         for trait in yaml.safe_load(path.read_text()).get("when", ())
     }
-    behavior = load_settings([], auto=True).default_settings
+    curious = {"default_settings": {"reward_signals": {"rnd": {}}}}
+    behaviors = [load_settings(stated, auto=True).default_settings for stated in ([], [curious])]
     surveys = [
         Survey(spec_of(actions=ActionSpec(1)), needs_memory=True),
         Survey(spec_of(actions=ActionSpec(0, (2, 2))), has_rivals=True),
         *map(Survey, (SEEING, BOARD)),
     ]
-    assert named <= set().union(*(_traits(behavior, s, LAPTOP, is_new=True) for s in surveys))
+    found = (_traits(b, s, LAPTOP, is_new=True) for b in behaviors for s in surveys)
+    assert named <= set().union(*found)
+
+
+def test_a_stated_novelty_bonus_is_relative_under_xqc_and_adds_no_other_signal():
+    stated = {"default_settings": {"reward_signals": {"rnd": {}}, "max_steps": 10_000}}
+    behavior = load_settings([stated], auto=True).default_settings
+    signals = choose(behavior, Survey(spec_of()), LAPTOP)[0].reward_signals
+    assert list(signals) == ["rnd"] and signals["rnd"].relative
 
 
 def test_the_demonstrations_of_gail_are_replayed_and_cloned_too():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from envs_api.environment import Environment
 from tests.helpers import (
@@ -147,11 +148,30 @@ def test_everything_anneals_but_the_entropy_of_rivals(changes, last_cap):
     annealing = learner_for(spec_of(), behavior).algorithm.annealing
 
     def at(step):
-        annealing.follow(step)
+        annealing.follow(step, 0)
         return annealing.n_step, annealing.bonus_weights.sum(), annealing.log_alpha_cap.exp()
 
     assert at(0) == pytest.approx((6, 0.3, 0.1))
     assert at(400) == pytest.approx((1, 0, last_cap), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "step", "updates", "std"),
+    [
+        ({}, 0, 0, 0.4),
+        ({}, 160, 0, 0.15),
+        ({"max_steps": 10**9}, 10**5, 12_000, 0.15),
+        ({"self_play": {}}, 0, 0, 0.15),
+        ({"hyperparameters": {"target_std": 0.45}}, 0, 0, 0.45),
+    ],
+)
+def test_continuous_actions_begin_wide_and_narrow_early(changes, step, updates, std):
+    annealing = learner_for(
+        spec_of(actions=CONTINUOUS), small("xqc", **changes)
+    ).algorithm.annealing
+    annealing.follow(step, updates)
+    each = torch.distributions.Normal(0, std).entropy().item()
+    assert annealing.continuous_entropy == pytest.approx(CONTINUOUS.continuous * each, rel=1e-4)
 
 
 def test_returns_stay_long_in_long_episodes():

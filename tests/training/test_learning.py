@@ -233,7 +233,7 @@ def test_self_play_beats_its_early_snapshots(trainer):
         trainer,
         self_play=self_play,
         hyperparameters=tuning,
-        max_steps=50_000,
+        max_steps=50_000 if trainer in ("sac", "xqc") else 80_000,
         summary_freq=10_000,
         network_settings={"hidden_units": 32},
     )

@@ -41,6 +41,8 @@ from trainers.settings.hyperparameters import SACHyperparameters
 
 class SAC(Algorithm):
     tuning: SACHyperparameters
+    entropies_sought: Tensor
+    entropy_weights: Tensor  # which average over branches
     squashed = True
 
     def __init__(self, context: Context) -> None:
@@ -58,12 +60,12 @@ class SAC(Algorithm):
         )
         self.value = Critic(Body(spec, network, for_critic=True), names)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
-        self.temperatures = Temperatures(
-            spec.actions,
-            self.tuning.init_entcoef,
-            continuous_entropy=-spec.actions.continuous,
-            branch_entropies=[0.2 * math.log(size) for size in spec.actions.branches],
-        )
+        self.temperatures = Temperatures(spec.actions, self.tuning.init_entcoef)
+        branches, continuous = spec.actions.branches, bool(spec.actions.continuous)
+        sought = [-spec.actions.continuous] * continuous + [0.2 * math.log(n) for n in branches]
+        weights = [1] * continuous + [1 / len(branches) for _ in branches]
+        for name, values in (("entropies_sought", sought), ("entropy_weights", weights)):
+            self.register_buffer(name, torch.tensor(values).float(), persistent=False)
         self.policy_optimizer = context.optimizer(self.actor)
         self.critic_optimizer = context.optimizer(self.q1, self.q2, self.value)
         self.temperature_optimizer = context.optimizer(self.temperatures)
@@ -129,7 +131,7 @@ class SAC(Algorithm):
         fresh, entropies = policy.sample_squashed()
         probabilities = join(policy.branches).exp() if actions.branches else None
         q1 = q(self.q1, fresh, probabilities)
-        alphas, weights = self.temperatures.logs.detach().exp(), self.temperatures.weights
+        alphas, weights = self.temperatures.logs.detach().exp(), self.entropy_weights
         with torch.no_grad():
             bonus = (entropies * (alphas * weights)).sum(dim=1, keepdim=True)
             soft_value = torch.minimum(q1, q(self.q2, fresh, probabilities)) + bonus
@@ -138,7 +140,7 @@ class SAC(Algorithm):
 
         gain = max(len(actions.branches), 1) * q1.mean(dim=1) + (entropies * alphas).sum(dim=1)
         policy_loss = -masked_mean(gain, mask)
-        surplus = (entropies.detach() - self.temperatures.targets) * weights
+        surplus = (entropies.detach() - self.entropies_sought) * weights
         temperature_loss = masked_mean((self.temperatures.logs * surplus).sum(dim=1), mask)
 
         losses = {"Policy": policy_loss, "Value": value_loss, "Q1": q1_loss, "Q2": q2_loss}

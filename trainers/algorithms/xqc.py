@@ -11,14 +11,13 @@ over signals. With H the policy's entropies, and sg a stopped gradient:
 Z' is the lower target critic's, for the policy's action where the n steps led. That action
 is a fresh continuous sample, and the expectation over choices. w undoes sampling by priority.
 
-Beyond the paper, `Annealing` brings the exploration, the bonuses, n and α's cap down as the run
+Beyond the paper, `Annealing` brings the exploration, the bonuses, n and the entropy down as the run
 goes on, `Horizon` fits γ and n to the game, and demonstrations add a `FadingCloning` term.
 
 The critics read the actor's encoders and memory, and theirs is the only loss to train the encoders.
 """
 
 import copy
-import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -100,10 +99,7 @@ class XQC(Algorithm):
         self.annealing = Annealing(context, self.signals.names)
         self.early_resets = self.annealing.early_resets()
         self.discounting = Horizon(context, self.signals, tuning.max_gamma)
-        sought = actions.continuous * math.log(tuning.target_std * math.sqrt(2 * math.pi * math.e))
-        self.temperatures = Temperatures(
-            actions, tuning.init_entcoef, sought, [0] * len(actions.branches)
-        )
+        self.temperatures = Temperatures(actions, tuning.init_entcoef)
         read = body if body.memory else body.encoder
         self.critic_optimizer = context.optimizer(self.q1, self.q2, read, self.inputs)
         encoders = set(body.encoder.parameters())
@@ -157,7 +153,7 @@ class XQC(Algorithm):
     def update(self, step: int) -> Iterator[None]:
         self.schedules.follow(step)
         self.prioritizer.follow(step)
-        self.annealing.follow(step)
+        self.annealing.follow(step, self.state.critic_steps)
         if self.n_step.n != (n := self.annealing.n_step * self.discounting.n_step_factor):
             self.n_step.n = n
             self.gradient_step.record_anew()
@@ -273,9 +269,9 @@ class XQC(Algorithm):
 
     def _entropy_sought(self, batch: Tensors) -> Tensor:
         """A branch's is a share of the most that its mask allows."""
-        actions, sought = self.context.spec.actions, self.temperatures.targets
+        actions, continuous = self.context.spec.actions, self.annealing.continuous_entropy
         if not actions.branches:
-            return sought
+            return continuous
         most = most_entropy(self.actor.by_branch(batch[keys.ACTION_MASK]))
-        continuous = [torch.zeros_like(most[:, :1])] if actions.continuous else []
-        return sought + self.tuning.target_entropy_share * join([*continuous, most])
+        shares = self.tuning.target_entropy_share * most
+        return join([continuous.expand(len(most), 1), shares]) if actions.continuous else shares

@@ -70,11 +70,10 @@ def choose(
     tuning, known = chosen.get("hyperparameters", {}), settings_of(HYPERPARAMETERS[trainer])
     chosen["hyperparameters"] = {key: value for key, value in tuning.items() if key in known}
     small = read_preset(COMMON, traits - {"memory"} | {"few_inputs"})["network_settings"] | senses
+    signals = {signal: {} for signal in behavior.reward_signals} | chosen.get("reward_signals", {})
     chosen["reward_signals"] = {
         signal: own | ({"network_settings": small} if signal in _LEARNED_SIGNALS else {})
-        for signal, own in chosen.get(
-            "reward_signals", {s: {} for s in behavior.reward_signals}
-        ).items()
+        for signal, own in signals.items()
     }
     if isinstance(gail := behavior.reward_signals.get("gail"), GAILSettings) and trainer != "bc":
         chosen = merge(chosen, _imitation(behavior, gail, trainer))
@@ -106,6 +105,7 @@ def _traits(
         "several_branches": len(actions.branches) > 1,
         "memory": behavior.network_settings.memory or (survey.needs_memory and is_new),
         "rivals": survey.has_rivals and behavior.trainer_type != "bc",
+        "rnd": "rnd" in behavior.reward_signals,
         "unguided": not (is_guided or is_endless(behavior)),  # or a bonus would never fade
     }
     return {trait for trait, holds in traits.items() if holds}

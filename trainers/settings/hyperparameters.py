@@ -211,7 +211,9 @@ class XQCHyperparameters(QLearningHyperparameters):
         maximum=1,
     )
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
-    target_std: float = setting(0.15, "The spread sought for continuous actions.", minimum=1e-6)
+    target_std: float = setting(
+        0.15, "The spread sought for continuous actions, once it has fallen from 0.4.", minimum=1e-6
+    )
     target_entropy_share: float = setting(
         0.2, "The entropy sought for a branch, as a share of the most.", minimum=0, maximum=1
     )

@@ -21,6 +21,8 @@ _RETURN_SHARE = 0.025  # of an episode, below which n does not fall
 _STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
 _ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
+_FIRST_STD = 0.4  # nearly uniform. It falls to `target_std` by the time that the cap begins to fall
+_STD_UPDATES = 12_000  # or within these gradient steps, since a long run may be stopped early
 
 
 @define
@@ -31,6 +33,7 @@ class EpisodeCount:
 
 class Annealing(nn.Module):
     log_alpha_cap: Tensor
+    continuous_entropy: Tensor  # that is sought, of all such actions together
     bonus_weights: Tensor
     bonus_shares: Tensor
     is_aim: Tensor
@@ -49,12 +52,14 @@ class Annealing(nn.Module):
         self.register_buffer("is_aim", is_aim.float(), persistent=False)
         self.register_buffer("bonus_weights", torch.zeros(len(signals)), persistent=False)
         self.register_buffer("log_alpha_cap", torch.zeros(()), persistent=False)
+        self.register_buffer("continuous_entropy", torch.zeros(()), persistent=False)
+        self._explores = bool(tuning.exploration) and not settings.self_play
 
     def early_resets(self) -> list[int]:
         """Many agents in long episodes would spend all of the first updates where an untrained
         policy got them, perhaps stuck or upside down, and would learn to play from there.
         """
-        if not self._tuning.exploration or self._context.settings.self_play:
+        if not self._explores:
             return []
         steps = (round(self._tuning.buffer_init_steps * each) for each in _RESETS)
         budget = self._context.settings.max_steps or math.inf
@@ -62,7 +67,7 @@ class Annealing(nn.Module):
 
     def exploration(self, critic_steps: int, *, is_guided: bool) -> float | None:
         """Play that `is_guided` by demonstrations needs none."""
-        if not self._tuning.exploration or self._context.settings.self_play:
+        if not self._explores:
             return None
         step, has_choices = self._context.progress.state.step, self._context.spec.actions.branches
         if is_guided or (self._is_thriving(step) and not has_choices):
@@ -74,7 +79,7 @@ class Annealing(nn.Module):
         self._played.steps += trajectories.steps
         self._played.episodes += int(trajectories.ends_episode.sum())
 
-    def follow(self, step: int) -> None:
+    def follow(self, step: int, critic_steps: int) -> None:
         tuning, left = self._tuning, self._left(step)
         self.bonus_weights.copy_(
             tuning.bonus_weight * left * (not self._is_thriving(step)) * self.bonus_shares
@@ -88,6 +93,8 @@ class Annealing(nn.Module):
         done = 0 if has_rivals else np.interp(self._context.progress.at(step), _ALPHA_FALL, (0, 1))
         fall = max(math.log(tuning.init_entcoef / _LAST_ALPHA), 0)
         self.log_alpha_cap.fill_(math.log(tuning.init_entcoef) - done * fall)
+        entropy = math.log(self._std(step, critic_steps) * math.sqrt(2 * math.pi * math.e))
+        self.continuous_entropy.fill_(self._context.spec.actions.continuous * entropy)
 
     def is_head_start(self, step: int, critic_steps: int) -> bool:
         """The critics get one, or the policy would commit to their noise."""
@@ -97,6 +104,14 @@ class Annealing(nn.Module):
         """For values in units of their `scales`. The aims keep their proportions, and sum to 1."""
         aims = scales * self.is_aim
         return aims / aims.sum() + self.bonus_weights
+
+    def _std(self, step: int, critic_steps: int) -> float:
+        """A policy that narrows while the critics are young keeps the first gait that pays."""
+        last = self._tuning.target_std
+        if not self._explores or self._context.settings.behavioral_cloning:
+            return last
+        done = max(self._context.progress.at(step) / _ALPHA_FALL[0], critic_steps / _STD_UPDATES)
+        return last * math.pow(max(_FIRST_STD / last, 1), max(1 - done, 0))
 
     def _is_thriving(self, step: int) -> bool:
         """Whether the game's own reward is positive and rising, so that it is guide enough."""

@@ -31,7 +31,6 @@ _PRETRAINING_UPDATES = 500
 _CLONE_EPISODES = 16  # whose mean return is the one to match, if the recorded ones cannot be used
 _DECAY, _DECAY_STEPS = 0.05, 5000  # off the weight's log: for a good episode, or 1 for these steps
 _SHORTFALL = 0.15  # that is still good, since play cannot get better while the term holds it back
-_UNSCORED_SHARE = 0.5  # of the run, over which it fades where the game's reward is not used
 
 
 @define
@@ -92,10 +91,8 @@ class FadingCloning(nn.Module):
     def follow(self, step: int, critic_steps: int) -> None:
         context, settings = self._context, self._settings
         left = max(1 - step / settings.steps, 0) if settings.steps else 1
+        left = min(left, 1 - context.progress.at(step))
         is_scored = "extrinsic" in context.settings.reward_signals
-        left = min(
-            left, max(1 - context.progress.at(step) / (1 if is_scored else _UNSCORED_SHARE), 0)
-        )
         if is_scored and (score := context.scores.latest) and score.step > self._state.scored_at:
             self._count(score)
         warm_up = 1 + _WARM_UP_WEIGHT * math.exp(-critic_steps / _WARM_UP_UPDATES)

@@ -15,8 +15,10 @@ when:
     hyperparameters: {n_step: 6, final_n_step: 1}
   large_encoder:
     hyperparameters: {batch_size: 64}
+  rnd:  # a raw error soon falls too low for the critics to see
+    reward_signals:
+      rnd: {relative: true}
   unguided:
     reward_signals:
-      extrinsic: {}
       rnd: {learning_rate: 0.001, episodic: true, relative: true}
     hyperparameters: {reward_signal_steps_per_update: 20}
