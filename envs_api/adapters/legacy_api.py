@@ -43,12 +43,12 @@ def rendered(game: Any, *, in_any_mode: bool) -> Any:
 
 
 def modern_space(space: Any, role: str) -> spaces.Space[Any]:
-    """The Gymnasium equivalent of a space. Old Gym's are recognised by class name."""
+    """The Gymnasium equivalent of a space. Old Gym's and mjlab's are recognised by class name."""
     if isinstance(space, spaces.Space):
         return space
     match type(space).__name__:
         case "Box":
-            return spaces.Box(space.low, space.high, dtype=space.dtype)
+            return spaces.Box(space.low, space.high, space.shape, space.dtype)
         case "Discrete":
             return spaces.Discrete(space.n, start=getattr(space, "start", 0))
         case "MultiDiscrete":

@@ -1,4 +1,4 @@
-"""Batched simulators of tensors, in the conventions of Isaac Lab, ManiSkill and rsl_rl."""
+"""Batched simulators of tensors, in the conventions of Isaac Lab, mjlab, ManiSkill and rsl_rl."""
 
 import sys
 
@@ -59,6 +59,23 @@ class LikeIsaacLab(Cues, gymnasium.Env):
         return self.observe(), self.rewards, *flags, {"log": {"height": torch.tensor(1.5)}}
 
 
+class Box:
+    """A space of mjlab's own, whose bounds are single numbers."""
+
+    low, high, dtype = -np.inf, np.inf, "float32"
+
+    def __init__(self, *shape):
+        self.shape = shape
+
+
+class LikeMjlab(Cues):
+    single_action_space, single_observation_space = Box(1), Box(2)
+    reset, step = LikeIsaacLab.reset, LikeIsaacLab.step
+
+    def observe(self):
+        return self.seen
+
+
 class LikeManiSkill(Cues, VectorEnv):
     single_action_space, single_observation_space = spaces.Box(-1, 1, (1,)), TWO
 
@@ -101,7 +118,7 @@ class LikeOldRslRl(LikeRslRl):
         return seen, *outcomes, extras | info
 
 
-KINDS = LikeIsaacLab, LikeManiSkill, LikeRslRl, LikeOldRslRl
+KINDS = LikeIsaacLab, LikeMjlab, LikeManiSkill, LikeRslRl, LikeOldRslRl
 
 
 def opened(game):

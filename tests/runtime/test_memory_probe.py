@@ -69,7 +69,7 @@ class Everyone:
 )
 def test_only_a_task_whose_past_matters_needs_memory(game, needs):
     with open_game(game) as pool:
-        assert bool(needing_memory(pool, Everyone(), 2000, lambda: False)) is needs
+        assert bool(needing_memory(pool, Everyone(), 2000, 1, lambda: False)) is needs
 
 
 @pytest.mark.usefixtures("show_progress")
@@ -77,6 +77,13 @@ def test_auto_adds_memory_says_so_and_learns(caplog):
     train({"default_settings": {"trainer_type": "auto", "max_steps": 20_000}}, game=Echo(1))
     assert "memory, since" in caplog.text
     assert score(exported("Echo"), Echo(1)) > 0.8
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_among_thousands_of_agents_a_few_are_followed_for_long_enough(delay):
+    stated = {"trainer_type": "auto", "max_steps": 400_000, "early_stopping": {"max_minutes": 1e-4}}
+    run = train({"default_settings": stated}, game=Match(delay=delay, agents=2048))
+    assert bool(only_learner(run).settings.network_settings.memory) == bool(delay)
 
 
 def test_a_stated_null_is_kept():

@@ -26,6 +26,7 @@ _HISTORY = 6  # steps
 _FEWEST_SAMPLES, _FOLDS = 600, 3
 _LEAST_VARIANCE = 0.5  # or a target that seldom changes would show a gain by chance
 _WIDTH, _GRADIENT_STEPS, _BATCH = 64, 300, 128
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples spread any series of ids evenly
 _CLEAR_GAIN = 0.3  # of the variance. Fully observed tasks show under 0.1
 
 
@@ -33,16 +34,21 @@ def needing_memory(
     pool: Pool,
     behaviors: Mapping[str, Collection[int]],
     steps: int,
+    share: float,
     should_stop: Callable[[], bool],
 ) -> set[str]:
     """Of the `behaviors`, each given with the sensors that its policy does not see, after this many
-    random steps in all. The game then starts anew.
+    random steps in all, of that `share` of the agents. The game then starts anew.
     """
+
+    def rows(_name: str, _worker: int, seen: Steps) -> Array:
+        return np.flatnonzero(seen.agent_id * _GOLDEN_RATIO % 1 < share)
+
     policy = RandomPolicy(0)
     playing: dict[AgentKey, list[Record]] = {}
     episodes: dict[str, list[list[Record]]] = defaultdict(list)
     with suppress(PlayInterruptedError):
-        for record in islice(play(pool, lambda *_: policy, None, should_stop), steps):
+        for record in islice(play(pool, lambda *_: policy, None, should_stop, rows=rows), steps):
             if record.first and (name := split_name(record.agent.name)[0]) in behaviors:
                 playing[record.agent] = []
                 episodes[name].append(playing[record.agent])

@@ -18,6 +18,7 @@ from trainers.rollout.memory_probe import needing_memory
 from trainers.rollout.survey import Trial, try_game
 from trainers.runtime import hardware, resources
 from trainers.settings.auto import (
+    PROBE_EXCHANGES,
     atari_preprocessing,
     choose,
     probe_steps,
@@ -100,8 +101,9 @@ class Chooser:
                 network = with_critic_sensors(behavior, survey.spec).network_settings
                 probed[name], steps = critic_sensors(survey.spec, network), steps + own
         if probed and not self._settings.checkpoint_settings.initialize_from:
-            log.info("Auto plays %s random steps, to see whether memory is needed.", f"{steps:,}")
-            for name in needing_memory(pool, probed, steps, should_stop):
+            played = max(steps, PROBE_EXCHANGES * sum(s.agents_at_once for s in surveys.values()))
+            log.info("Auto plays %s random steps, to see whether memory is needed.", f"{played:,}")
+            for name in needing_memory(pool, probed, steps, steps / played, should_stop):
                 surveys[name] = attrs.evolve(surveys[name], needs_memory=True)
 
     def settle(self, name: str, spec: BehaviorSpec, start: Start | None) -> BehaviorSettings:

@@ -26,6 +26,7 @@ _FEW_INPUTS = 32  # with the actions
 _MOST_CELLS = 200  # for the grid encoder on a CPU, since its dense layer grows with them
 _LONGEST_SIDE = 100  # of an image. The usual encoders were made for 84
 _PROBE_STEPS = 2000  # as many as xqc's warm-up
+PROBE_EXCHANGES = 16  # the fewest, or each of many agents would have no history
 _LEARNED_SIGNALS = "gail", "curiosity", "rnd", "discriminator"
 
 
@@ -40,7 +41,8 @@ def probe_steps(behavior: BehaviorSettings, survey: Survey) -> int:
     is_stated = "memory" in behavior.stated.get("network_settings", {}) or behavior.init_path
     sensors, steps = survey.spec.observations, behavior.stated.get("max_steps")
     can_tell = all(s.is_vector for s in sensors) and behavior.trainer_type not in ("bc", "dreamer")
-    is_affordable = steps is None or steps >= 10 * _PROBE_STEPS
+    played = max(_PROBE_STEPS, PROBE_EXCHANGES * survey.agents_at_once)
+    is_affordable = steps is None or steps >= 10 * played
     return _PROBE_STEPS if can_tell and is_affordable and not is_stated else 0
 
 
