@@ -11,28 +11,33 @@ import torch
 
 from benchmarks.harness import SCRIPTS, follow
 
-_TESTS_SECONDS, _RACE_SECONDS = 200, 20
+_TESTS_SECONDS, _RACE_SECONDS = 200, 15
 _WIDE = "--set=default_settings.network_settings.hidden_units=512"
 _XQC = "--set=default_settings.trainer_type=xqc"
+_MEMORY = "--set=default_settings.network_settings.memory.sequence_length=16"
+_SWARM = "--env=gym:benchmarks.swarm:Swarm", "--env-args", "device={device}"
 _RACES = {
-    "`balance`, PPO": ["--env=scene:balance"],
-    "`limbs`, PPO, 512 wide": ["--env=scene:limbs", _WIDE],
-    "`limbs`, XQC, 512 wide": ["--env=scene:limbs", _WIDE, _XQC],
-    "`grid`, PPO": ["--env=scene:grid"],
+    "`hallway`, PPO, memory": ["--env=scene:hallway", _MEMORY],
+    "4,096 agents in torch, `--auto`": ["--auto", *_SWARM],
     "`grid`, XQC": ["--env=scene:grid", _XQC],
+    "`limbs`, XQC, 512 wide, bfloat16": ["--env=scene:limbs", _WIDE, _XQC, "--mixed-precision"],
+    "`grid`, PPO": ["--env=scene:grid"],
+    "`balance`, PPO": ["--env=scene:balance"],
 }
 
 
 def _steps_a_second(flags: list[str], device: str) -> float:
     """Once it has begun to learn."""
-    eager = (
+    eager = [
         "hyperparameters.buffer_init_steps=0"
         if _XQC in flags
         else "hyperparameters.buffer_size=2048"
-    )
-    sets = [f"--set=default_settings.{s}" for s in (eager, "summary_freq=256", "max_steps=1e9")]
+    ]
+    paced = ["summary_freq=65536"] if "--auto" in flags else [*eager, "summary_freq=256"]
+    sets = [f"--set=default_settings.{s}" for s in (*paced, "max_steps=1e9")]
     with tempfile.TemporaryDirectory() as results:
-        words = [*flags, *sets, f"--torch-device={device}", f"--results-dir={results}"]
+        words = [*sets, f"--torch-device={device}", f"--results-dir={results}"]
+        words += [flag.format(device=device) for flag in flags]
         curve = follow([str(SCRIPTS / "learn"), *words], None, lambda p: p.seconds > _RACE_SECONDS)
     return curve.steps_per_second(curve.points[len(curve.points) // 3].step, curve.points[-1].step)
 

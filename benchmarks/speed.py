@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ class Workload:
     settings: str
     game: str  # a scene with its options, or a Gymnasium id
     period: int  # timing starts at this step, and runs for `periods` more of it
-    floor: float  # the least ratio that is acceptable
+    floor: float  # the least ratio that is acceptable: the manual's, less a fifth for noise
     copies: int = 1
     periods: int = 3
     arithmetic_bound: bool = False  # whether a second thread might help the peer
@@ -44,22 +45,22 @@ class Workload:
 
 
 WORKLOADS = {
-    "balance": Workload("balance_ppo", "balance", 12_000, floor=7),
-    "balance-128": Workload("balance_ppo", "balance --agents 128", 12_000, floor=7),
-    "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=5, copies=4),
-    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=6, arithmetic_bound=True),
-    "grid": Workload("grid_ppo", "grid", 512, floor=3, arithmetic_bound=True),
-    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=4),
-    "sac": Workload("balance_sac", "balance", 2000, floor=4),
+    "balance": Workload("balance_ppo", "balance", 12_000, floor=4.2),
+    "balance-128": Workload("balance_ppo", "balance --agents 128", 12_000, floor=6.5),
+    "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=4.8, copies=4),
+    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=3.2, arithmetic_bound=True),
+    "grid": Workload("grid_ppo", "grid", 512, floor=1.7, arithmetic_bound=True),
+    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=3.8),
+    "sac": Workload("balance_sac", "balance", 2000, floor=5.5),
     "imitation": Workload("balance_imitation", "balance", 2048, floor=3),
-    "poca": Workload("coop_wide", "coop", 10_240, floor=4.5, arithmetic_bound=True),
-    "cartpole": Workload("cartpole_ppo", "CartPole-v1", 4096, floor=4, copies=8),
+    "poca": Workload("coop_wide", "coop", 10_240, floor=2.3, arithmetic_bound=True),
+    "cartpole": Workload("cartpole_ppo", "CartPole-v1", 4096, floor=1.5, copies=8),
     "pendulum": Workload(
-        "pendulum_sac", "Pendulum-v1", 300, floor=3, periods=2, arithmetic_bound=True
+        "pendulum_sac", "Pendulum-v1", 300, floor=1.2, periods=2, arithmetic_bound=True
     ),
 }
-WORKLOADS["cartpole-sbx"] = replace(WORKLOADS["cartpole"], floor=2.5, library="sbx")
-WORKLOADS["pendulum-sbx"] = replace(WORKLOADS["pendulum"], floor=1.2, library="sbx")
+WORKLOADS["cartpole-sbx"] = replace(WORKLOADS["cartpole"], floor=1, library="sbx")
+WORKLOADS["pendulum-sbx"] = replace(WORKLOADS["pendulum"], floor=0.7, library="sbx")
 
 
 def measure(trainer: Trainer, workload: Workload, *flags: str) -> Curve:
@@ -111,7 +112,8 @@ def _summary(workload: Workload, curves: list[Curve]) -> tuple[float, str]:
     return speed, f"{speed:,.0f} | {cpu:,.0f} | {median(c.peak_megabytes for c in curves):,.0f}"
 
 
-def _compare(name: str, arguments: argparse.Namespace) -> str:
+def _compare(name: str, arguments: argparse.Namespace) -> tuple[str, bool]:
+    """A row of the table, and whether it is under its floor."""
     workload, ours, theirs = WORKLOADS[name], [], []
     has_peer = bool(arguments.sb3 if workload.is_gymnasium else arguments.mlagents)
     run_ours = partial(
@@ -135,9 +137,8 @@ def _compare(name: str, arguments: argparse.Namespace) -> str:
     speed, our_cells = _summary(workload, ours)
     peer_speed, peer_cells = _summary(workload, theirs) if theirs else (float("nan"), " | | ")
     ratio = f"{speed / peer_speed:.1f} | {workload.floor:g}"
-    return (
-        f"| {name} | {our_cells} | {peer_cells} | {threads} | {ratio} | {ceiling(workload):,.0f} |"
-    )
+    cells = f"{our_cells} | {peer_cells} | {threads} | {ratio} | {ceiling(workload):,.0f}"
+    return f"| {name} | {cells} |", speed < workload.floor * peer_speed
 
 
 def main() -> None:
@@ -155,8 +156,13 @@ def main() -> None:
         "| threads | Ratio | Floor | Ceiling |"
     )
     print("|---" * 11 + "|")
+    slow = []
     for name in arguments.workloads:
-        print(_compare(name, arguments), flush=True)
+        row, is_slow = _compare(name, arguments)
+        print(row, flush=True)
+        slow += [name] * is_slow
+    if slow:
+        sys.exit(f"Under the floor: {', '.join(slow)}.")
 
 
 if __name__ == "__main__":

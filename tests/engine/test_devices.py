@@ -175,7 +175,7 @@ def test_the_device_suits_the_network(asked, spec, width, learning, acting, monk
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "xqc"])
 def test_learning_in_mixed_precision(trainer, device):
     sections = {"torch_settings": {"device": device, "mixed_precision": True}}
     trained = only_behavior(
@@ -187,8 +187,26 @@ def test_learning_in_mixed_precision(trainer, device):
     assert learner.actor.body.mixed_precision and trained.reporter.recent_reward > 0.8
 
 
+@pytest.mark.parametrize(
+    ("trainer", "stated", "is_on"),
+    [("auto", None, True), ("auto", False, False), ("ppo", None, False)],
+)
+def test_auto_allows_tf32_on_a_card_until_the_run_ends(trainer, stated, is_on, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    seen, products = set(), torch.backends.cuda.matmul
+
+    def show(cues):
+        seen.add(products.allow_tf32)
+        return [cues[:, None]]
+
+    behavior = {"trainer_type": trainer, "max_steps": 1}
+    chosen = {"device": "cpu", "tf32": stated}
+    train({"default_settings": behavior}, game=Match(show=show), torch_settings=chosen)
+    assert seen == {is_on} and not products.allow_tf32
+
+
 @pytest.mark.cuda
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sorted(CASES, key=lambda case: "memory" not in case))
 def test_every_algorithm_acts_and_updates_on_cuda_as_a_graph(case):
     learner = make_learner(case, Compute(CUDA))
     before = copy.deepcopy(learner.actor.state_dict())

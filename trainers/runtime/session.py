@@ -6,6 +6,9 @@ import tempfile
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import torch
+from attrs import evolve
+
 from envs_api.errors import TiltyardError
 from envs_api.opening import is_unity
 from envs_api.pool import Pool
@@ -38,6 +41,10 @@ def run_session(
         stop = stack.enter_context(StopRequest())
         # Acting is too small to share, and idle threads would spin on the cores that games need.
         stack.enter_context(hardware.using_threads(1))
+        if settings.torch_settings.tf32 is None and any(b.auto for b in settings.every_behavior()):
+            settings = evolve(settings, torch_settings=evolve(settings.torch_settings, tf32=True))
+        if settings.torch_settings.tf32 and torch.cuda.is_available():
+            stack.enter_context(hardware.using_tf32())
         start = settings.checkpoint_settings
         folder = None if start.inference else RunFolder(start)
         if folder:

@@ -173,6 +173,9 @@ class TorchSettings(Lenient):
     )
     fast_path: bool = setting(True, "Replay steps from a tape or a CUDA graph.", ours=True)
     mixed_precision: bool = setting(False, "Run encoders and dense layers in bfloat16.", ours=True)
+    tf32: bool | None = setting(
+        None, "Multiply matrices in TF32 on a card. Without it, only under `--auto`.", ours=True
+    )
 
 
 @frozen

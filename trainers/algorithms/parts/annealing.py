@@ -15,8 +15,8 @@ from trainers.settings.rewards import BONUSES
 
 _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to exploring episodes
 _HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
-_RESETS = 1, 1.5, 2.25, 3.375, 5  # in warm-ups
-_RESET_SHARE = 0.125  # of the run, after which there are none
+_RESETS = 1, 1.5, 2.25, 3.375, 5, 7.5  # in warm-ups
+_RESET_SHARE = 0.15  # of the run, after which there are none
 _RETURN_SHARE = 0.025  # of an episode, below which n does not fall
 _STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
