@@ -21,6 +21,7 @@ from tests.helpers import (
 )
 from tests.training.variety import CASES, collect, learn_from, make_learner
 from trainers.engine import cuda_graph
+from trainers.engine.processor import Processor
 from trainers.engine.step import Compute, Step, Tensors
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.device import CPU
@@ -200,9 +201,27 @@ def test_auto_allows_tf32_on_a_card_until_the_run_ends(trainer, stated, is_on, m
         return [cues[:, None]]
 
     behavior = {"trainer_type": trainer, "max_steps": 1}
-    chosen = {"device": "cpu", "tf32": stated}
+    chosen = {"device": "cpu", "reduced_precision": stated}
     train({"default_settings": behavior}, game=Match(show=show), torch_settings=chosen)
     assert seen == {is_on} and not products.allow_tf32
+
+
+@pytest.mark.parametrize(
+    ("reduced", "rows", "has_it", "is_on"),
+    [
+        (True, 4096, True, True),
+        (None, 4096, True, False),
+        (True, 128, True, False),
+        (True, 4096, False, False),
+    ],
+)
+def test_bfloat16_is_chosen_only_where_it_is_faster(reduced, rows, has_it, is_on, monkeypatch):
+    monkeypatch.setattr(hardware, "this_processor", lambda: Processor(False, True, has_it))
+    behavior = small(hyperparameters={"batch_size": rows, "buffer_size": 8192})
+    chosen = {"device": "cpu", "reduced_precision": reduced}
+    settings = load_settings([{"default_settings": behavior, "torch_settings": chosen}])
+    plan = hardware.plan_for(settings.torch_settings, settings.default_settings, spec_of())
+    assert plan.mixed_precision is is_on
 
 
 @pytest.mark.cuda

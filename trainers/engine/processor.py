@@ -22,6 +22,7 @@ _MANY_VALUES = 2**12
 class Processor(NamedTuple):
     is_amd: bool  # and torch has MKL
     has_avx512: bool
+    has_bfloat16: bool = False  # as far as Linux tells
 
 
 @cache
@@ -31,12 +32,13 @@ def this_processor() -> Processor:
     return Processor(
         "AuthenticAMD" in description and torch.backends.mkl.is_available(),
         torch.backends.cpu.get_cpu_capability() == "AVX512",
+        "avx512_bf16" in description,
     )
 
 
 def better_kernel(name: str, args: Sequence[Any], result: Tensor) -> Callable[[], object] | None:
     """For an operator with no keyword arguments and one float32 result, if there is one."""
-    is_amd, has_avx512 = this_processor()
+    is_amd, has_avx512, _ = this_processor()
     if not is_amd or args[0].dtype != torch.float32:
         return None
     if name == "tanh" and result.numel() >= _MANY_VALUES:

@@ -15,6 +15,7 @@ from torch import nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import BehaviorSpec
+from trainers.engine.processor import this_processor
 from trainers.engine.step import Compute
 from trainers.experience.device import CPU
 from trainers.networks.actor import Actor
@@ -25,6 +26,7 @@ from trainers.settings.run import TorchSettings
 _WORK_PER_THREAD = 2**23  # multiplications in a forward pass that justify one more thread
 _IMAGE_WORK_PER_VALUE = 80  # about what the `simple` encoder's convolutions cost
 _MOST_THREADS = 8
+_BFLOAT16_ROWS = 4096  # in a batch. In a small one, converting costs what the products save
 _GET_CUDA = "Install a build of torch for this card, from pytorch.org/get-started"
 _MOST_WORK_ACTING_ON_CPU = 2**20  # below this, a trip to the GPU takes longer than the arithmetic
 
@@ -38,7 +40,8 @@ class Plan:
 
     def __str__(self) -> str:
         if self.learning.device.type == "cpu":
-            return f"on the CPU with {self.threads} thread{'s' * (self.threads > 1)}"
+            threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+            return f"on the CPU with {threads}" + " and bfloat16" * self.mixed_precision
         return f"on {self.learning.device}, acting on {self.acting.device}"
 
 
@@ -116,11 +119,13 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
     cores = min(usable_cores() - behavior.threaded, most_threads())  # one is left for acting
     threads = settings.threads or max(1, min(useful_threads, cores, _MOST_THREADS))
     acting = CPU if work_per_row < _MOST_WORK_ACTING_ON_CPU else device
+    is_large = behavior.hyperparameters.batch_size >= _BFLOAT16_ROWS
+    bfloat16_pays = is_large and device.type == "cpu" and this_processor().has_bfloat16
     return Plan(
         Compute(device, settings.fast_path),
         Compute(acting, settings.fast_path),
         threads,
-        settings.mixed_precision,
+        settings.mixed_precision or bool(settings.reduced_precision and bfloat16_pays),
     )
 
 

@@ -41,9 +41,8 @@ def run_session(
         stop = stack.enter_context(StopRequest())
         # Acting is too small to share, and idle threads would spin on the cores that games need.
         stack.enter_context(hardware.using_threads(1))
-        if settings.torch_settings.tf32 is None and any(b.auto for b in settings.every_behavior()):
-            settings = evolve(settings, torch_settings=evolve(settings.torch_settings, tf32=True))
-        if settings.torch_settings.tf32 and torch.cuda.is_available():
+        settings = _with_precision(settings)
+        if settings.torch_settings.reduced_precision and torch.cuda.is_available():
             stack.enter_context(hardware.using_tf32())
         start = settings.checkpoint_settings
         folder = None if start.inference else RunFolder(start)
@@ -79,6 +78,14 @@ def run_session(
         if run.behaviors:
             run.sum_up()
     return run
+
+
+def _with_precision(settings: RunSettings) -> RunSettings:
+    """It is stored with the run, so that a resumed one goes on as it began."""
+    stated = settings.torch_settings
+    if stated.reduced_precision is None and any(b.auto for b in settings.every_behavior()):
+        return evolve(settings, torch_settings=evolve(stated, reduced_precision=True))
+    return settings
 
 
 def _open_rollouts(

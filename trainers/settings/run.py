@@ -173,8 +173,11 @@ class TorchSettings(Lenient):
     )
     fast_path: bool = setting(True, "Replay steps from a tape or a CUDA graph.", ours=True)
     mixed_precision: bool = setting(False, "Run encoders and dense layers in bfloat16.", ours=True)
-    tf32: bool | None = setting(
-        None, "Multiply matrices in TF32 on a card. Without it, only under `--auto`.", ours=True
+    reduced_precision: bool | None = setting(
+        None,
+        "Use TF32 on a card, and bfloat16 for large batches on a processor that has it. Without "
+        "it, only `--auto` does.",
+        ours=True,
     )
 
 
