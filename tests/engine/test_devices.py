@@ -216,7 +216,7 @@ def test_auto_allows_tf32_on_a_card_until_the_run_ends(trainer, stated, is_on, m
     ],
 )
 def test_bfloat16_is_chosen_only_where_it_is_faster(reduced, rows, has_it, is_on, monkeypatch):
-    monkeypatch.setattr(hardware, "this_processor", lambda: Processor(False, True, has_it))
+    monkeypatch.setattr(hardware, "this_processor", lambda: Processor(False, has_it))
     behavior = small(hyperparameters={"batch_size": rows, "buffer_size": 8192})
     chosen = {"device": "cpu", "reduced_precision": reduced}
     settings = load_settings([{"default_settings": behavior, "torch_settings": chosen}])

@@ -3,11 +3,10 @@
 import pytest
 import torch
 
-from trainers.engine import kernels, processor
-from trainers.engine.processor import Processor, better_kernel
+from trainers.engine import kernels, products
+from trainers.engine.products import FasterProducts, faster_product
 
 aten = torch.ops.aten
-AVX2, AVX512 = Processor(is_amd=True, has_avx512=False), Processor(is_amd=True, has_avx512=True)
 needs_onednn = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="x86 only")
 
 
@@ -27,37 +26,35 @@ def assert_replays(op, args):
     torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "name", "args"),
-    [
-        (AVX2, "tanh", [matrix(64, 64)]),
-        (AVX2, "tanh", [matrix(64, 64, turned=True)]),
-        (AVX512, "tanh", [matrix(512, 64)]),
-        (AVX2, "mm", [matrix(64, 128), matrix(128, 3)]),
-        (AVX2, "mm", [matrix(128, 64, turned=True), matrix(64, 14)]),
-        *(
-            pytest.param(AVX512, name, args, marks=needs_onednn)
-            for name, args in [
-                ("mm", [matrix(512, 128), matrix(128, 256)]),
-                ("addmm", [torch.randn(256), matrix(512, 128), matrix(128, 256, turned=True)]),
-            ]
-        ),
-    ],
-)
-def test_a_processors_own_kernel_equals_torchs(kind, name, args, monkeypatch):
-    op = getattr(aten, name).default
-    monkeypatch.setattr(processor, "this_processor", lambda: kind._replace(is_amd=False))
-    assert not better_kernel(name, args, op(*args))
-    monkeypatch.setattr(processor, "this_processor", lambda: kind)
-    assert better_kernel(name, args, op(*args))
+@pytest.fixture
+def _on_amd(monkeypatch):
+    monkeypatch.setattr(products, "uses_onednn", lambda: True)
+
+
+@needs_onednn
+@pytest.mark.usefixtures("_on_amd")
+@pytest.mark.parametrize("left_turned", [False, True])
+@pytest.mark.parametrize("right_turned", [False, True])
+@pytest.mark.parametrize("name", ["mm", "addmm"])
+def test_a_faster_product_equals_torchs(name, left_turned, right_turned):
+    op, bias = getattr(aten, name).default, [torch.randn(160)] * (name == "addmm")
+    args = [*bias, matrix(320, 96, turned=left_turned), matrix(96, 160, turned=right_turned)]
+    assert faster_product(op, args, {}) and not faster_product(op, [a.double() for a in args], {})
     assert_replays(op, args)
 
 
-def test_tanh_keeps_its_limits(monkeypatch):
-    monkeypatch.setattr(processor, "this_processor", lambda: AVX2)
-    values = torch.tensor([-torch.inf, -3e38, -20, -1e-3, 0, 20, 3e38, torch.nan]).repeat(512)
-    kernels.run([better_kernel("tanh", [values], result := torch.empty_like(values))])
-    torch.testing.assert_close(result, values.tanh(), rtol=0, atol=2e-7, equal_nan=True)
+@needs_onednn
+@pytest.mark.usefixtures("_on_amd")
+def test_a_large_steps_gradients_equal_torchs():
+    layers = torch.nn.Linear(96, 160), torch.nn.ReLU(), torch.nn.Linear(160, 64)
+    network, inputs = torch.nn.Sequential(*layers), matrix(512, 96)
+
+    def gradients():
+        return torch.autograd.grad(network(inputs).square().sum(), [*network.parameters()])
+
+    with FasterProducts():
+        faster = gradients()
+    torch.testing.assert_close(faster, gradients(), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

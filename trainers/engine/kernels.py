@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from envs_api.steps import Array
-from trainers.engine.processor import better_kernel
+from trainers.engine.products import faster_product
 
 Kernel = Callable[[], object]
 Operator = Any  # a torch OpOverload
@@ -58,9 +58,8 @@ def bind(
 ) -> Kernel:
     """A call that computes `op` again from these arguments into these results."""
     name = op.overloadpacket.__name__
-    is_plain = name in ("mm", "addmm", "tanh") and not kwargs
-    if is_plain and (kernel := better_kernel(name, args, results[0])):
-        return kernel
+    if product := faster_product(op, args, kwargs):
+        return partial(_compute_and_copy, product, results)
     if len(results) == 1 and (kernel := _numpy_kernel(name, args, kwargs, results[0])):
         return kernel
     if op._schema.is_mutable:

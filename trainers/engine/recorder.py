@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainers.engine.kernels import Operator
-from trainers.engine.recording import PHASE, NotRecordableError
+from trainers.engine.recording import PHASE, NotRecordableError, TooLargeError
 
 _UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _BATCH_NORMS = "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"
@@ -108,7 +108,7 @@ class Recorder(_Undoable):
         self.created |= new
         self._bytes_left -= sum(tensor.nbytes for tensor in new.values())
         if self._bytes_left < 0:
-            raise NotRecordableError("it is too large to gain from a tape")
+            raise TooLargeError("it is too large to gain from a tape")
         return result
 
     def _constants(self, value: Any) -> Any:

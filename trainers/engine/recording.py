@@ -29,3 +29,7 @@ def require_recordable(*parts: object) -> None:
         known = str(getattr(part, "__module__", "")).startswith(("trainers.", "torch.nn."))
         if not getattr(part, "recordable", known):
             raise NotRecordableError(f"{part!r} does not declare `recordable = True`")
+
+
+class TooLargeError(NotRecordableError):
+    """Its time goes on arithmetic, which a recording would not save."""

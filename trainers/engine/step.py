@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from envs_api.steps import Array
 from trainers.engine import cuda_graph
-from trainers.engine.recording import NotRecordableError, phase, require_recordable
+from trainers.engine.recording import NotRecordableError, TooLargeError, phase, require_recordable
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.batch import Batch, JoinedBatch, round_up
@@ -158,6 +159,7 @@ class Step:
         self._function, self._device = function, compute.device
         self._may_record = compute.fast_path and compute.device.type in ("cpu", "cuda")
         self._recordings: dict[Hashable, _Recording | None] = {}
+        self._eager_modes: dict[Hashable, AbstractContextManager[object]] = {}
         self._converted: tuple[Results, dict[str, Array]] = {}, {}
 
     @property
@@ -187,12 +189,18 @@ class Step:
                 return recording.replay()
             except NotRecordableError as reason:
                 log.debug("A step runs eagerly: %s.", reason)
+                if isinstance(reason, TooLargeError):
+                    from trainers.engine import products  # which needs torch's private names
+
+                    if products.uses_onednn():
+                        self._eager_modes[kinds] = products.FasterProducts()
             except Exception as error:  # torch's internals may have changed in any way
                 failure = f"{type(error).__name__}: {error}"
             self._recordings[kinds] = None
         # If the fault was the function's own, it is raised from here.
         anew = (b if isinstance(b, AgentBuffer) else b.again(b.given) for b in batches)
-        results = self._function(*(Tensors(batch, self._device) for batch in anew))
+        with self._eager_modes.get(kinds, nullcontext()):
+            results = self._function(*(Tensors(batch, self._device) for batch in anew))
         if failure and not Step.has_warned:
             Step.has_warned = True
             log.warning("A step runs without the fast path, and so more slowly (%s).", failure)
