@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=ENTRANTS, default=list(ENTRANTS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--parallel", type=int, default=1, help="runs at once, which slows each")
-    parser.add_argument("--chart", type=Path, default=Path("docs/reward_against_time.png"))
+    parser.add_argument("--chart", type=Path, default=RECORDS / "reward_against_time.png")
     arguments = parser.parse_args()
     runs = [
         (entrant, task, seed)

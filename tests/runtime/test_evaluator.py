@@ -265,6 +265,16 @@ def test_a_target_that_only_luck_has_reached_does_not_stop_a_run_and_is_said(cap
     assert "has not reached its target_reward of 0.1" in caplog.text
 
 
+@pytest.mark.usefixtures("show_progress")
+def test_a_policy_whose_episodes_have_outgrown_the_run_is_scored_on_fresh_ones(caplog):
+    behavior = {"trainer_type": "auto", "max_steps": 5000}
+    run = train({"default_settings": behavior}, game="gym:CartPole-v1")
+    played = api.evaluate(RUN / "CartPole-v1.onnx", "gym:CartPole-v1", episodes=10)
+    reported = only_behavior(run).evaluator.shipped.mean
+    assert reported == pytest.approx(played["CartPole-v1"]["mean"], rel=0.25) and reported > 80
+    assert "its score is" in caplog.text and "while it trained" not in caplog.text
+
+
 class Higher(Environment):
     """Two teams each pick 0 or 1, and the higher pick wins. Equal policies always earn 0."""
 

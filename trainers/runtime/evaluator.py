@@ -5,6 +5,7 @@ episodes with frozen weights give the rest, and settle whatever luck could have 
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _WINDOW_SHARE, _WINDOW_STEPS = 0.05, (1000, 25_000)  # of the run so far; the fewest and the most
 _EVALUATION_SHARE = 0.1  # of training's steps, for the evaluations that were not asked for
 _COMPARISON_SHARE = 0.5  # likewise, after which an undecided comparison ends
+_RECENT_SHARE = 0.25  # of the run. Episodes that ended before it say little of the last policy
 _FEWEST_EPISODES, _MOST_AGENTS = 10, 100
 # A frozen policy may never end an episode: times training's longest, and the fewest steps.
 _CUT_OFF, _LEAST_CUT_OFF = 10, 1000
@@ -68,6 +70,8 @@ class Evaluator:
         self._evaluated: Score | None = None  # the latest score of frozen weights
         self.reason_to_stop: str | None = None
         self._window: list[float] = []  # the returns that the next score is made of
+        #: The step at which each of the last episodes ended, and its return.
+        self._latest: deque[tuple[int, float]] = deque(maxlen=self._stopping.min_episodes)
         self._unreported: list[float] = []
         self.window_began = self._evaluated_at = learner.step
         self._longest = self._steps_played = 0
@@ -88,6 +92,7 @@ class Evaluator:
 
     def add_episode(self, earned: float, steps: int) -> None:
         self._window.append(earned)
+        self._latest.append((self._learner.step, earned))
         self._unreported.append(earned)
         self._longest = max(self._longest, steps)
 
@@ -135,6 +140,7 @@ class Evaluator:
         self.best, self.newest = BestPolicy(self._learner, None), None
         self.earlier = EarlierPolicies()
         self._window, self._unreported, self._claims_target = [], [], False
+        self._latest.clear()
 
     @property
     def is_due(self) -> bool:
@@ -165,7 +171,9 @@ class Evaluator:
             return step > learner.first_step and may_be_behind and not self.best.is_confirmed
         if learner.settings.evaluation or self.is_offline or self._claims_target:
             return True
-        is_cheap = self._episodes(agents) * self._longest <= _EVALUATION_SHARE * step
+        is_outdated = self._latest and self._latest[0][0] < (1 - _RECENT_SHARE) * step
+        affordable = step * (1 if is_outdated else _EVALUATION_SHARE)
+        is_cheap = self._episodes(agents) * self._longest <= affordable
         may_matter = was_stopped or may_be_behind or not learner.plays_as_exported
         return bool(self._longest) and (is_cheap or may_matter)
 
@@ -212,10 +220,10 @@ class Evaluator:
         if best.is_stale:  # it has had no game to win in again
             best.is_confirmed &= not (self.is_offline and learner.step > learner.first_step)
         elif self.newest and not best.is_ahead(self.newest):
-            # However few, the last episodes say more of the newest policy than an old score does.
+            # The last episodes say more of the newest policy than an old score does.
             is_outdated = self._window and self.newest.step < learner.step and not learner.snapshots
             if is_outdated and learner.plays_as_exported:
-                self.newest = Score.of(self._window, learner.step)
+                self.newest = Score.of([earned for _, earned in self._latest], learner.step)
             best.replace(learner.checkpoint(), self.newest)
 
     @property
