@@ -1,7 +1,6 @@
 """Whatever a game's `render()` gives, as an RGB picture."""
 
 import reprlib
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from PIL import Image, ImageDraw
 from envs_api.errors import TiltyardError
 from envs_api.steps import Array
 
-_COLUMN, _LINE = 10, 16  # pixels for a character
+_COLUMN, _LINE = 8, 16  # pixels for a character
 _CHANNELS = 1, 3, 4
 
 
@@ -37,13 +36,10 @@ def as_picture(drawn: Any) -> Array:
 
 
 def _of_text(text: str) -> Array:
-    lines = ["", *text.splitlines(), ""]
-    width = max(map(len, lines)) + 2
-    return np.vstack([np.hstack([*map(_glyph, f" {line}".ljust(width))]) for line in lines])
-
-
-@cache  # drawing each character anew would take far longer than the game's step
-def _glyph(character: str) -> Array:
-    image = Image.new("RGB", (_COLUMN, _LINE), "white")
-    ImageDraw.Draw(image).text((_COLUMN / 2, _LINE / 2), character, "black", anchor="mm")
+    lines = text.splitlines() or [""]
+    size = _COLUMN * (max(map(len, lines)) + 2), _LINE * (len(lines) + 1)
+    draw = ImageDraw.Draw(image := Image.new("RGB", size, "white"))
+    for row, line in enumerate(lines, 1):
+        for column, character in enumerate(line):
+            draw.text((_COLUMN * (column + 1.5), _LINE * row), character, "black", anchor="mm")
     return np.asarray(image)
