@@ -50,6 +50,9 @@ def faster_product(
 class FasterProducts(TorchDispatchMode):
     """For a step on the CPU that is too large for a tape, and so loses little by this detour."""
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator imports torch's compiler, which takes seconds
