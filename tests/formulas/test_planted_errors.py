@@ -64,7 +64,7 @@ ERRORS = {
         ("masked_mean(gain, mask)", "masked_mean(gain, None)"),
         ("q1.mean(dim=1)", "q1.detach().mean(dim=1)"),
         ("q1_loss + q2_loss + value_loss", "q1_loss + value_loss"),
-        ("self.temperatures.targets) * weights", "self.temperatures.targets)"),
+        ("self.entropies_sought) * weights", "self.entropies_sought)"),
     ],
     ("algorithms.dqn:DQN.loss", off.test_dqn): [
         ("later, judge,", "later, later,"),
