@@ -4,13 +4,13 @@ import multiprocessing
 import os
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
-from unittest import mock
 
 import psutil
 
@@ -21,6 +21,7 @@ OWN_GROUP: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
+_STARTING = threading.Lock()  # a sweep's threads each start a child
 
 
 @cache
@@ -53,15 +54,26 @@ def spawn(target: Callable[..., None], *arguments: Any, patience: float = 2.0) -
     inherited = multiprocessing.get_start_method(allow_none=True), set(importing.allowed_packages)
     context = multiprocessing.get_context("spawn")
     process = context.Process(target=_run, args=(*inherited, target, arguments))
-    with (
-        # Or the child would run the user's script again, which may have no guard against that.
-        mock.patch.dict(sys.modules, __main__=ModuleType("__main__")),
-        mock.patch.object(sys, "path", [p for p in sys.path if p not in importing.added_folders]),
-        mock.patch.dict(os.environ, PYTHONSAFEPATH="1"),
-    ):
+    with _STARTING, _as_a_child_should_see_it():
         process.start()
     end_with_this_process(process.pid or 0, patience)
     return process
+
+
+@contextmanager
+def _as_a_child_should_see_it() -> Iterator[None]:
+    """Only these entries are put back, since other threads may import or set others meanwhile."""
+    main, path, safe = sys.modules["__main__"], sys.path, os.environ.get("PYTHONSAFEPATH")
+    # Or the child would run the user's script again, which may have no guard against that.
+    sys.modules["__main__"] = ModuleType("__main__")
+    sys.path = [folder for folder in path if folder not in importing.added_folders]
+    os.environ["PYTHONSAFEPATH"] = safe or "1"
+    try:
+        yield
+    finally:
+        sys.modules["__main__"], sys.path = main, path
+        if not safe:
+            del os.environ["PYTHONSAFEPATH"]
 
 
 def _run(
