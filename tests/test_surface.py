@@ -23,7 +23,7 @@ PUBLIC = {
     "UpdateBuffer keys setting",
     wrappers: "FloatProperties SideChannel UnityEnv UnityParallelEnv UnityVectorEnv",
 }
-OTHER_PROGRAMS_FLAGS = {"--logdir", "--slow", "--parallel", "--mlagents", "--sb3", "--no-deps"}
+OTHER_PROGRAMS_FLAGS = {"--logdir", "--slow", "--no-deps"}
 
 
 @pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
@@ -58,6 +58,8 @@ def test_every_flag_in_the_manual_exists(capsys):
             command([*words, "--help"])
     flag = r"(?<![\w-])--[a-z][\w-]*"
     known = set(re.findall(flag, capsys.readouterr().out)) | OTHER_PROGRAMS_FLAGS
+    for script in ROOT.glob("benchmarks/*.py"):
+        known.update(re.findall(rf'add_argument\(\s*"({flag})', script.read_text(encoding="utf-8")))
     assert set(re.findall(flag, MANUAL)) - known == set()
 
 
