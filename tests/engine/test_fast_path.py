@@ -255,4 +255,4 @@ def test_only_what_a_recording_runs_names_anything_private_in_torch():
     users = {
         p.name for p in (ROOT / "trainers").rglob("*.py") if private.search(p.read_text("utf-8"))
     }
-    assert users == {"adam.py", "kernels.py", "products.py", "recorder.py"}
+    assert users == {"adam.py", "dispatch.py", "kernels.py", "products.py", "recorder.py"}

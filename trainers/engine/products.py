@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from trainers.engine.dispatch import DispatchMode
 from trainers.engine.processor import this_processor
 
 _LARGE_PRODUCT, _NARROWEST = 2**22, 8  # multiplications, and rows or columns, from which it pays
@@ -47,15 +47,8 @@ def faster_product(
     return partial(_product, left, right, *bias)
 
 
-class FasterProducts(TorchDispatchMode):
+class FasterProducts(DispatchMode):
     """For a step on the CPU that is too large for a tape, and so loses little by this detour."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports torch's compiler, which takes seconds
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -1,12 +1,12 @@
-"""Recording the operators that a function runs. This needs torch's private dispatch mode."""
+"""Recording the operators that a function runs."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from trainers.engine.dispatch import DispatchMode
 from trainers.engine.kernels import Operator
 from trainers.engine.recording import PHASE, NotRecordableError, TooLargeError
 
@@ -24,15 +24,11 @@ class Call(NamedTuple):
     noise: list[Tensor]  # what it drew, if it is random
 
 
-class _Undoable(TorchDispatchMode):
+class _Undoable(DispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         #: Tensors that existed beforehand, each with a copy from before it was first written.
         self.overwritten: dict[object, tuple[Tensor, Tensor]] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports torch's compiler, which takes seconds
 
     def __torch_dispatch__(
         self, op: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
