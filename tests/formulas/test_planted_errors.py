@@ -26,7 +26,7 @@ ERRORS = {
         ("torch.no_grad():\n        states", "torch.enable_grad():\n        states"),
         ("(gain, mask)", "(gain, None)"),
         ("+ entropies @ alphas", "- entropies @ alphas"),
-        ("self.annealing.signal_weights(self.scales())", "self.scales()"),
+        ("self.annealing.signal_weights(self.scales(signals))", "self.scales(signals)"),
     ],
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),

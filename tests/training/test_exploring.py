@@ -135,6 +135,22 @@ def test_a_strong_bonus_does_not_drown_the_games_reward(signal):
     assert score(exported("Match"), Match(CONTINUOUS)) > LEARNED
 
 
+@pytest.mark.parametrize("order", [("extrinsic", "rnd"), ("rnd", "extrinsic")])
+def test_a_bonus_without_weight_is_left_out_of_the_updates(order):
+    signals = {name: {"gamma": 0.5 if name == "rnd" else 0.9} for name in order}
+    run = train(
+        {"default_settings": small("xqc", max_steps=3000, reward_signals=signals)}, game=Match()
+    )
+    xqc = only_learner(run).algorithm
+    assert score(exported("Match"), Match()) > LEARNED
+    batch = Tensors(xqc.pacer.sample().drawn(), CPU)
+    loss, results = xqc.loss(batch)
+    heads = [xqc.q1.heads[name].weight for name in ("extrinsic", "rnd")]
+    paid, bonus = torch.autograd.grad(loss, heads, allow_unused=True)
+    assert paid.any() and bonus is None and list(results) == ["Policy/Extrinsic Value"]
+    assert xqc.signals.discounts(torch.tensor([False])).item() == pytest.approx(0.9)
+
+
 def test_past_mastery_the_sampled_export_makes_no_mistakes():
     final_reward(small("xqc", max_steps=8000), Match(HYBRID))
     assert score(exported("Match"), Match(HYBRID), 2000) > 0.99
@@ -172,13 +188,6 @@ def test_continuous_actions_begin_wide_and_narrow_early(changes, step, updates, 
     annealing.follow(step, updates)
     each = torch.distributions.Normal(0, std).entropy().item()
     assert annealing.continuous_entropy == pytest.approx(CONTINUOUS.continuous * each, rel=1e-4)
-
-
-def test_returns_stay_long_in_long_episodes():
-    tuning = {"n_step": 6, "final_n_step": 1, "steps_per_update": 200}
-    settings = small("xqc", max_steps=2000, hyperparameters=tuning)
-    run = train({"default_settings": settings}, game=Match(delay=159, agents=1))
-    assert only_learner(run).algorithm.n_step.n == 4
 
 
 def test_a_relative_bonus_still_pays_for_novelty_once_its_network_has_learned():

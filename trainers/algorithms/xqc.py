@@ -96,7 +96,7 @@ class XQC(Algorithm):
         ]
         self.scales = ReturnScales(self.signals, REACH)
         self.register_buffer("atoms", torch.linspace(-REACH, REACH, tuning.atoms), persistent=False)
-        self.annealing = Annealing(context, self.signals.names)
+        self.annealing = Annealing(context, self.signals)
         self.early_resets = self.annealing.early_resets()
         self.discounting = Horizon(context, self.signals, tuning.max_gamma)
         self.temperatures = Temperatures(actions, tuning.init_entcoef)
@@ -129,15 +129,14 @@ class XQC(Algorithm):
 
     def observe(self, trajectories: Trajectories, step: int) -> None:
         self.actor.senses.update(trajectories)
-        self.annealing.observe(trajectories)
         self.discounting.observe(trajectories)
-        self.scales.observe(self.pacer.store(trajectories, step), trajectories)
+        self.scales.observe(self.signals.names, self.pacer.store(trajectories, step), trajectories)
         demonstrations, state = self.pacer.demonstrations, self.state
         if demonstrations and demonstrations.is_trusted and not state.scaled_to_demonstrations:
             state.scaled_to_demonstrations = True  # they may earn what play never has
             batches = demonstrations.buffer.in_order(self.context.evaluation_rows)
             rewards = evaluate(self.signals.rewards, batches, self.context.compute)
-            self.scales.observe(rewards, demonstrations.episodes)
+            self.scales.observe(self.signals.in_use, rewards, demonstrations.episodes)
         if self.cloning_regularizer:
             self.cloning_regularizer.follow(step, state.critic_steps)
 
@@ -154,9 +153,11 @@ class XQC(Algorithm):
         self.schedules.follow(step)
         self.prioritizer.follow(step)
         self.annealing.follow(step, self.state.critic_steps)
-        if self.n_step.n != (n := self.annealing.n_step * self.discounting.n_step_factor):
-            self.n_step.n = n
+        n = self.annealing.n_step * self.discounting.n_step_factor
+        if (self.n_step.n, self.signals.in_use) != (n, self.annealing.signals):
+            self.n_step.n, self.signals.in_use = n, self.annealing.signals
             self.gradient_step.record_anew()
+            self.policy_step.record_anew()
         if self.cloning_regularizer:
             yield from self.cloning_regularizer.start()
         elif self.annealing.is_head_start(step, self.state.critic_steps):
@@ -200,7 +201,8 @@ class XQC(Algorithm):
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         """The critics'."""
-        actions, scales = self.context.spec.actions, self.scales()
+        actions, signals = self.context.spec.actions, self.signals.in_use
+        scales = self.scales(signals)
         states, later_states, later_features = self.inputs.at_both_ends(
             self.actor, self.n_step, batch
         )
@@ -214,10 +216,12 @@ class XQC(Algorithm):
         inputs = torch.cat([join([states, *taken]), join([later_states, *fresh])])
         inputs = without_padding(inputs, batch.loss_mask(), self.context.sequence_length)
         with batch_statistics(*self.critics, *self.targets):
-            predicted = [critic(inputs, now) for critic in self.critics]
+            predicted = [critic(inputs, signals, now) for critic in self.critics]
             with torch.no_grad():
-                each = self._of_each_choice(policy, [t(inputs, later) for t in self.targets])
-                first, second = (expected_returns(policy, z) for z in each)
+                logits = [target(inputs, signals, later) for target in self.targets]
+                first, second = (
+                    expected_returns(policy, z) for z in self._of_each_choice(policy, logits)
+                )
                 lower = (first - second) @ self.atoms @ self.annealing.signal_weights(scales) < 0
                 ahead = torch.where(lower[:, None, None], first, second)
                 rewards, discount = self.n_step.returns(batch)
@@ -238,8 +242,8 @@ class XQC(Algorithm):
 
     def policy_loss(self, batch: Tensors) -> tuple[Tensor, Tensor, Results]:
         """The policy's and the entropy coefficients'. The critics use their running statistics."""
-        actor, mask = self.actor, batch.loss_mask()
-        weights = self.annealing.signal_weights(self.scales())
+        actor, mask, signals = self.actor, batch.loss_mask(), self.signals.in_use
+        weights = self.annealing.signal_weights(self.scales(signals))
         with torch.no_grad():
             encoding, goals = actor.body.encoder(observations := actor.senses.read(batch))
         with batch_statistics(actor):
@@ -249,7 +253,7 @@ class XQC(Algorithm):
         with torch.no_grad():
             states = self.inputs(observations, encoding, features if actor.memory_size else None)
         inputs = join([states, *fresh])
-        each = self._of_each_choice(policy, [critic(inputs) for critic in self.critics])
+        each = self._of_each_choice(policy, [critic(inputs, signals) for critic in self.critics])
         q = torch.minimum(
             *((weights[:, None] * (z * self.atoms).sum(dim=3)).sum(dim=1) for z in each)
         )

@@ -1,6 +1,5 @@
 """A Q-network that gives a distribution of returns."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -12,8 +11,6 @@ from trainers.networks.batch_norm import NormedStack, normalize_weights
 from trainers.networks.critics import ValueHeads
 from trainers.networks.precision import precision
 from trainers.settings.network import Activation
-
-_STATE_TO_ACTION = 4  # the most by which a state outweighs continuous actions at first
 
 
 class CategoricalCritic(nn.Module):
@@ -33,18 +30,18 @@ class CategoricalCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.mixed_precision = False
-        self._actions, self._shape = actions, (len(signals), max(actions.choices, 1), atoms)
+        self._actions, self._shape = actions, (max(actions.choices, 1), atoms)
         self.dense = NormedStack(inputs + actions.continuous, widths, Activation.RELU)
-        if inputs > (even := _STATE_TO_ACTION * actions.continuous) > 0:
-            self.dense[0].get_parameter("weight").data[inputs:] = math.sqrt(inputs / even)
-        self.heads = ValueHeads(widths[-1], signals, self._shape[1] * atoms)
+        self.heads = ValueHeads(widths[-1], signals, self._shape[0] * atoms)
         normalize_weights(self.heads)
 
-    def forward(self, inputs: Tensor, rows: slice | None = None) -> Tensor:
+    def forward(self, inputs: Tensor, signals: Sequence[str], rows: slice | None = None) -> Tensor:
         """[rows, signals, choices, atoms]. The other rows count only in the batch's statistics."""
         with precision(self, inputs):
             features = self.dense(inputs).float()
-        return torch.unflatten(self.heads(features[rows] if rows else features), 1, self._shape)
+        features = features[rows] if rows else features
+        logits = join([self.heads[signal](features) for signal in signals])
+        return torch.unflatten(logits, 1, (len(signals), *self._shape))
 
     def of_action(self, logits: Tensor, choices: Tensor | None) -> Tensor:
         """[rows, signals, 1, atoms], given [rows, branches] choices."""
@@ -66,5 +63,5 @@ class CategoricalCritic(nn.Module):
             [choices[:, i, None] + p.start for i, p in enumerate(self._actions.branch_slices)]
         )
         return logits.gather(
-            2, places[:, None, :, None].expand(-1, self._shape[0], -1, self._shape[2])
+            2, places[:, None, :, None].expand(-1, logits.shape[1], -1, logits.shape[3])
         )

@@ -1,6 +1,6 @@
 """The set of reward signals that one behavior learns from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,11 @@ def _tag(signal: str, what: str) -> str:
     return f"Policy/{signal.capitalize()} {what}"
 
 
+def _shaped(signals: Iterable[RewardSignal], rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
+    pairs = zip(signals, rewards, strict=True)
+    return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
+
+
 class RewardSignals(nn.Module):
     """All of a behavior's signals. Their columns are always in the order of `names`."""
 
@@ -60,6 +65,8 @@ class RewardSignals(nn.Module):
         super().__init__()
         self.context, self._totals = context, EpisodeTotals()
         self.names = list(context.settings.reward_signals)
+        #: Those that `rewards`, `discounts` and `tagged` are of. The others still learn and report.
+        self.in_use = self.names
         for name, settings in context.settings.reward_signals.items():
             kind = extrinsic if name == "extrinsic" else SIGNALS[name]
             self.add_module(name, signal := kind(context, settings))
@@ -76,11 +83,14 @@ class RewardSignals(nn.Module):
     def rewards(self, batch: Tensors) -> Tensor:
         """[rows, signals], after clipping, normalising and strength."""
         require_recordable(*self)
-        return self._shaped([signal.reward(batch) for signal in self], batch)
+        used = [s for name, s in zip(self.names, self, strict=True) if name in self.in_use]
+        return _shaped(used, [signal.reward(batch) for signal in used], batch)
 
-    def _shaped(self, rewards: Sequence[Tensor], batch: Tensors) -> Tensor:
-        pairs = zip(self, rewards, strict=True)
-        return join([(s.strength * s.shaping(reward, batch)).unsqueeze(1) for s, reward in pairs])
+    def select(self, values: Tensor) -> Tensor:
+        """Of a value for each signal, those of the signals in use."""
+        if self.in_use == self.names:
+            return values
+        return torch.stack([values[self.names.index(name)] for name in self.in_use])
 
     def set_gamma(self, name: str, gamma: float) -> None:
         index = self.names.index(name)
@@ -89,7 +99,8 @@ class RewardSignals(nn.Module):
 
     def discounts(self, terminated: Tensor) -> Tensor:
         """[rows, signals]: each signal's γ, or 0 at a termination if it is episodic."""
-        return self.gammas * (~(terminated.unsqueeze(1) & self.episodic)).float()
+        ends = terminated.unsqueeze(1) & self.select(self.episodic)
+        return self.select(self.gammas) * (~ends).float()
 
     def score(self, buffer: UpdateBuffer) -> Tensor:
         """The rewards of every row of new experience. Episode totals go to the statistics."""
@@ -101,7 +112,7 @@ class RewardSignals(nn.Module):
         ).unbind(1)
         for signal, reward in zip(self, unshaped, strict=True):
             signal.shaping.observe(reward, trajectories)
-        rewards = self._shaped(unshaped, Tensors(trajectories.rows, context.device))
+        rewards = _shaped(self, unshaped, Tensors(trajectories.rows, context.device))
         # A step's reward goes to its trajectory's sum, and any other row's to a spare one.
         owners = np.repeat(np.arange(len(trajectories)), trajectories.lengths + 1)
         owners[~trajectories.is_new] = len(trajectories)
@@ -115,7 +126,7 @@ class RewardSignals(nn.Module):
 
     def tagged(self, what: str, values: Tensor, mask: Tensor | None) -> Results:
         """The mean of each signal's column, under its tag."""
-        columns = zip(self.names, values.unbind(1), strict=True)
+        columns = zip(self.in_use, values.unbind(1), strict=True)
         return {_tag(name, what): masked_mean(column, mask) for name, column in columns}
 
     def _report_episodes(self, outline: list[Outline], sums: Tensor) -> None:

@@ -200,9 +200,7 @@ class XQCHyperparameters(QLearningHyperparameters):
         0.7, "The share of the run over which exploration falls.", minimum=0, maximum=1
     )
     final_n_step: int | None = setting(
-        None,
-        "`n_step` falls to this over `exploration_fraction`, or to a fortieth of an episode.",
-        minimum=1,
+        None, "`n_step` falls to this over `exploration_fraction`.", minimum=1
     )
     max_gamma: float | None = setting(
         None,

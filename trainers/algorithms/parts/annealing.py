@@ -1,15 +1,14 @@
 """What XQC brings down as a run goes on, so that it explores early and ships what it learned."""
 
 import math
-from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import torch
-from attrs import define
 from torch import Tensor, nn
 
 from trainers.engine.context import Context
-from trainers.experience.trajectory import Trajectories
+from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import XQCHyperparameters
 from trainers.settings.rewards import BONUSES
 
@@ -17,18 +16,11 @@ _WARM_UP_EXPLORATION = 1000  # an untrained policy has nothing to add to explori
 _HEAD_START, _HEAD_START_SHARE = 150, 0.25  # gradient steps, or this share of a shorter run
 _RESETS = 1, 1.5, 2.25, 3.375, 5, 7.5  # in warm-ups
 _RESET_SHARE = 0.15  # of the run, after which there are none
-_RETURN_SHARE = 0.025  # of an episode, below which n does not fall
 _STALL_SHARE = 0.25  # of the run so far, with no better score
 _LAST_ALPHA = 2e-4  # to which the cap falls, in units of the returns' scale
 _ALPHA_FALL = 0.4, 0.9  # the progress at which it begins to, and gets there
 _FIRST_STD = 0.4  # nearly uniform. It falls to `target_std` by the time that the cap begins to fall
 _STD_UPDATES = 12_000  # or within these gradient steps, since a long run may be stopped early
-
-
-@define
-class EpisodeCount:
-    steps: int = 0
-    episodes: int = 0
 
 
 class Annealing(nn.Module):
@@ -38,19 +30,20 @@ class Annealing(nn.Module):
     bonus_shares: Tensor
     is_aim: Tensor
 
-    def __init__(self, context: Context, signals: Sequence[str]) -> None:
+    def __init__(self, context: Context, signals: RewardSignals) -> None:
         super().__init__()
         settings, tuning = context.settings, context.settings.hyperparameters
         assert isinstance(tuning, XQCHyperparameters)
         self._context, self._tuning, self.n_step = context, tuning, tuning.n_step
-        self._played = context.saved("annealing", EpisodeCount())
-        strengths = torch.tensor([abs(settings.reward_signals[name].strength) for name in signals])
-        is_aim = torch.tensor([name not in BONUSES for name in signals])
+        self._select, self._names, self.signals = signals.select, signals.names, signals.names
+        strengths = torch.tensor([abs(signal.strength) for signal in signals])
+        is_aim = torch.tensor([name not in BONUSES for name in signals.names])
         is_aim |= ~(strengths * is_aim).any()  # bonuses alone are aims like any other
+        self._aims = list(compress(signals.names, is_aim))
         shares = nn.functional.normalize(strengths * ~is_aim, p=1, dim=0)
         self.register_buffer("bonus_shares", shares, persistent=False)
         self.register_buffer("is_aim", is_aim.float(), persistent=False)
-        self.register_buffer("bonus_weights", torch.zeros(len(signals)), persistent=False)
+        self.register_buffer("bonus_weights", torch.zeros_like(shares), persistent=False)
         self.register_buffer("log_alpha_cap", torch.zeros(()), persistent=False)
         self.register_buffer("continuous_entropy", torch.zeros(()), persistent=False)
         self._explores = bool(tuning.exploration) and not settings.self_play
@@ -75,20 +68,14 @@ class Annealing(nn.Module):
         left = self._left(step)
         return self._tuning.exploration * (left if critic_steps else _WARM_UP_EXPLORATION)
 
-    def observe(self, trajectories: Trajectories) -> None:
-        self._played.steps += trajectories.steps
-        self._played.episodes += int(trajectories.ends_episode.sum())
-
     def follow(self, step: int, critic_steps: int) -> None:
         tuning, left = self._tuning, self._left(step)
-        self.bonus_weights.copy_(
-            tuning.bonus_weight * left * (not self._is_thriving(step)) * self.bonus_shares
-        )
+        weight = tuning.bonus_weight * left * (not self._is_thriving(step))
+        self.bonus_weights.copy_(weight * self.bonus_shares)
+        self.signals = self._names if weight else self._aims  # the others need no values
         # Returns of many steps value the older, noisier policies that filled the buffer.
-        # But in a long episode, what one step changes is lost in the critics' error.
         last = tuning.final_n_step or tuning.n_step
-        least = min(_RETURN_SHARE * self._played.steps / (self._played.episodes + 1), tuning.n_step)
-        self.n_step = round(max(last * (tuning.n_step / last) ** left, least))
+        self.n_step = round(last * (tuning.n_step / last) ** left)
         has_rivals = bool(self._context.settings.self_play)  # who exploit a predictable policy
         done = 0 if has_rivals else np.interp(self._context.progress.at(step), _ALPHA_FALL, (0, 1))
         fall = max(math.log(tuning.init_entcoef / _LAST_ALPHA), 0)
@@ -102,8 +89,8 @@ class Annealing(nn.Module):
 
     def signal_weights(self, scales: Tensor) -> Tensor:
         """For values in units of their `scales`. The aims keep their proportions, and sum to 1."""
-        aims = scales * self.is_aim
-        return aims / aims.sum() + self.bonus_weights
+        aims = scales * self._select(self.is_aim)
+        return aims / aims.sum() + self._select(self.bonus_weights)
 
     def _std(self, step: int, critic_steps: int) -> float:
         """A policy that narrows while the critics are young keeps the first gait that pays."""

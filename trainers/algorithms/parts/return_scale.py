@@ -1,5 +1,7 @@
 """How large each signal's returns are, so that they can be brought within a critic's range."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -59,17 +61,17 @@ class ReturnScales(nn.ModuleDict):
     """One for each signal."""
 
     def __init__(self, signals: RewardSignals, reach: float) -> None:
-        self._each = [(signal, ReturnScale(signal, reach)) for signal in signals]
-        super().__init__(
-            {n: scale for n, (_, scale) in zip(signals.names, self._each, strict=True)}
-        )
-        for name, (_, scale) in zip(signals.names, self._each, strict=True):
+        pairs = zip(signals.names, signals, strict=True)
+        self._each = {name: (signal, ReturnScale(signal, reach)) for name, signal in pairs}
+        super().__init__({name: scale for name, (_, scale) in self._each.items()})
+        for name, (_, scale) in self._each.items():
             signals.context.saved(f"{name} return scale", scale.running_sums)
             signals.context.saved(f"{name} return weights", scale.running_weights)
 
-    def forward(self) -> Tensor:
-        return torch.cat([each.scale for _, each in self._each])
+    def forward(self, signals: Sequence[str]) -> Tensor:
+        return torch.cat([self._each[name][1].scale for name in signals])
 
-    def observe(self, rewards: Tensor, trajectories: Trajectories) -> None:
-        for (signal, scale), reward in zip(self._each, rewards.unbind(1), strict=True):
+    def observe(self, signals: Sequence[str], rewards: Tensor, trajectories: Trajectories) -> None:
+        for name, reward in zip(signals, rewards.unbind(1), strict=True):
+            signal, scale = self._each[name]
             scale.observe(reward, trajectories, signal.gamma)
