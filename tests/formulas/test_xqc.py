@@ -175,7 +175,11 @@ def test_xqc(monkeypatch, fast_path, remembers):
                 bonus = entropies @ log_alphas.exp()
                 moved = total[:, None] + factor[:, None] * (ATOMS + bonus)
                 ends.append((rows[start], branches, moved) if place == start else None)
-        inputs, names, errors = torch.stack(taken + later), ("q1", "q2", "target1", "target2"), []
+        now = torch.stack(taken)
+        centre, spread = now.mean(0), (now.var(0, correction=0) + 1e-6).sqrt()
+        now = (now - centre) / spread * spread.detach() + centre.detach()
+        inputs = torch.cat([now, torch.stack(later)])
+        names, errors = ("q1", "q2", "target1", "target2"), []
         hidden = {name: normed(literal, f"{name}.dense", inputs, by_batch=True) for name in names}
         for row, end in enumerate(ends):
             if end:

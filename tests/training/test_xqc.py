@@ -24,6 +24,7 @@ from tests.training.tasks import EYE, LEARNED, MEMORY, exported, final_reward, l
 from tests.training.test_more_learning import Repaid
 from tests.training.variety import collect, learn_from, make_learner
 from tiltyard import ActionSpec, ObservationSpec
+from trainers.algorithms.parts.critic_inputs import as_one_batch
 from trainers.engine.step import Compute
 from trainers.experience import keys
 from trainers.rollout.policies import OnnxPolicy
@@ -95,6 +96,17 @@ def test_an_encoder_learns_what_an_untrained_one_hides(sensor, show, is_trained,
     train({"default_settings": small("xqc", max_steps=8000 if sensor is EYE else 5000)}, game=game)
     earned = score(exported("Match"), game)
     assert earned > LEARNED if is_trained else earned < 0.6, earned
+
+
+def test_an_encoder_is_not_driven_to_shift_or_scale_one_end_of_the_returns():
+    now, later = torch.randn(2, 32, 5, generator=torch.manual_seed(0)).unbind()
+    both = as_one_batch(now.requires_grad_(), later, None, 1)
+    torch.testing.assert_close(both, torch.cat([now, later]))
+    normed = torch.nn.functional.batch_norm(both, None, None, training=True)
+    (gradient,) = torch.autograd.grad((normed[:32] - 3).pow(4).mean(), now)
+    assert gradient.abs().max() > 0.1
+    for direction in (torch.ones(32, 5), now):
+        assert (gradient * direction).sum(dim=0).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("remembers", [True, False])

@@ -29,7 +29,7 @@ from trainers.algorithms.algorithm import Algorithm
 from trainers.algorithms.parts.annealing import Annealing
 from trainers.algorithms.parts.choices import expected_returns, most_entropy, policy_objective
 from trainers.algorithms.parts.cloning import cloning_for
-from trainers.algorithms.parts.critic_inputs import CriticInputs, without_padding
+from trainers.algorithms.parts.critic_inputs import CriticInputs, as_one_batch
 from trainers.algorithms.parts.fading_cloning import FadingCloning
 from trainers.algorithms.parts.horizon import Horizon
 from trainers.algorithms.parts.n_step import NStepTargets
@@ -212,9 +212,8 @@ class XQC(Algorithm):
             policy = self.actor.masked(later_features, allowed)
             fresh, entropies = policy.sample_squashed(stable=True)
         taken = [batch[keys.CONTINUOUS]] if actions.continuous else []
-        # Passed apart, the two halves would be normalised differently, and learning would fail.
-        inputs = torch.cat([join([states, *taken]), join([later_states, *fresh])])
-        inputs = without_padding(inputs, batch.loss_mask(), self.context.sequence_length)
+        ends = join([states, *taken]), join([later_states, *fresh])
+        inputs = as_one_batch(*ends, batch.loss_mask(), self.context.sequence_length)
         with batch_statistics(*self.critics, *self.targets):
             predicted = [critic(inputs, signals, now) for critic in self.critics]
             with torch.no_grad():

@@ -11,6 +11,8 @@ from trainers.networks.actor import Actor
 from trainers.networks.body import ObservationEncoder
 from trainers.settings.sensors import critic_sensors
 
+_EPSILON = 1e-6
+
 
 class CriticInputs(nn.Module):
     """The actor's encoding, its features if it has memory, and then any `critic_observations`."""
@@ -49,10 +51,27 @@ class CriticInputs(nn.Module):
         return states.index_select(0, now), next(later), next(later)
 
 
-def without_padding(inputs: Tensor, mask: Tensor | None, length: int) -> Tensor:
-    """Of both ends. Padding would skew batch statistics, so each sequence repeats its steps."""
+def as_one_batch(now: Tensor, later: Tensor, mask: Tensor | None, length: int) -> Tensor:
+    """Passed apart, the two ends would be normalised differently, and learning would fail."""
+    now, later = (_without_padding(rows, mask, length) for rows in (now, later))
+    return torch.cat([_with_fixed_moments(now) if now.requires_grad else now, later])
+
+
+def _without_padding(rows: Tensor, mask: Tensor | None, length: int) -> Tensor:
+    """Padding would skew batch statistics, so each sequence repeats its steps."""
     if mask is None:
-        return inputs
+        return rows
     real = mask.view(-1, length).sum(dim=1, keepdim=True).long()
-    rows = torch.arange(len(inputs), device=mask.device).view(2, -1, length)
-    return inputs.index_select(0, (rows - rows % length + rows % length % real).flatten())
+    places = torch.arange(len(rows), device=mask.device).view(-1, length)
+    return rows.index_select(0, (places - places % length + places % length % real).flatten())
+
+
+def _with_fixed_moments(rows: Tensor) -> Tensor:
+    """The same values, with no gradient for any column's mean or variance.
+
+    Only one end has a gradient, so shifting or scaling it against the other would seem to lower
+    the loss. But an encoder moves both, and would drift for ever in that direction.
+    """
+    centred = rows - (mean := rows.mean(dim=0))
+    deviation = (centred.square().mean(dim=0) + _EPSILON).sqrt()
+    return centred * (deviation.detach() / deviation) + mean.detach()
