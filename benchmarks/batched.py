@@ -25,17 +25,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     arguments = parser.parse_args()
     game = "--env", "gym:benchmarks.swarm:Swarm", "--env-args", f"report_every={_ROLLOUT}"
-    bounds = "--set=env_settings.action_bounds=[-1,1]"
-    budget = (
-        f"--set=default_settings.max_steps={3 * _LAST}",
-        f"--set=default_settings.summary_freq={10**9}",
-    )
-    ours = {"Equal settings": [str(SETTINGS / "swarm_ppo.yaml")], "--auto": ["--auto", *budget]}
+    auto = ["--auto", "--set=env_settings.action_bounds=[-1,1]"]
+    auto += [f"--set=default_settings.max_steps={3 * _LAST}"]
+    auto += [f"--set=default_settings.summary_freq={10**9}"]
+    ours = {"Equal settings": [str(SETTINGS / "swarm_ppo.yaml")], "--auto": auto}
     curves: dict[str, list[Curve]] = {}
     for seed in arguments.seeds:
         for name, words in ours.items():
             with tempfile.TemporaryDirectory() as results:
-                command = [str(SCRIPTS / "learn"), *words, bounds, f"--seed={seed}"]
+                command = [str(SCRIPTS / "learn"), *words, f"--seed={seed}"]
                 curves.setdefault(name, []).append(
                     _run([*command, "--results-dir", results, *game])
                 )

@@ -172,6 +172,24 @@ def test_ppo(monkeypatch, fast_path):
     literal.assert_equal()
 
 
+def test_ppo_with_clipped_values(monkeypatch, fast_path):
+    literal, trajectories = updated("ppo", monkeypatch, fast_path, CLIPPING | {"value_clip": 0.02})
+    estimate_values(literal, trajectories)
+    estimate_returns(literal, trajectories)
+    standardize_advantages([step for steps in trajectories for step in steps])
+    for _ in range(2):
+        terms = [
+            (
+                ppo_gain(step, log_probs),
+                clipped_error(values, step.value, step.target, 0.02),
+                entropy,
+            )
+            for step, log_probs, entropy, values in forward(literal, sequences_of(trajectories))
+        ]
+        descend(literal, terms)
+    literal.assert_equal()
+
+
 def test_a2c(monkeypatch, fast_path):
     literal, trajectories = updated("a2c", monkeypatch, fast_path, {})
     estimate_values(literal, trajectories)

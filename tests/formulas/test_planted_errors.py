@@ -31,7 +31,7 @@ ERRORS = {
     ("algorithms.ppo:PPO.loss", on.test_ppo): [
         ("- self.schedules.beta", "+ self.schedules.beta"),
         ("0.5 * value_loss", "0.6 * value_loss"),
-        ("errors.square(), mask", "errors.square(), None"),
+        ("errors, mask", "errors, None"),
         ("loss + self.tuning.cpc_weight * cpc_loss", "loss"),
         ("actor.policy.entropy()", "actor.policy.entropy().detach()"),
     ],

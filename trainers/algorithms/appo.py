@@ -21,7 +21,6 @@ from trainers.algorithms.parts.values import ValueEstimator, transitions
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
-from trainers.experience.keys import Key
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
 from trainers.maths.losses import (
@@ -33,8 +32,6 @@ from trainers.maths.returns import lambda_returns, vtrace
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
 from trainers.settings.hyperparameters import APPOHyperparameters
-
-OLD_VALUES = Key("values")
 
 
 class APPO(Algorithm):
@@ -80,7 +77,7 @@ class APPO(Algorithm):
             returns, advantages = vtrace(steps, rho, tuning.lambd * c)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
         context.metrics.add(explained_variance(values, returns, fresh))
-        buffer.set_column(OLD_VALUES, self.critic.in_own_units(values))
+        buffer.set_column(keys.OLD_VALUES, self.critic.in_own_units(values))
         advantages = advantages.mean(dim=1, keepdim=True)
         advantages = self.scale_advantages(advantages, fresh, trajectories, rewards)
         buffer.set_column(keys.ADVANTAGE, advantages)
@@ -97,7 +94,7 @@ class APPO(Algorithm):
         advantage, epsilon = batch[keys.ADVANTAGE], self.schedules.epsilon
         gain = masked_mean(evenly_clipped_surrogate(log_ratio, advantage, epsilon), mask)
         values, reach = self.critic.predict(batch, actor), self.tuning.value_clip
-        errors = clipped_squared_error(values, batch[OLD_VALUES], batch[keys.RETURNS], reach)
+        errors = clipped_squared_error(values, batch[keys.OLD_VALUES], batch[keys.RETURNS], reach)
         value_loss = masked_mean(errors, mask)
         entropy = masked_mean(actor.policy.entropy(), mask)
         loss = 0.5 * value_loss - gain - self.schedules.beta * entropy

@@ -6,11 +6,11 @@ fixed for the whole update. With `await_reward`, A stays small while the game pa
 
     loss = -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) + (V - R)² / 2 - βH + cpc_weight · CPC, if that is on
 
-Each continuous dimension and each branch has its own ratio ρ = π / π_old. The value is not clipped,
-and with `normalize_returns` it learns the standardised R. Terms are means over real steps, and over
-those components or the signals. The entropy H is the mean over continuous dimensions plus the sum
-over branches. Self-play may add a `Magnet`'s term. Cloning and learned signals have losses and
-optimisers of their own.
+Each continuous dimension and each branch has its own ratio ρ = π / π_old. The value is clipped only
+under `value_clip`, and with `normalize_returns` it learns the standardised R. Terms are means over
+real steps, and over those components or the signals. The entropy H is the mean over continuous
+dimensions plus the sum over branches. Self-play may add a `Magnet`'s term. Cloning and learned
+signals have losses and optimisers of their own.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
 from trainers.experience.trajectory import Trajectories
 from trainers.experience.update_buffer import UpdateBuffer
-from trainers.maths.losses import clipped_surrogate, masked_mean
+from trainers.maths.losses import clipped_squared_error, clipped_surrogate, masked_mean
 from trainers.maths.returns import lambda_returns
 from trainers.networks.cpc import cpc_for
 from trainers.rewards.signals import RewardSignals
@@ -75,6 +75,8 @@ class PPO(Algorithm):
         steps = transitions(self.signals, trajectories, rewards, values)
         returns = lambda_returns(steps, tuning.lambd)
         buffer.set_column(keys.RETURNS, self.critic.targets(returns, trajectories))
+        if tuning.value_clip is not None:
+            buffer.set_column(keys.OLD_VALUES, self.critic.in_own_units(values))
         mask = context.mask(trajectories.is_step)
         context.metrics.add(explained_variance(values, returns, mask))
         advantages = (returns - values).mean(dim=1, keepdim=True)
@@ -90,8 +92,12 @@ class PPO(Algorithm):
         mask, actor = batch.loss_mask(), self.actor.forward_pass(batch)
         log_ratios, epsilon = actor.log_probs - batch[keys.LOG_PROBS], self.schedules.epsilon
         gain = masked_mean(clipped_surrogate(log_ratios, batch[keys.ADVANTAGE], epsilon), mask)
-        errors = self.critic.predict(batch, actor) - batch[keys.RETURNS]
-        value_loss = masked_mean(errors.square(), mask)
+        values, returns = self.critic.predict(batch, actor), batch[keys.RETURNS]
+        if (reach := self.tuning.value_clip) is None:
+            errors = (values - returns).square()
+        else:
+            errors = clipped_squared_error(values, batch[keys.OLD_VALUES], returns, reach)
+        value_loss = masked_mean(errors, mask)
         entropy = masked_mean(actor.policy.entropy(), mask)
         loss = 0.5 * value_loss - gain - self.schedules.beta * entropy
         statistics = {"Losses/Policy Loss": gain.abs(), "Losses/Value Loss": value_loss}

@@ -58,6 +58,7 @@ MATES_PRESENT = mates(Key("present"))
 # Computed during an update.
 ADVANTAGE = Key("advantage")
 RETURNS = Key("returns")  # one for each reward signal
+OLD_VALUES = Key("values")
 CRITIC_MEMORY = Key("critic_memory")
 FRESH_ENOUGH = Key("usable")  # 0 for a step that is burn-in, or too old
 PRIORITY = Key("priority")  # of the sequence that starts here

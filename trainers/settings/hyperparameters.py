@@ -75,7 +75,9 @@ class ActorCriticHyperparameters(OnPolicyHyperparameters):
 
 @frozen
 class PPOHyperparameters(ProximalHyperparameters, ActorCriticHyperparameters):
-    pass
+    value_clip: float | None = setting(
+        None, "How far an update may move a value.", minimum=0, ours=True
+    )
 
 
 @frozen
