@@ -47,7 +47,9 @@ def test_the_path_from_a_recording_to_a_tuned_model():
     for words in commands(page("demonstrations.md")):
         shorter = ["--set=behaviors.Balance.max_steps=16000"] * ("--initialize-from" in words)
         assert tiltyard([*words, "--seed", "1", *shorter]) == 0
-    assert min(curve("results/tuned/Balance")) > 18 and curve("results/taught/Balance")[-1] > 18
+    assert min(curve("results/tuned/Balance")) > 18
+    # Its last summary may have only early failures, since the episodes that succeed are still open.
+    assert tiltyard(["eval", "taught", "--episodes", "24", "--require", "reward>18"]) == 0
 
 
 @pytest.mark.slow
