@@ -156,11 +156,16 @@ def cpc_loss(literal, sequences):
     return mean(right) + mean(wrong)
 
 
-def test_ppo(monkeypatch, fast_path):
-    literal, trajectories = updated("ppo", monkeypatch, fast_path, CLIPPING | {"cpc_weight": 0.3})
+def estimated_ppo(monkeypatch, fast_path, tuning):
+    literal, trajectories = updated("ppo", monkeypatch, fast_path, CLIPPING | tuning)
     estimate_values(literal, trajectories)
     estimate_returns(literal, trajectories)
     standardize_advantages([step for steps in trajectories for step in steps])
+    return literal, trajectories
+
+
+def test_ppo(monkeypatch, fast_path):
+    literal, trajectories = estimated_ppo(monkeypatch, fast_path, {"cpc_weight": 0.3})
     for _ in range(2):
         terms = [
             (ppo_gain(step, log_probs), ((values - step.target) ** 2).mean(), entropy)
@@ -173,10 +178,7 @@ def test_ppo(monkeypatch, fast_path):
 
 
 def test_ppo_with_clipped_values(monkeypatch, fast_path):
-    literal, trajectories = updated("ppo", monkeypatch, fast_path, CLIPPING | {"value_clip": 0.02})
-    estimate_values(literal, trajectories)
-    estimate_returns(literal, trajectories)
-    standardize_advantages([step for steps in trajectories for step in steps])
+    literal, trajectories = estimated_ppo(monkeypatch, fast_path, {"value_clip": 0.02})
     for _ in range(2):
         terms = [
             (
