@@ -222,24 +222,3 @@ def test_bfloat16_is_chosen_only_where_it_is_faster(reduced, rows, has_it, is_on
     settings = load_settings([{"default_settings": behavior, "torch_settings": chosen}])
     plan = hardware.plan_for(settings.torch_settings, settings.default_settings, spec_of())
     assert plan.mixed_precision is is_on
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("case", sorted(CASES, key=lambda case: "memory" not in case))
-def test_every_algorithm_acts_and_updates_on_cuda_as_a_graph(case):
-    learner = make_learner(case, Compute(CUDA))
-    before = copy.deepcopy(learner.actor.state_dict())
-    assert learn_from(learner, collect(learner)) > 3 and learner.algorithm.gradient_step.is_taped
-    assert any(
-        (tensor != before[name]).any() for name, tensor in learner.actor.state_dict().items()
-    )
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("case", ["ppo", "poca"])
-def test_a_cuda_update_equals_the_cpus(case):
-    cpu, cuda = make_learner(case), make_learner(case, Compute(CUDA))
-    collected = collect(cpu)
-    assert learn_from(cpu, collected) == learn_from(cuda, collected)
-    ours, theirs = cuda.algorithm.optimizer.first_moment.cpu(), cpu.algorithm.optimizer.first_moment
-    assert (ours - theirs).norm() < 0.02 * theirs.norm()

@@ -52,7 +52,8 @@ def capture(function: Function) -> Function:
     # Not `torch.cuda.graph`, which leaves the thread on the side stream if a capture fails.
     with torch.cuda.stream(stream):
         try:
-            results = warm_up(function)
+            with torch.random.fork_rng(devices=[device]):
+                results = warm_up(function)
         finally:
             stream.synchronize()
         torch.cuda.empty_cache()  # the pool cannot use what the warm-up has freed

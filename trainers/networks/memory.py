@@ -1,5 +1,7 @@
 """The LSTM, and carrying its state along whole episodes."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,6 +31,11 @@ class Memory(nn.Module):
                     nn.init.xavier_uniform_(values)
                 else:
                     values.fill_(1.0 if gate == 1 else 0.0)  # a forget-gate bias of 1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A deep copy scatters the weights, which cuDNN would then gather at every call."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.lstm.flatten_parameters()
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Run each row of `memory` over an equal share of `features`; return outputs and memory."""

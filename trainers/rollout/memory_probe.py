@@ -82,7 +82,7 @@ def history_gain(episodes: Iterable[tuple[Array, Array, Array]]) -> float:
     outcomes[:, 0] = ranked.searchsorted(rewards, "left") + ranked.searchsorted(rewards, "right")
     y = _standardized(outcomes)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         plain = _explained(_standardized(present), y)
         gains = [_explained(_standardized(np.c_[present, past]), y) - plain for past in histories]
     changing = max(int((y[:, 1:].std(dim=0) > 0).sum()), 1)
