@@ -9,18 +9,20 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import SCRIPTS, follow
+from benchmarks.harness import SCRIPTS, Point, follow
 
-_TESTS_SECONDS, _RACE_SECONDS = 200, 15
+_TESTS_SECONDS, _RACE_SECONDS = 150, 6
 _WIDE = "--set=default_settings.network_settings.hidden_units=512"
 _XQC = "--set=default_settings.trainer_type=xqc"
 _MEMORY = "--set=default_settings.network_settings.memory.sequence_length=16"
+_POOLED = "--set=default_settings.network_settings.vis_encode_type=global_pool"
 _SWARM = "--env=gym:benchmarks.swarm:Swarm", "--env-args", "device={device}"
 _RACES = {
     "`hallway`, PPO, memory": ["--env=scene:hallway", _MEMORY],
     "4,096 agents in torch, `--auto`": ["--auto", *_SWARM],
-    "`grid`, XQC": ["--env=scene:grid", _XQC],
+    "`grid`, XQC": ["--env=scene:grid", _XQC, _POOLED],
     "`limbs`, XQC, 512 wide, bfloat16": ["--env=scene:limbs", _WIDE, _XQC, "--mixed-precision"],
+    "`limbs`, XQC": ["--env=scene:limbs", _XQC],
     "`grid`, PPO": ["--env=scene:grid"],
     "`balance`, PPO": ["--env=scene:balance"],
 }
@@ -35,10 +37,16 @@ def _steps_a_second(flags: list[str], device: str) -> float:
     ]
     paced = ["summary_freq=65536"] if "--auto" in flags else [*eager, "summary_freq=256"]
     sets = [f"--set=default_settings.{s}" for s in (*paced, "max_steps=1e9")]
+    times: list[float] = []
+
+    def is_over(point: Point) -> bool:
+        times.append(point.seconds)
+        return len(times) > 8 and point.seconds > times[2] + _RACE_SECONDS
+
     with tempfile.TemporaryDirectory() as results:
         words = [*sets, f"--torch-device={device}", f"--results-dir={results}"]
         words += [flag.format(device=device) for flag in flags]
-        curve = follow([str(SCRIPTS / "learn"), *words], None, lambda p: p.seconds > _RACE_SECONDS)
+        curve = follow([str(SCRIPTS / "learn"), *words], None, is_over)
     return curve.steps_per_second(curve.points[len(curve.points) // 3].step, curve.points[-1].step)
 
 
@@ -47,14 +55,8 @@ def main() -> None:
         sys.exit("This torch sees no CUDA device.")
     deadline, status = time.monotonic() + 7 * 60, None
     with suppress(subprocess.TimeoutExpired):
-        tests: list[str | Path] = [
-            SCRIPTS / "pytest",
-            "-q",
-            "-m",
-            "cuda",
-            "--slow",
-            Path(__file__).parents[1] / "tests",
-        ]
+        folder = str(Path(__file__).parents[1] / "tests" / "engine")
+        tests = [sys.executable, "-m", "pytest", "-q", "-n4", "-m", "cuda", "--slow", folder]
         status = subprocess.run(tests, check=False, timeout=_TESTS_SECONDS).returncode
     print(f"{torch.cuda.get_device_name()}\n| Steps a second | CPU | CUDA |\n|---|---|---|")
     for name, flags in _RACES.items():

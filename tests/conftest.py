@@ -49,6 +49,14 @@ def _scratch_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(Step, "has_warned", False)
 
 
+@pytest.fixture(autouse=True)
+def _no_card_unless_marked(request, monkeypatch):
+    """A card changes what `auto` chooses, and how results are rounded."""
+    if torch.cuda.is_available() and not request.node.get_closest_marker("cuda"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture
 def corpus():
     folder = Path(os.environ.get("TILTYARD_CORPUS", "missing"))

@@ -11,6 +11,7 @@ from benchmarks.swarm import Swarm
 from tests.helpers import DISCRETE, HYBRID, Match, Noise, only_learner, score, small, train
 from tests.training.tasks import EYE, LEARNED, MEMORY, exported, lit_half
 from tests.training.variety import CASES, collect, learn_from, make_learner
+from trainers.engine.adam import Adam
 from trainers.engine.step import Compute, Step
 from trainers.runtime import hardware
 
@@ -30,7 +31,8 @@ def _acting_on_either(request, monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_graphs_learn_what_eager_steps_do(case):
+def test_graphs_learn_what_eager_steps_do(case, monkeypatch):
+    monkeypatch.setattr(Adam, "_step", Adam._step_fused)  # or rounding would tip a sampled choice
     graphed, eager = (make_learner(case, Compute(CUDA, fast)) for fast in (True, False))
     before, collected = copy.deepcopy(eager.actor.state_dict()), collect(graphed)
     for learner in (graphed, eager):

@@ -156,20 +156,23 @@ def test_a_step_that_cannot_be_a_cuda_graph_runs_eagerly(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(
-    ("asked", "spec", "width", "learning", "acting"),
+    ("asked", "trainer", "spec", "width", "learning", "acting"),
     [
-        (None, spec_of(), 128, "cpu", "cpu"),
-        ("cuda", spec_of(), 128, "cuda", "cpu"),
-        ("auto", spec_of(), 700, "cuda", "cpu"),
-        (None, spec_of(type(CAMERA)((3, 84, 84))), 128, "cuda", "cuda"),
-        ("cpu", spec_of(type(CAMERA)((3, 84, 84))), 128, "cpu", "cpu"),
+        (None, "ppo", spec_of(), 128, "cpu", "cpu"),
+        (None, "xqc", spec_of(), 128, "cuda", "cpu"),
+        ("cuda", "ppo", spec_of(), 128, "cuda", "cpu"),
+        ("auto", "ppo", spec_of(), 700, "cuda", "cpu"),
+        (None, "ppo", spec_of(type(CAMERA)((3, 84, 84))), 128, "cuda", "cuda"),
+        ("cpu", "xqc", spec_of(type(CAMERA)((3, 84, 84))), 128, "cpu", "cpu"),
     ],
 )
-def test_the_device_suits_the_network(asked, spec, width, learning, acting, monkeypatch):
+def test_the_device_suits_the_work(asked, trainer, spec, width, learning, acting, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(hardware, "_failure_on", lambda device: None)
-    behavior = small(network_settings={"hidden_units": width}, hyperparameters={"batch_size": 64})
+    behavior = small(
+        trainer, network_settings={"hidden_units": width}, hyperparameters={"batch_size": 64}
+    )
     settings = load_settings([{"default_settings": behavior, "torch_settings": {"device": asked}}])
     plan = hardware.plan_for(settings.torch_settings, settings.default_settings, spec)
     assert (plan.learning.device.type, plan.acting.device.type) == (learning, acting)

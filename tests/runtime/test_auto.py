@@ -1,5 +1,6 @@
 """What `auto` chooses, and that it chooses only once."""
 
+from itertools import product
 from pathlib import Path
 
 import attrs
@@ -51,7 +52,13 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
         ({"early_stopping": {"max_minutes": 60}}, FAST, LAPTOP, "ppo"),
         ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
         ({}, Survey(BOARD, 1e-5), LAPTOP, "ppo"),
-        ({}, Survey(SEEING, 1e-4), WITH_GPU, "ppo"),
+        ({}, Survey(SEEING, 1e-4), WITH_GPU, "xqc"),
+        ({"max_steps": 10**5}, Survey(SEEING, 1e-4), LAPTOP, "xqc"),
+        ({"network_settings": {"vis_encode_type": "resnet"}}, Survey(SEEING), WITH_GPU, "ppo"),
+        ({"max_steps": 10**6}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
+        ({"max_steps": 10**7}, Survey(SEEING, 1e-4), WITH_GPU, "ppo"),
+        ({"max_steps": 10**5}, Survey(SEEING, has_rivals=True), WITH_GPU, "ppo"),
+        ({"max_steps": 10**5}, Survey(BOARD, 1e-5), WITH_GPU, "ppo"),
         ({"network_settings": {"memory": {}}}, FAST, LAPTOP, "ppo"),
         ({}, attrs.evolve(FAST, needs_memory=True), LAPTOP, "ppo"),
         ({}, attrs.evolve(FAST, agents_at_once=1024), LAPTOP, "ppo"),
@@ -113,7 +120,9 @@ def test_presets_name_only_traits_that_a_game_can_have():
         Survey(spec_of(actions=ActionSpec(0, (2, 2))), has_rivals=True),
         *map(Survey, (SEEING, BOARD)),
     ]
-    found = (_traits(b, s, LAPTOP, is_new=True) for b in behaviors for s in surveys)
+    found = (
+        _traits(*each, is_new=True) for each in product(behaviors, surveys, [LAPTOP, WITH_GPU])
+    )
     assert named <= set().union(*found)
 
 
@@ -225,7 +234,7 @@ def test_a_mistake_is_refused_before_the_game_starts(behavior, message):
         load_settings([{"default_settings": behavior}], auto=True)
 
 
-@pytest.mark.parametrize(("scene", "trainer"), [("coop", "poca"), ("duel", "ppo"), ("grid", "ppo")])
+@pytest.mark.parametrize(("scene", "trainer"), [("coop", "poca"), ("duel", "ppo"), ("grid", "xqc")])
 def test_groups_teams_and_cameras_are_seen_over_the_wire(scene, trainer):
     game = ["--env", TILTYARD, "--env-args", "scene", scene]
     assert learn(["--auto", "--set=default_settings.max_steps=1", *game]) == 0

@@ -21,6 +21,12 @@ def upload(values: Array | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def wait_for(device: torch.device) -> None:
+    """Until it has done the work that it was given."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """On the CPU they are NumPy's, which take no memory until they are written."""
     if device.type != "cpu":

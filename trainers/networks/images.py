@@ -16,6 +16,8 @@ _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {  # filters, kernel, str
     VisualEncoder.GRID: [(16, 3, 1)],
     VisualEncoder.FULLY_CONNECTED: [],
 }
+_POOLED = [(16, 4, 4), (32, 3, 2), (32, 3, 2), (64, 3, 1)]  # which see 60 pixels across
+_POOLED_OUTPUTS = 128  # each further so many bring as many filters again
 _RESNET_STAGES = (16, 32, 32)
 _RESNETS: dict[str, tuple[type[nn.Module], int]] = {  # the activation, and the pooling's padding
     VisualEncoder.RESNET: (nn.SiLU, 0),
@@ -29,6 +31,7 @@ _SMALLEST_SIDE: dict[str, int] = {
     VisualEncoder.GRID: 3,
     VisualEncoder.FULLY_CONNECTED: 1,
     VisualEncoder.IMPALA: 1,
+    VisualEncoder.GLOBAL_POOL: 20,
 }
 
 
@@ -78,9 +81,28 @@ def image_encoder(
             layers.extend([Residual(filters, activation), Residual(filters, activation)])
             channels, sides = filters, [(side + 2 * padding - 3) // 2 + 1 for side in sides]
         layers.append(activation())
+    if kind == VisualEncoder.GLOBAL_POOL:
+        pooled, channels = _global_pool(channels, sides, max(outputs // _POOLED_OUTPUTS, 1))
+        layers, sides = layers.extend(pooled), [1, 1]
     for filters, kernel, stride in _CONVOLUTIONS.get(kind, []):
         layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU()])
         channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
     size = channels * math.prod(sides)
     last = nn.ReLU() if kind in _RESNETS else nn.LeakyReLU()
     return layers.extend([Flatten(size), dense(size, outputs, gain=1.41), last])
+
+
+def _global_pool(channels: int, sides: list[int], scale: int) -> tuple[list[nn.Module], int]:
+    """Layers that end in each filter's maximum over the image, and the number of filters.
+
+    What is learned in one place then holds in all. The padding still shows where the edges are.
+    """
+    layers: list[nn.Module] = []
+    for filters, kernel, stride in _POOLED:
+        padding = int(kernel > stride)
+        convolution = nn.Conv2d(channels, channels := scale * filters, kernel, stride, padding)
+        nn.init.kaiming_normal_(convolution.weight)
+        nn.init.zeros_(convolution.get_parameter("bias"))
+        layers += [convolution, nn.LeakyReLU()]
+        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+    return [*layers, nn.MaxPool2d((sides[0], sides[1]), 1)], channels

@@ -114,7 +114,9 @@ def plan_for(settings: TorchSettings, behavior: BehaviorSettings, spec: Behavior
     work_per_row = weights + _IMAGE_WORK_PER_VALUE * pixels
     useful_threads = work_per_row * behavior.hyperparameters.batch_size // _WORK_PER_THREAD
     device = best_device(settings)
-    if useful_threads < 2 and (settings.device or "auto").lower() == "auto":
+    # Even a small xqc update takes a CPU a few times as long as it takes a card.
+    is_light = useful_threads < 2 and behavior.trainer_type != "xqc"
+    if is_light and (settings.device or "auto").lower() == "auto":
         device = CPU
     cores = min(usable_cores() - behavior.threaded, most_threads())  # one is left for acting
     threads = settings.threads or max(1, min(useful_threads, cores, _MOST_THREADS))

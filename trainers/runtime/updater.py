@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trainers.algorithms.algorithm import Algorithm
+from trainers.experience.device import wait_for
 from trainers.experience.trajectory import Trajectories
 from trainers.networks.actor import Actor
 from trainers.networks.precision import set_mixed_precision
@@ -60,6 +61,7 @@ class Updater:
         """Called once an exchange. Returns whether it took time to learn."""
         if due := self._algorithm.is_due():
             self.update(should_stop)
+            wait_for(self._algorithm.context.device)  # or acting would be charged for that time
         self._publisher.adopt()
         return due
 

@@ -8,6 +8,7 @@ from envs_api.specs import BehaviorSpec
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.fields import settings_of
 from trainers.settings.hyperparameters import HYPERPARAMETERS
+from trainers.settings.network import VisualEncoder
 from trainers.settings.pacing import affordable_steps, overlap
 from trainers.settings.presets import COMMON, read_preset, trainer_of
 from trainers.settings.rewards import DemonstrationSource, GAILSettings
@@ -18,6 +19,7 @@ from trainers.settings.structure import Structurer, trainers_for
 from trainers.settings.survey import Machine, Survey
 
 _PLENTY = 2_000_000  # steps. With so many, PPO's cheap updates get as far, and sooner
+_FEW_STEPS = 200_000  # up to which replaying a camera's images is worth a CPU's time
 _MANY_AGENTS = 512  # that decide at once
 _MOST_WORK = 400_000  # multiplications in a row's encoders, beyond which they slow a CPU down
 _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
@@ -55,12 +57,12 @@ def choose(
     """Ordinary settings, and the reasons. `network` is that of the weights to start from."""
     stated = behavior.stated
     traits = _traits(behavior, survey, machine, is_new=network is None)
-    name, trainer, why = _preset(behavior, survey, traits)
+    name, trainer, why = _preset(behavior, survey, traits, network or {})
     chosen = {**read_preset(name, traits), "trainer_type": trainer}
     senses: dict[str, Any] = {"vis_encode_type": _encoder(survey.spec, machine)}
     if any(s.is_image and max(s.shape[1:]) > _LONGEST_SIDE for s in survey.spec.observations):
         senses["image_side"] = _LONGEST_SIDE
-    chosen["network_settings"] = network or merge(chosen["network_settings"], senses)
+    chosen["network_settings"] = network or merge(senses, chosen["network_settings"])
     if network is None and (memory := chosen["network_settings"].get("memory")):
         batch = stated.get("hyperparameters", {}).get("batch_size", math.inf)
         memory["sequence_length"] = min(memory["sequence_length"], batch)
@@ -95,10 +97,13 @@ def _traits(
     is_guided = (
         behavior.behavioral_cloning or survey.has_rivals or "reward_signals" in behavior.stated
     )
+    has_grids = any(sensor.is_image and min(sensor.shape[1:]) < 20 for sensor in sensors)
     traits = {
         "vectors": any(sensor.is_vector for sensor in sensors),
         "images": pixels,
-        "grids": any(sensor.is_image and min(sensor.shape[1:]) < 20 for sensor in sensors),
+        "grids": has_grids,
+        "cameras": pixels and not has_grids,
+        "cameras_and_gpu": pixels and not has_grids and machine.has_gpu,
         "large_encoder": work > _MOST_WORK and not machine.has_gpu,
         "few_inputs": inputs < _FEW_INPUTS,
         "continuous": actions.continuous,
@@ -108,21 +113,35 @@ def _traits(
         "memory": behavior.network_settings.memory or (survey.needs_memory and is_new),
         "rivals": survey.has_rivals and behavior.trainer_type != "bc",
         "rnd": "rnd" in behavior.reward_signals,
-        "unguided": not (is_guided or is_endless(behavior)),  # or a bonus would never fade
+        # An endless run's bonus would never fade, and one on a camera costs as much as learning.
+        "unguided": not (is_guided or is_endless(behavior) or (pixels and not has_grids)),
     }
     return {trait for trait, holds in traits.items() if holds}
 
 
-def _preset(behavior: BehaviorSettings, survey: Survey, traits: set[str]) -> tuple[str, str, str]:
+def _replays_images(traits: set[str], network: Mapping[str, Any], steps: int) -> bool:
+    """Only with its own encoder does xqc learn more than PPO from a camera's steps."""
+    encoder = network.get("vis_encode_type", VisualEncoder.GLOBAL_POOL)
+    if "cameras" not in traits or encoder != VisualEncoder.GLOBAL_POOL or network.get("encoders"):
+        return False
+    return "cameras_and_gpu" in traits or 0 < steps <= _FEW_STEPS
+
+
+def _preset(
+    behavior: BehaviorSettings, survey: Survey, traits: set[str], network: Mapping[str, Any]
+) -> tuple[str, str, str]:
     """Its name, its trainer, and the reason."""
     if behavior.preset:
         return behavior.preset, behavior.trainer_type, "as stated"
-    sensors, actions, usual = survey.spec.observations, survey.spec.actions, "high-throughput"
+    sensors, actions = survey.spec.observations, survey.spec.actions
+    usual = "pixels" if "images" in traits else "high-throughput"
     steps = affordable_steps(behavior, survey, "ppo") or 0
+    network = merge(network, behavior.stated.get("network_settings", {}))
+    is_replayed = _replays_images(traits, network, steps)
     rules = [
         (survey.in_groups, "groups", "since agents play in groups"),
         (actions.continuous > _MANY_ACTIONS, "many-actions", "since there are so many actions"),
-        ("images" in traits, "pixels", "since it sees images"),
+        ("images" in traits and not is_replayed, usual, "since it sees images"),
         (survey.has_rivals, usual, "since opponents change"),
         (steps >= _PLENTY, usual, "since steps are plentiful"),
         (survey.agents_at_once >= _MANY_AGENTS, usual, "since there are so many agents"),

@@ -13,8 +13,14 @@ settings:
 when:
   only_discrete:  # one choice seldom moves a return by more than its noise
     hyperparameters: {n_step: 6, final_n_step: 1}
+  cameras:
+    network_settings: {vis_encode_type: global_pool}
+    hyperparameters: {steps_per_update: 3, n_step: 3, dueling_critics: true}
   large_encoder:
     hyperparameters: {batch_size: 64}
+  cameras_and_gpu:  # whose time goes on launching kernels, whatever their size
+    network_settings: {hidden_units: 256}
+    hyperparameters: {batch_size: 256}
   rnd:  # a raw error soon falls too low for the critics to see
     reward_signals:
       rnd: {relative: true}
