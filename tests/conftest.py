@@ -22,6 +22,8 @@ torch.set_num_threads(1)
 keep_freed_memory()  # as `learn` does
 # A shell's background job ignores Ctrl+C, and processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):  # likewise under nohup
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 """Learning away from the CPU. A meta tensor has no values, so any wait for one raises as well."""
 
 import copy
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -117,6 +118,7 @@ def test_a_failed_capture_leaves_the_stream_and_releases_the_generator(monkeypat
     monkeypatch.setattr(torch, "cuda", cuda)
     cuda.stream.return_value.__exit__.return_value = False
     monkeypatch.setattr(cuda_graph, "_side_stream", mock.Mock())
+    monkeypatch.setattr(torch.random, "fork_rng", lambda devices: nullcontext())
     weight = torch.zeros(())
     with pytest.raises(RuntimeError, match="invalidated"):
         cuda_graph.capture(lambda: {} if broken.capture_begin.called else {"y": weight.add_(1)})

@@ -69,8 +69,9 @@ def test_auto_shrinks_a_large_picture_inside_the_model_and_later_runs_follow():
     run = train({"default_settings": settings}, game=game())
     assert score(model := exported("Match"), game(), 64) > LEARNED
     assert "AveragePool" in [node.op_type for node in model.model.graph.node]
-    width = only_learner(run).settings.network_settings.hidden_units
-    later = {"default_settings": small(max_steps=32, network_settings={"hidden_units": width})}
+    chosen = only_learner(run).settings.network_settings
+    same = {key: getattr(chosen, key) for key in ("hidden_units", "activation", "vis_encode_type")}
+    later = {"default_settings": small(max_steps=32, network_settings=same)}
     start = {"run_id": "later", "initialize_from": "ppo"}
     run = train(later, game=game(), checkpoint_settings=start)
     assert only_learner(run).settings.network_settings.image_side == 100
@@ -88,7 +89,7 @@ def test_every_image_encoder(encoder):
         },
         hyperparameters=tuning,
     )
-    side = {"simple": 20, "nature_cnn": 36, "match3": 8}.get(encoder, 16)
+    side = {"simple": 20, "nature_cnn": 36, "match3": 8, "global_pool": 20}.get(encoder, 16)
     eye = (ObservationSpec((1, side, side), dtype="uint8"),)
     assert (
         final_reward(behavior, Match(ActionSpec(0, (2,)), eye, partial(lit_half, side=side)))
