@@ -120,7 +120,7 @@ def _traits(
 
 
 def _replays_images(traits: set[str], network: Mapping[str, Any], steps: int) -> bool:
-    """Only with its own encoder does xqc learn more than PPO from a camera's steps."""
+    """Other encoders go to PPO, since some would make replay far too slow."""
     encoder = network.get("vis_encode_type", VisualEncoder.GLOBAL_POOL)
     if "cameras" not in traits or encoder != VisualEncoder.GLOBAL_POOL or network.get("encoders"):
         return False
