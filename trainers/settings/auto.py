@@ -98,12 +98,13 @@ def _traits(
         behavior.behavioral_cloning or survey.has_rivals or "reward_signals" in behavior.stated
     )
     has_grids = any(sensor.is_image and min(sensor.shape[1:]) < 20 for sensor in sensors)
+    has_cameras = pixels and not has_grids
     traits = {
         "vectors": any(sensor.is_vector for sensor in sensors),
         "images": pixels,
         "grids": has_grids,
-        "cameras": pixels and not has_grids,
-        "cameras_and_gpu": pixels and not has_grids and machine.has_gpu,
+        "cameras": has_cameras,
+        "cameras_and_gpu": has_cameras and machine.has_gpu,
         "large_encoder": work > _MOST_WORK and not machine.has_gpu,
         "few_inputs": inputs < _FEW_INPUTS,
         "continuous": actions.continuous,
@@ -114,7 +115,7 @@ def _traits(
         "rivals": survey.has_rivals and behavior.trainer_type != "bc",
         "rnd": "rnd" in behavior.reward_signals,
         # An endless run's bonus would never fade, and one on a camera costs as much as learning.
-        "unguided": not (is_guided or is_endless(behavior) or (pixels and not has_grids)),
+        "unguided": not (is_guided or is_endless(behavior) or has_cameras),
     }
     return {trait for trait, holds in traits.items() if holds}
 
