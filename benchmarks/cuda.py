@@ -15,12 +15,12 @@ _TESTS_SECONDS, _RACE_SECONDS = 150, 6
 _WIDE = "--set=default_settings.network_settings.hidden_units=512"
 _XQC = "--set=default_settings.trainer_type=xqc"
 _MEMORY = "--set=default_settings.network_settings.memory.sequence_length=16"
-_POOLED = "--set=default_settings.network_settings.vis_encode_type=global_pool"
+_KEYPOINTS = "--set=default_settings.network_settings.vis_encode_type=keypoints"
 _SWARM = "--env=gym:benchmarks.swarm:Swarm", "--env-args", "device={device}"
 _RACES = {
     "`hallway`, PPO, memory": ["--env=scene:hallway", _MEMORY],
     "4,096 agents in torch, `--auto`": ["--auto", *_SWARM],
-    "`grid`, XQC": ["--env=scene:grid", _XQC, _POOLED],
+    "`grid`, XQC": ["--env=scene:grid", _XQC, _KEYPOINTS],
     "`limbs`, XQC, 512 wide, bfloat16": ["--env=scene:limbs", _WIDE, _XQC, "--mixed-precision"],
     "`limbs`, XQC": ["--env=scene:limbs", _XQC],
     "`grid`, PPO": ["--env=scene:grid"],

@@ -89,7 +89,7 @@ def test_every_image_encoder(encoder):
         },
         hyperparameters=tuning,
     )
-    side = {"simple": 20, "nature_cnn": 36, "match3": 8, "global_pool": 20}.get(encoder, 16)
+    side = {"simple": 20, "nature_cnn": 36, "match3": 8, "keypoints": 20}.get(encoder, 16)
     eye = (ObservationSpec((1, side, side), dtype="uint8"),)
     assert (
         final_reward(behavior, Match(ActionSpec(0, (2,)), eye, partial(lit_half, side=side)))

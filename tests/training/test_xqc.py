@@ -25,10 +25,8 @@ from tests.training.test_more_learning import Repaid
 from tests.training.variety import collect, learn_from, make_learner
 from tiltyard import ActionSpec, ObservationSpec
 from trainers.algorithms.parts.critic_inputs import as_one_batch
-from trainers.engine.adam import Adam
 from trainers.engine.step import Compute
 from trainers.experience import keys
-from trainers.networks.categorical_critic import CategoricalCritic
 from trainers.rollout.policies import OnnxPolicy
 from trainers.rollout.policy import ActorPolicy
 
@@ -98,16 +96,6 @@ def test_an_encoder_learns_what_an_untrained_one_hides(sensor, show, is_trained,
     train({"default_settings": small("xqc", max_steps=8000 if sensor is EYE else 5000)}, game=game)
     earned = score(exported("Match"), game)
     assert earned > LEARNED if is_trained else earned < 0.6, earned
-
-
-@pytest.mark.parametrize("dueling", [False, True])
-def test_with_dueling_critics_one_choice_teaches_the_others(dueling):
-    critic = CategoricalCritic(3, ActionSpec(0, (16,)), [8], ["extrinsic"], 5, dueling=dueling)
-    states = torch.randn(1, 3)
-    before = critic(states, ["extrinsic"])[0, 0, :, -1]
-    Adam(critic.heads.parameters(), 0.01).minimise(-before[0])
-    gains = critic(states, ["extrinsic"])[0, 0, :, -1] - before
-    assert gains[0] > 0 and (gains[1:] > gains[0] / 2 if dueling else gains[1:] == 0).all()
 
 
 def test_an_encoder_is_not_driven_to_shift_or_scale_one_end_of_the_returns():

@@ -88,9 +88,7 @@ class XQC(Algorithm):
         self.inputs = CriticInputs(context, self.actor)
         widths = context.settings.network_settings.widths
         sizes = self.inputs.size, actions, widths, self.signals.names, tuning.atoms
-        self.q1, self.q2 = self.critics = [
-            CategoricalCritic(*sizes, dueling=tuning.dueling_critics) for _ in range(2)
-        ]
+        self.q1, self.q2 = self.critics = [CategoricalCritic(*sizes) for _ in range(2)]
         self.target1, self.target2 = self.targets = [
             copy.deepcopy(critic).requires_grad_(False) for critic in self.critics
         ]

@@ -18,8 +18,9 @@ from trainers.networks.attention import (
     SelfAttention,
 )
 from trainers.networks.batch_norm import NormedStack
-from trainers.networks.images import Flatten, Residual
-from trainers.networks.layers import HyperDense, Standardize
+from trainers.networks.images import Residual
+from trainers.networks.keypoints import KeypointEncoder, SpatialSoftmax
+from trainers.networks.layers import Flatten, HyperDense, Standardize
 from trainers.networks.memory import Memory
 from trainers.networks.preprocessing import ImageNormalizer, Normalizer, Symlog
 
@@ -130,6 +131,21 @@ def _pair(size: int | tuple[int, ...]) -> list[int]:
 @_emit.register
 def _residual(layer: Residual, graph: Graph, value: Value) -> Value:
     return graph.op("Add", value, emit(layer.layers, graph, value))
+
+
+@_emit.register
+def _spatial_softmax(layer: SpatialSoftmax, graph: Graph, value: Value) -> Value:
+    standard = emit(layer.standardize, graph, graph.reshape(value, -1, layer.cells))
+    weights = graph.op("Softmax", graph.op("Mul", standard, layer.sharpness), axis=1)
+    means = graph.op("Gemm", weights, layer.places, torch.zeros(2), alpha=1.0, beta=1.0, transB=1)
+    return graph.reshape(means, -1, layer.size)
+
+
+@_emit.register
+def _keypoints(layer: KeypointEncoder, graph: Graph, value: Value) -> Value:
+    maps = emit(layer.first, graph, value)
+    rest = graph.op("Mul", emit(layer.map, graph, maps), layer.map_weight)
+    return emit(layer.dense, graph, graph.concat([emit(layer.keypoints, graph, maps), rest]))
 
 
 @_emit.register

@@ -1,6 +1,5 @@
 """A Q-network that gives a distribution of returns."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -28,13 +27,9 @@ class CategoricalCritic(nn.Module):
         widths: Sequence[int],
         signals: Sequence[str],
         atoms: int,
-        *,
-        dueling: bool = False,
     ) -> None:
         super().__init__()
         self.mixed_precision = False
-        # The choices' mean logits are then as large as any one's own, and learn as quickly.
-        self._mean_gain = math.sqrt(actions.choices) - 1 if dueling and actions.choices else 0
         self._actions, self._shape = actions, (max(actions.choices, 1), atoms)
         self.dense = NormedStack(inputs + actions.continuous, widths, Activation.RELU)
         self.heads = ValueHeads(widths[-1], signals, self._shape[0] * atoms)
@@ -46,10 +41,7 @@ class CategoricalCritic(nn.Module):
             features = self.dense(inputs).float()
         features = features[rows] if rows else features
         logits = join([self.heads[signal](features) for signal in signals])
-        logits = torch.unflatten(logits, 1, (len(signals), *self._shape))
-        if self._mean_gain:
-            return (logits + self._mean_gain * logits.mean(dim=2, keepdim=True)) / 2
-        return logits
+        return torch.unflatten(logits, 1, (len(signals), *self._shape))
 
     def of_action(self, logits: Tensor, choices: Tensor | None) -> Tensor:
         """[rows, signals, 1, atoms], given [rows, branches] choices."""

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from envs_api.specs import ObservationSpec
-from trainers.networks.layers import dense
+from trainers.networks.keypoints import KeypointEncoder
+from trainers.networks.layers import Flatten, dense
 from trainers.settings.network import ENCODERS, VisualEncoder
 
 _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {  # filters, kernel, stride
@@ -16,8 +17,6 @@ _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {  # filters, kernel, str
     VisualEncoder.GRID: [(16, 3, 1)],
     VisualEncoder.FULLY_CONNECTED: [],
 }
-_POOLED = [(16, 4, 4), (32, 3, 2), (32, 3, 2), (64, 3, 1)]  # which see 60 pixels across
-_POOLED_OUTPUTS = 128  # each further so many bring as many filters again
 _RESNET_STAGES = (16, 32, 32)
 _RESNETS: dict[str, tuple[type[nn.Module], int]] = {  # the activation, and the pooling's padding
     VisualEncoder.RESNET: (nn.SiLU, 0),
@@ -31,7 +30,7 @@ _SMALLEST_SIDE: dict[str, int] = {
     VisualEncoder.GRID: 3,
     VisualEncoder.FULLY_CONNECTED: 1,
     VisualEncoder.IMPALA: 1,
-    VisualEncoder.GLOBAL_POOL: 20,
+    VisualEncoder.KEYPOINTS: 20,
 }
 
 
@@ -44,17 +43,6 @@ class Residual(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         change: Tensor = self.layers(image)
         return image + change
-
-
-class Flatten(nn.Module):
-    """Knows its size, which an exported graph must state."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def forward(self, image: Tensor) -> Tensor:
-        return image.reshape(-1, self.size)
 
 
 def image_encoder(
@@ -74,6 +62,8 @@ def image_encoder(
             f"The image '{sensor.name}' is {sides[0]} by {sides[1]}{shrunk}, but vis_encode_type "
             f"{kind} needs at least {_SMALLEST_SIDE[kind]} a side. Use {' or '.join(fitting)}."
         )
+    if kind == VisualEncoder.KEYPOINTS:
+        return layers.append(KeypointEncoder(channels, sides, outputs))
     if kind in _RESNETS:
         activation, padding = _RESNETS[kind]
         for filters in _RESNET_STAGES:
@@ -81,28 +71,9 @@ def image_encoder(
             layers.extend([Residual(filters, activation), Residual(filters, activation)])
             channels, sides = filters, [(side + 2 * padding - 3) // 2 + 1 for side in sides]
         layers.append(activation())
-    if kind == VisualEncoder.GLOBAL_POOL:
-        pooled, channels = _global_pool(channels, sides, max(outputs // _POOLED_OUTPUTS, 1))
-        layers, sides = layers.extend(pooled), [1, 1]
     for filters, kernel, stride in _CONVOLUTIONS.get(kind, []):
         layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU()])
         channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
     size = channels * math.prod(sides)
     last = nn.ReLU() if kind in _RESNETS else nn.LeakyReLU()
     return layers.extend([Flatten(size), dense(size, outputs, gain=1.41), last])
-
-
-def _global_pool(channels: int, sides: list[int], scale: int) -> tuple[list[nn.Module], int]:
-    """Layers that end in each filter's maximum over the image, and the number of filters.
-
-    What is learned in one place then holds in all. The padding still shows where the edges are.
-    """
-    layers: list[nn.Module] = []
-    for filters, kernel, stride in _POOLED:
-        padding = int(kernel > stride)
-        convolution = nn.Conv2d(channels, channels := scale * filters, kernel, stride, padding)
-        nn.init.kaiming_normal_(convolution.weight)
-        nn.init.zeros_(convolution.get_parameter("bias"))
-        layers += [convolution, nn.LeakyReLU()]
-        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-    return [*layers, nn.MaxPool2d((sides[0], sides[1]), 1)], channels

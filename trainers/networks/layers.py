@@ -52,6 +52,17 @@ def apply_spectral_norm(network: nn.Module) -> None:
     network.eval()
 
 
+class Flatten(nn.Module):
+    """Knows its size, which an exported graph must state."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image.reshape(-1, self.size)
+
+
 class Standardize(nn.Module):
     """Layer normalisation with no learned scale or shift."""
 

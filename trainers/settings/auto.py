@@ -122,10 +122,10 @@ def _traits(
 
 def _replays_images(traits: set[str], network: Mapping[str, Any], steps: int) -> bool:
     """Other encoders go to PPO, since some would make replay far too slow."""
-    encoder = network.get("vis_encode_type", VisualEncoder.GLOBAL_POOL)
-    if "cameras" not in traits or encoder != VisualEncoder.GLOBAL_POOL or network.get("encoders"):
+    encoder = network.get("vis_encode_type", VisualEncoder.KEYPOINTS)
+    if "cameras" not in traits or encoder != VisualEncoder.KEYPOINTS or network.get("encoders"):
         return False
-    return "cameras_and_gpu" in traits or 0 < steps <= _FEW_STEPS
+    return "cameras_and_gpu" in traits or steps <= _FEW_STEPS
 
 
 def _preset(

@@ -210,7 +210,6 @@ class XQCHyperparameters(QLearningHyperparameters):
         minimum=0,
         maximum=1,
     )
-    dueling_critics: bool = setting(False, "What one choice teaches of a state, all of them learn.")
     atoms: int = setting(51, "Values in a critic's distribution of returns.", minimum=2)
     target_std: float = setting(
         0.15, "The spread sought for continuous actions, once it has fallen from 0.4.", minimum=1e-6

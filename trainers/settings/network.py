@@ -17,7 +17,7 @@ class VisualEncoder(StrEnum):
     FULLY_CONNECTED = "fully_connected"
     IMPALA = "impala"
     GRID = "grid"
-    GLOBAL_POOL = "global_pool"
+    KEYPOINTS = "keypoints"
 
 
 EncoderName = NewType("EncoderName", str)
