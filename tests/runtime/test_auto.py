@@ -50,7 +50,7 @@ def chosen(stated, survey=FAST, machine=LAPTOP):
         ({"max_steps": 10**7}, FAST, LAPTOP, "ppo"),
         ({"max_steps": 10**7}, SLOW, LAPTOP, "ppo"),
         ({"early_stopping": {"max_minutes": 60}}, FAST, LAPTOP, "ppo"),
-        ({}, Survey(SEEING, 1e-4), LAPTOP, "xqc"),
+        ({}, Survey(SEEING, 1e-4), LAPTOP, "ppo"),
         ({}, Survey(BOARD, 1e-5), LAPTOP, "ppo"),
         ({}, Survey(SEEING, 1e-4), WITH_GPU, "xqc"),
         ({"max_steps": 10**5}, Survey(SEEING, 1e-4), LAPTOP, "xqc"),

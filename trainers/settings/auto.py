@@ -62,7 +62,7 @@ def choose(
     senses: dict[str, Any] = {"vis_encode_type": _encoder(survey.spec, machine)}
     if any(s.is_image and max(s.shape[1:]) > _LONGEST_SIDE for s in survey.spec.observations):
         senses["image_side"] = _LONGEST_SIDE
-    chosen["network_settings"] = network or merge(senses, chosen["network_settings"])
+    chosen["network_settings"] = network or chosen["network_settings"] | senses
     if network is None and (memory := chosen["network_settings"].get("memory")):
         batch = stated.get("hyperparameters", {}).get("batch_size", math.inf)
         memory["sequence_length"] = min(memory["sequence_length"], batch)
@@ -125,7 +125,7 @@ def _replays_images(traits: set[str], network: Mapping[str, Any], steps: int) ->
     encoder = network.get("vis_encode_type", VisualEncoder.KEYPOINTS)
     if "cameras" not in traits or encoder != VisualEncoder.KEYPOINTS or network.get("encoders"):
         return False
-    return "cameras_and_gpu" in traits or steps <= _FEW_STEPS
+    return "cameras_and_gpu" in traits or 0 < steps <= _FEW_STEPS
 
 
 def _preset(
@@ -176,9 +176,11 @@ def _imitation(behavior: BehaviorSettings, gail: GAILSettings, trainer: str) -> 
 
 
 def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
-    side = min((min(s.shape[1:]) for s in spec.observations if s.is_image), default=20)
-    if side >= 20:
-        return "nature_cnn" if machine.has_gpu and side >= 36 else "simple"
+    sides = [min(s.shape[1:]) for s in spec.observations if s.is_image]
+    if not sides:
+        return "simple"
+    if (side := min(sides)) >= 20:
+        return "keypoints"
     if side >= 5 and machine.has_gpu:
         return "match3"
     cells = max(math.prod(s.shape[1:]) for s in spec.observations if s.is_image)

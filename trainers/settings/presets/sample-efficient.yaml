@@ -14,7 +14,6 @@ when:
   only_discrete:  # one choice seldom moves a return by more than its noise
     hyperparameters: {n_step: 6, final_n_step: 1}
   cameras:
-    network_settings: {vis_encode_type: keypoints}
     hyperparameters: {steps_per_update: 3, n_step: 3, actor_interval: 2}
   large_encoder:
     hyperparameters: {batch_size: 64}
