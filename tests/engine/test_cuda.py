@@ -59,8 +59,11 @@ def test_an_update_equals_the_cpus(case):
 @pytest.mark.usefixtures("_acting_on_either")
 @pytest.mark.parametrize("threaded", [False, True])
 @pytest.mark.parametrize("trainer", ["ppo", "xqc"])
-def test_a_camera_is_learned_and_the_export_plays_it(trainer, threaded):
-    on("cuda", small(trainer, max_steps=8000, threaded=threaded), Match(HYBRID, EYE, lit_half))
+@pytest.mark.parametrize("encoder", ["simple", "keypoints"])
+def test_a_camera_is_learned_and_the_export_plays_it(trainer, threaded, encoder):
+    network = {"vis_encode_type": encoder}
+    behavior = small(trainer, max_steps=8000, threaded=threaded, network_settings=network)
+    on("cuda", behavior, Match(HYBRID, EYE, lit_half))
     assert score(exported("Match"), Match(HYBRID, EYE, lit_half)) > LEARNED
     assert not Step.has_warned
 
