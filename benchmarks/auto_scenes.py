@@ -16,7 +16,7 @@ import yaml
 from benchmarks.harness import SCRIPTS, Trainer, evaluate
 from envs_api.scenes import SCENES
 
-_MOST_SECONDS = 600
+_MOST_SECONDS = 300
 
 
 def play_at_random(observations: object) -> list[int]:
