@@ -17,6 +17,7 @@ from trainers.algorithms.parts.cloning import LOSS_TAG, imitation_error
 from trainers.algorithms.parts.hesitation import Hesitation
 from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.schedules import Schedules
+from trainers.engine.adam import GRADIENT_NORM
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
@@ -116,7 +117,7 @@ class BC(Algorithm):
         norm = self.optimizer.minimise(loss)
         if decay := self.tuning.weight_decay:
             self.optimizer.shrink(decay)
-        return results | {"Policy/Gradient Norm": norm}
+        return results | {GRADIENT_NORM: norm}
 
     def _misfits(self, batch: Tensors) -> tuple[Tensor, list[Tensor]]:
         """Each row's loss, and perhaps how far its continuous actions are from the nearest mode.

@@ -21,7 +21,7 @@ from trainers.algorithms.parts.n_step import NStepTargets
 from trainers.algorithms.parts.prioritizing import Prioritizer
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.schedules import Schedules
-from trainers.engine.adam import update_target
+from trainers.engine.adam import GRADIENT_NORM, update_target
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
@@ -118,7 +118,7 @@ class DQN(Algorithm):
         loss, results = self.loss(batch)
         norm = self.optimizer.minimise(loss)
         update_target(self.target, self.q, self.tuning.tau)
-        return results | {"Losses/Value Loss": loss, "Policy/Gradient Norm": norm}
+        return results | {"Losses/Value Loss": loss, GRADIENT_NORM: norm}
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         n_step = self.n_step

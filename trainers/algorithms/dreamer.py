@@ -19,7 +19,7 @@ from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.restoring import StoredWeights
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.sequence_grid import sequence_grid
-from trainers.engine.adam import update_target
+from trainers.engine.adam import GRADIENT_NORM, update_target
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
@@ -129,7 +129,7 @@ class Dreamer(Algorithm):
         loss, statistics = self.behaviour_loss(batch)
         norm = self.behaviour_optimizer.minimise(loss)
         update_target(self.target, self.critic, self.tuning.tau)
-        return statistics | {"Policy/Gradient Norm": norm}
+        return statistics | {GRADIENT_NORM: norm}
 
     def model_loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         world, observations = self.world, self.actor.senses.read(batch)

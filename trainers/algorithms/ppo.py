@@ -27,6 +27,7 @@ from trainers.algorithms.parts.magnet import magnet_for
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import ValueEstimator, transitions
+from trainers.engine.accumulation import AccumulatedStep
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors
 from trainers.experience import keys
@@ -52,7 +53,11 @@ class PPO(Algorithm):
         self.magnet = magnet_for(context, self.actor)
         self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
-        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.gradient_step = (
+            self.optimizer.step_on(self.loss, context.compute)
+            if self.cpc  # which contrasts each row with all the others
+            else AccumulatedStep(self.optimizer, self.loss, context.compute)
+        )
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
         self.tolerable_backlog = self.tuning.buffer_size
 

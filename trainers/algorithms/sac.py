@@ -26,7 +26,7 @@ from trainers.algorithms.parts.prioritizing import Prioritizer
 from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
-from trainers.engine.adam import update_target
+from trainers.engine.adam import GRADIENT_NORM, update_target
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors
 from trainers.experience import keys
@@ -101,7 +101,7 @@ class SAC(Algorithm):
         gradients = [o.gradient(loss) for o, loss in zip(self.optimizers, losses, strict=True)]
         norms = [o.descend(part) for o, part in zip(self.optimizers, gradients, strict=True)]
         update_target(self.target, self.value, self.tuning.tau)
-        return results | {"Policy/Gradient Norm": norms[0]}
+        return results | {GRADIENT_NORM: norms[0]}
 
     def loss(self, batch: Tensors) -> tuple[list[Tensor], Results]:
         """The policy's, the critics' and the entropy coefficients'."""

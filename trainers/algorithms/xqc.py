@@ -38,7 +38,7 @@ from trainers.algorithms.parts.replay import ReplayPacer
 from trainers.algorithms.parts.return_scale import ReturnScales
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.temperatures import Temperatures
-from trainers.engine.adam import Adam, slowed, update_target
+from trainers.engine.adam import GRADIENT_NORM, Adam, slowed, update_target
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Step, Tensors, evaluate
 from trainers.experience import keys
@@ -195,7 +195,7 @@ class XQC(Algorithm):
             normalize_weights(
                 self.actor.body.dense, *(h for h in heads if isinstance(h, nn.Linear))
             )
-        return results | {"Losses/Policy Loss": policy_loss, "Policy/Gradient Norm": norm}
+        return results | {"Losses/Policy Loss": policy_loss, GRADIENT_NORM: norm}
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Results]:
         """The critics'."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trainers.engine.recording import PHASE
 from trainers.engine.step import Compute, Results, Step, Tensors
 
+GRADIENT_NORM = "Policy/Gradient Norm"
 _BETA2, _EPSILON = 0.999, 1e-8
 
 
@@ -97,7 +98,7 @@ class Adam(nn.Module):
 
         def gradient_step(batch: Tensors) -> Results:
             value, statistics = loss(batch)
-            return statistics | {"Policy/Gradient Norm": self.minimise(value)}
+            return statistics | {GRADIENT_NORM: self.minimise(value)}
 
         return Step(gradient_step, compute)
 

@@ -2,6 +2,7 @@
 `Step` records together with the function that reads them.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -87,6 +88,12 @@ class Batch:
     def drawn(self) -> Self:
         """With its rows settled, so that several steps read the same."""
         return self.again([self.rows])
+
+    def split(self, most_rows: int) -> list[Self]:
+        """Nearly equal parts, of whole sequences."""
+        sequences = self.rows.view(-1, self._sequence_length)
+        count = math.ceil(len(sequences) / max(most_rows // self._sequence_length, 1))
+        return [self.again([part.flatten()]) for part in sequences.tensor_split(count)]
 
     def is_on(self, device: torch.device) -> bool:
         return self._columns.device.type == device.type
