@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from envs_api.errors import TiltyardError
 from trainers.export.graph import Graph, Value
@@ -60,8 +60,12 @@ def _sequence(layers: nn.Sequential, graph: Graph, value: Value) -> Value:
 
 @_emit.register
 def _dense(layer: nn.Linear, graph: Graph, value: Value) -> Value:
-    bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
-    return graph.op("Gemm", value, layer.weight, bias, alpha=1.0, beta=1.0, transB=1)
+    return _product(graph, value, layer.weight, layer.bias)
+
+
+def _product(graph: Graph, value: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
+    bias = torch.zeros(len(weight)) if bias is None else bias
+    return graph.op("Gemm", value, weight, bias, alpha=1.0, beta=1.0, transB=1)
 
 
 @_emit.register
@@ -137,8 +141,7 @@ def _residual(layer: Residual, graph: Graph, value: Value) -> Value:
 def _spatial_softmax(layer: SpatialSoftmax, graph: Graph, value: Value) -> Value:
     standard = emit(layer.standardize, graph, graph.reshape(value, -1, layer.cells))
     weights = graph.op("Softmax", graph.op("Mul", standard, layer.sharpness), axis=1)
-    means = graph.op("Gemm", weights, layer.places, torch.zeros(2), alpha=1.0, beta=1.0, transB=1)
-    return graph.reshape(means, -1, layer.size)
+    return graph.reshape(_product(graph, weights, layer.places), -1, layer.size)
 
 
 @_emit.register

@@ -26,6 +26,7 @@ _MOST_CHOICES = 256  # since xqc's critics give a distribution for each
 _MANY_ACTIONS = 32  # continuous ones
 _FEW_INPUTS = 32  # with the actions
 _MOST_CELLS = 200  # for the grid encoder on a CPU, since its dense layer grows with them
+_CAMERA_SIDE = 20  # the least. A smaller image is a grid, in which every cell counts
 _LONGEST_SIDE = 100  # of an image. The usual encoders were made for 84
 _PROBE_STEPS = 2000  # as many as xqc's warm-up
 PROBE_EXCHANGES = 16  # the fewest, or each of many agents would have no history
@@ -97,7 +98,7 @@ def _traits(
     is_guided = (
         behavior.behavioral_cloning or survey.has_rivals or "reward_signals" in behavior.stated
     )
-    has_grids = any(sensor.is_image and min(sensor.shape[1:]) < 20 for sensor in sensors)
+    has_grids = any(sensor.is_image and min(sensor.shape[1:]) < _CAMERA_SIDE for sensor in sensors)
     has_cameras = pixels and not has_grids
     traits = {
         "vectors": any(sensor.is_vector for sensor in sensors),
@@ -179,7 +180,7 @@ def _encoder(spec: BehaviorSpec, machine: Machine) -> str:
     sides = [min(s.shape[1:]) for s in spec.observations if s.is_image]
     if not sides:
         return "simple"
-    if (side := min(sides)) >= 20:
+    if (side := min(sides)) >= _CAMERA_SIDE:
         return "keypoints"
     if side >= 5 and machine.has_gpu:
         return "match3"
