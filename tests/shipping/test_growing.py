@@ -89,6 +89,23 @@ def test_it_trains_on_with_all_of_its_networks(trainer, old, new, caplog):
     assert "does not fit" not in caplog.text and "not finite" not in caplog.text
 
 
+@pytest.mark.parametrize("trainer", ["sac", "xqc"])
+@pytest.mark.parametrize(
+    ("actions", "places"), [(ActionSpec(2), [0]), (ActionSpec(0, (3, 2)), [1, 2])]
+)
+def test_entropy_coefficients_are_kept_and_new_ones_are_like_them(trainer, actions, places):
+    behavior = small(trainer, max_steps=200)
+    old = run(spec_of(actions=actions), behavior, "old")
+    wider = spec_of(actions=ActionSpec(3, (4, 2, 3)))
+    new = run(wider, behavior | {"max_steps": 0}, "new", initialize_from="old", grow=True)
+    before, after = (
+        each.behaviors["Noise"].learner.algorithm.temperatures.logs.tolist() for each in (old, new)
+    )
+    expected = np.full(4, np.mean(before))
+    expected[places] = before
+    assert after == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("new", "problem"),
     [

@@ -32,7 +32,7 @@ def grown(stored: StoredWeights, networks: nn.Module, growth: Growth) -> StoredW
     """A network that still does not fit is left to `restore_weights`."""
     parts = {name.partition(".")[0] for name in stored.tensors}
     optimizers = (part for part in parts if part.endswith("optimizer"))
-    kept = stored.without("signals", "temperatures", "magnet", *optimizers)
+    kept = stored.without("signals", "magnet", *optimizers)
     weights = _Weights(kept.tensors, networks.state_dict(), growth)
     actor = networks.get_submodule("actor")
     assert isinstance(actor, Actor)
@@ -49,6 +49,7 @@ def grown(stored: StoredWeights, networks: nn.Module, growth: Growth) -> StoredW
         elif isinstance(module, CategoricalCritic):
             weights.grow_critic(name, module, actor.body, critics_own)
     weights.grow_actions(actor)
+    weights.grow_temperatures()
     return replace(stored, tensors=weights.tensors)
 
 
@@ -133,6 +134,12 @@ class _Weights:
         self._widen("actor.log_std", 1, growth.continuous, size, torch.mean)
         if self._actions.branches:
             self._grow_choices(actor)
+
+    def grow_temperatures(self) -> None:
+        """A fresh coefficient would be large enough to trade the policy's skill for entropy."""
+        growth, first = self._growth, int(self._actions.continuous > 0)
+        kept = [0] * bool(growth.continuous) + [first + place for place in growth.branches]
+        self._widen("temperatures.logs", 0, kept, first + len(self._actions.branches), torch.mean)
 
     def _grow_choices(self, actor: Actor) -> None:
         growth, sizes = self._growth, self._actions.branches
