@@ -9,7 +9,7 @@ from trainers.engine.step import Compute, Results, Step, Tensors
 from trainers.experience import keys
 from trainers.experience.batch import Batch
 
-MOST_ROWS = 4096  # of a part, on a CPU. A card has the memory, and is quicker with all at once
+MOST_ROWS = 8192  # of a part, on a CPU. Smaller ones cost speed, and so would any on a card
 _GRADIENT = "gradient"
 
 
