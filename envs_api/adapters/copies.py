@@ -62,6 +62,8 @@ def masks_of(game: Env) -> Callable[[Any, Mapping[str, Any]], dict[str, Any]]:
             return {MASK: info[MASK]}
         if callable(method):
             return {MASK: method()}
+        if not insight.taps:
+            return {}
         if isinstance(observation, Mapping) and MASK in observation:  # though perhaps stacked
             mask = next((m for m, fits in insight.masks() if fits), None)
         else:

@@ -16,6 +16,8 @@ from envs_api.errors import TiltyardError
 
 Env = gymnasium.Env[Any, Any]
 
+_PLAIN_RESULTS = float, bool, bool, dict  # after the observation. They need no checking
+
 
 def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
     """The scalars in an episode's last info, such as `is_success`, by their paths."""
@@ -83,9 +85,15 @@ def _reset_takes(game: Any, name: str) -> bool:
     return not hasattr(inner, "reset") or _reset_takes(inner, name)
 
 
-def reset_with(game: Any, seed: int | None, options: Any) -> Any:
+def reset_keywords(game: Any) -> list[str]:
+    """Finding them takes longer than many a reset does."""
+    return [name for name in ("seed", "options") if _reset_takes(game, name)]
+
+
+def reset_with(game: Any, seed: int | None, options: Any, taken: list[str] | None = None) -> Any:
     """Calls `reset` with whichever of these it takes. The old API has `seed()` instead."""
-    keywords = {k: v for k, v in (("seed", seed), ("options", options)) if _reset_takes(game, k)}
+    given = {"seed": seed, "options": options}
+    keywords = {name: given[name] for name in (reset_keywords(game) if taken is None else taken)}
     if "seed" not in keywords and seed is not None and callable(getattr(game, "seed", None)):
         game.seed(seed)
     if options and "options" not in keywords:
@@ -114,12 +122,12 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"{reprlib.repr(game)} is not an environment: it has no {missing[0]}()."
             )
         super().__init__(game if isinstance(game, gymnasium.Env) else _DuckTypedEnv(game))
-        self._game = game
+        self._game, self._reset_keywords = game, reset_keywords(game)
         for role in ("observation_space", "action_space"):
             setattr(self, role, modern_space(getattr(game, role, None), role))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        returned = reset_with(self._game, seed, options)
+        returned = reset_with(self._game, seed, options, self._reset_keywords)
         if returned is None:
             raise TiltyardError("The environment's reset() must return an observation and info.")
         has_info = (
@@ -134,7 +142,10 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         return (returned[0], returned[1] or {}) if has_info else (returned, {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, *flags, info = step_results(self._game.step(action))
+        returned = self._game.step(action)
+        if type(returned) is tuple and tuple(map(type, returned[1:])) == _PLAIN_RESULTS:
+            return returned[0], returned[1], returned[2], returned[3], dict(returned[4])
+        observation, reward, *flags, info = step_results(returned)
         if not isinstance(info, Mapping | None):
             raise TiltyardError(
                 f"The environment's step() ends with {reprlib.repr(info)}. It must return the "

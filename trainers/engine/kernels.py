@@ -124,6 +124,8 @@ def _numpy_kernel(
     if name == "cat" and all(part.dtype == result.dtype and part.numel() for part in args[0]):
         parts, axis = [part.numpy() for part in args[0]], args[1] if len(args) > 1 else 0
         return partial(np.concatenate, parts, axis, result.numpy())
+    if name == "index_select" and result.numel() <= _NUMPY_LIMIT and _is_table(args[0], args[2]):
+        return partial(args[0].numpy().take, args[2].numpy(), args[1], result.numpy())
     tensors = [argument for argument in args if isinstance(argument, Tensor)]
     if not tensors or any(t.dtype not in _NUMPY_TYPES or t.numel() > _NUMPY_LIMIT for t in tensors):
         return None
@@ -153,6 +155,11 @@ def _numpy_kernel(
         unbounded = len(arrays) < 3 or arrays[2] is None
         return floor if unbounded else _both(floor, partial(np.minimum, out, arrays[2], out=out))
     return None
+
+
+def _is_table(source: Tensor, index: Tensor) -> bool:
+    """NumPy's `take` would copy the whole of a source that is not contiguous."""
+    return source.is_contiguous() and source.dim() >= index.dim() == 1
 
 
 def _scalar(value: Any, like: Array) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from envs_api.steps import Array
 from trainers.experience import keys
-from trainers.experience.device import upload, zeros
+from trainers.experience.device import upload, write_rows, zeros
 from trainers.experience.frames import FramePool, distinct_bytes, may_be_stacked
 from trainers.experience.keys import Key
 
@@ -34,20 +34,20 @@ class TensorColumns:
             if pool := self.frames.get(key):
                 planes, stored = pool.planes, pool.add(values)
                 self.layout += pool.planes is not planes
-            self.put(key, start, upload(stored, self.device))
+            self.put(key, start, stored)
 
-    def put(self, key: Key, start: int, values: Tensor) -> None:
+    def put(self, key: Key, start: int, values: Array | Tensor) -> None:
         """A new column starts as zeros."""
         column, stop = self.tensors.get(key), start + values.shape[0]
         if column is None:
-            shape = self.length, *values.shape[1:]
-            column = self.tensors[key] = zeros(shape, values.dtype, self.device)
+            shape, dtype = (self.length, *values.shape[1:]), upload(values[:1], self.device).dtype
+            column = self.tensors[key] = zeros(shape, dtype, self.device)
         if not key.startswith(keys.MATES_PREFIX) or column.shape[1] == values.shape[1]:
-            column[start:stop] = values
+            write_rows(column, start, values)
             return
         if (mates := values.shape[1]) > column.shape[1]:
             column = self._enlarge(key, self.length, mates)
-        column[start:stop, :mates], column[start:stop, mates:] = values, 0
+        column[start:stop, :mates], column[start:stop, mates:] = upload(values, self.device), 0
 
     def grow(self, length: int) -> None:
         self.length = length

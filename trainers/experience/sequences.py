@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from envs_api.steps import Array
-from trainers.experience.device import upload, widest_float, zeros
+from trainers.experience.device import widest_float, write_rows, zeros
 from trainers.experience.trajectory import Trajectories, positions_within
 
 PADDING = -1  # in place of a row; it reads as zeros, with every action allowed
@@ -32,19 +32,19 @@ class SequenceTable:
 
     def write(self, start: int, steps: Array) -> None:
         """The rows from `start` on have been replaced. `steps` is from `sequence_steps`."""
-        rows, device = slice(start, start + len(steps)), self._device
+        rows = slice(start, start + len(steps))
         tail, added = (self._head + self.count) % self._capacity, start + np.flatnonzero(steps)
         dropped = int(np.count_nonzero(self.steps_at[rows]))
         self.steps += int(steps.sum() - self.steps_at[rows].sum())
         self._head, self.count = self._head + dropped, self.count + len(added) - dropped
         self.steps_at[rows] = steps
         if self.length > 1:
-            self._steps_at[rows] = upload(steps, device)
+            write_rows(self._steps_at, start, steps)
         before_the_seam = min(len(added), self._capacity - tail)
-        self._starts[tail : tail + before_the_seam] = upload(added[:before_the_seam], device)
-        if wrapped := len(added) - before_the_seam:
-            self._starts[:wrapped] = upload(added[before_the_seam:], device)
-        self._extent.copy_(upload(np.array([self._head, self.count], np.int64), device))
+        write_rows(self._starts, tail, added[:before_the_seam])
+        if before_the_seam < len(added):
+            write_rows(self._starts, 0, added[before_the_seam:])
+        write_rows(self._extent, 0, np.array([self._head, self.count], np.int64))
 
     def clear(self) -> None:
         self.count = self.steps = self._head = self.steps_at[:] = 0
