@@ -24,7 +24,7 @@ class Workload:
     settings: str
     game: str  # a scene with its options, or a Gymnasium id
     period: int  # timing starts at this step, and runs for `periods` more of it
-    floor: float  # the least ratio that is acceptable: the manual's, less a fifth for noise
+    floor: float  # the least ratio that is acceptable: a fifth under a third-generation EPYC's
     copies: int = 1
     periods: int = 3
     arithmetic_bound: bool = False  # whether a second thread might help the peer
@@ -45,22 +45,22 @@ class Workload:
 
 
 WORKLOADS = {
-    "balance": Workload("balance_ppo", "balance", 12_000, floor=3.6),
-    "balance-128": Workload("balance_ppo", "balance --agents 128", 12_000, floor=5.8),
-    "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=4.5, copies=4),
-    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=3, arithmetic_bound=True),
-    "grid": Workload("grid_ppo", "grid", 512, floor=1.6, arithmetic_bound=True),
-    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=2.6),
-    "sac": Workload("balance_sac", "balance", 2000, floor=4.6),
-    "imitation": Workload("balance_imitation", "balance", 2048, floor=2.5),
-    "poca": Workload("coop_wide", "coop", 10_240, floor=2, arithmetic_bound=True),
+    "balance": Workload("balance_ppo", "balance", 12_000, floor=4.2),
+    "balance-128": Workload("balance_ppo", "balance --agents 128", 12_000, floor=6.5),
+    "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=4.8, copies=4),
+    "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=3.2, arithmetic_bound=True),
+    "grid": Workload("grid_ppo", "grid", 512, floor=1.7, arithmetic_bound=True),
+    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=3.8),
+    "sac": Workload("balance_sac", "balance", 2000, floor=5.5),
+    "imitation": Workload("balance_imitation", "balance", 2048, floor=3),
+    "poca": Workload("coop_wide", "coop", 10_240, floor=2.3, arithmetic_bound=True),
     "cartpole": Workload("cartpole_ppo", "CartPole-v1", 4096, floor=1.5, copies=8),
     "pendulum": Workload(
-        "pendulum_sac", "Pendulum-v1", 300, floor=1.1, periods=2, arithmetic_bound=True
+        "pendulum_sac", "Pendulum-v1", 300, floor=1.2, periods=2, arithmetic_bound=True
     ),
 }
-WORKLOADS["cartpole-sbx"] = replace(WORKLOADS["cartpole"], floor=0.85, library="sbx")
-WORKLOADS["pendulum-sbx"] = replace(WORKLOADS["pendulum"], floor=0.6, library="sbx")
+WORKLOADS["cartpole-sbx"] = replace(WORKLOADS["cartpole"], floor=1, library="sbx")
+WORKLOADS["pendulum-sbx"] = replace(WORKLOADS["pendulum"], floor=0.7, library="sbx")
 
 
 def measure(trainer: Trainer, workload: Workload, *flags: str) -> Curve:

@@ -22,7 +22,7 @@ def upload(values: Array | Tensor, device: torch.device) -> Tensor:
 
 
 def write_rows(tensor: Tensor, start: int, values: Array | Tensor) -> None:
-    """NumPy writes a few rows in a quarter of torch's time."""
+    """Through NumPy where it can be, whose calls cost less than torch's."""
     rows = slice(start, start + len(values))
     if isinstance(values, np.ndarray) and tensor.is_cpu:
         tensor.numpy()[rows] = values
