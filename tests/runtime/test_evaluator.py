@@ -265,6 +265,31 @@ def test_a_target_that_only_luck_has_reached_does_not_stop_a_run_and_is_said(cap
     assert "has not reached its target_reward of 0.1" in caplog.text
 
 
+class FlatteredAtFirst(Match):
+    """Episodes of 20 steps that pay 1, but for those between its second reset and its third."""
+
+    def __init__(self):
+        super().__init__(DISCRETE, delay=19)
+        self.resets = 0
+
+    def reset(self):
+        self.resets += getattr(self, "age", 0) <= self.delay  # not an episode's own end
+        return super().reset()
+
+    def step(self, actions):
+        report = super().step(actions)
+        report[self.name].reward[:] = report[self.name].terminated * (self.resets != 2)
+        return report
+
+
+def test_a_target_that_fresh_episodes_missed_once_is_soon_tried_again(caplog):
+    behavior = small(max_steps=20_000, summary_freq=700, early_stopping={"target_reward": 0.9})
+    game = FlatteredAtFirst()
+    learner = only_learner(train({"default_settings": behavior}, game=game))
+    assert game.resets > 3 and "has reached the target" in caplog.text
+    assert learner.step < 4000
+
+
 @pytest.mark.usefixtures("show_progress")
 def test_a_policy_whose_episodes_have_outgrown_the_run_is_scored_on_fresh_ones(caplog):
     behavior = {"trainer_type": "auto", "max_steps": 5000}

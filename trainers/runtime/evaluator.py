@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _WINDOW_SHARE, _WINDOW_STEPS = 0.05, (1000, 25_000)  # of the run so far; the fewest and the most
 _EVALUATION_SHARE = 0.1  # of training's steps, for the evaluations that were not asked for
+_TARGET_SHARE = 0.5  # likewise, for those that may confirm the target, and so end the run
 _COMPARISON_SHARE = 0.5  # likewise, after which an undecided comparison ends
 _RECENT_SHARE = 0.25  # of the run. Episodes that ended before it say little of the last policy
 _FEWEST_EPISODES, _MOST_AGENTS = 10, 100
@@ -152,7 +153,8 @@ class Evaluator:
         stated = learner.settings.evaluation
         if stated and learner.step // stated.interval > since // stated.interval:
             return True
-        if self._steps_played > _EVALUATION_SHARE * (learner.step - learner.first_step):
+        share = _TARGET_SHARE if self._claims_target else _EVALUATION_SHARE
+        if self._steps_played > share * (learner.step - learner.first_step):
             return False
         is_unscored = not stated and bool(learner.snapshots or not learner.plays_as_exported)
         return self._claims_target or (
