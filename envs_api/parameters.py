@@ -64,9 +64,8 @@ class Parameters:
 
     def draw(self, name: str, default: float = 0.0) -> float:
         if name not in self._samplers:
-            for misspelt in filter(
-                self.is_required, get_close_matches(name, self._samplers, cutoff=0.75)
-            ):
+            alike = get_close_matches(name, self._samplers, cutoff=0.75) if self._samplers else ()
+            for misspelt in filter(self.is_required, alike):
                 raise TiltyardError(
                     f"The environment parameter '{misspelt}' would do nothing. "
                     f"Did you mean '{name}'?"

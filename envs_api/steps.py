@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -101,10 +102,7 @@ class Steps:
     ) -> Self:
         """Steps in the standard dtypes. Columns left out are zero, and masks allow everything."""
         ids = np.asarray(agent_id, np.int64)
-
-        def column(values: ArrayLike | None, dtype: type) -> Array:
-            return np.zeros(len(ids), dtype) if values is None else np.asarray(values, dtype)
-
+        column = partial(_column, len(ids))
         if action_mask is None:
             action_mask = np.ones((len(ids), spec.actions.choices), bool)
         return cls(
@@ -182,6 +180,10 @@ class Steps:
                 "Observations and rewards must be finite: look in the game for a division by "
                 "zero, or for physics that has blown up."
             )
+
+
+def _column(rows: int, values: ArrayLike | None, dtype: type) -> Array:
+    return np.zeros(rows, dtype) if values is None else np.asarray(values, dtype)
 
 
 def as_values(observation: Array) -> Array:

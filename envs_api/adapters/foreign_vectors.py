@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from envs_api.adapters.layers import MASK
-from envs_api.adapters.legacy_api import modern_space, reset_with, step_results
+from envs_api.adapters.legacy_api import Resetter, modern_space, step_results
 
 OWN_REWARD = "own_reward"  # in an info, where the reward has been normalised
 
@@ -25,6 +25,7 @@ class ForeignVector(VectorEnv[Any, Any, Any]):
 
     def __init__(self, venv: Any) -> None:
         self.venv, self.num_envs = venv, getattr(venv, "num_envs", None) or len(venv)
+        self._reset = Resetter(venv)
         for role in ("observation_space", "action_space"):
             given = getattr(venv, f"single_{role}", None)
             space = modern_space(getattr(venv, role) if given is None else given, role)
@@ -41,7 +42,7 @@ class ForeignVector(VectorEnv[Any, Any, Any]):
         if seed is not None and type(self.venv).__name__ == "SB3VecEnvWrapper":
             returned = self.venv.venv.reset(seed=seed)
         else:
-            returned = reset_with(self.venv, seed, options)
+            returned = self._reset(seed, options)
         if isinstance(returned, tuple) and isinstance(returned[-1], Mapping | list):
             return returned[0], self._columns(returned[1])
         return returned, self._columns(getattr(self.venv, "reset_infos", ()))

@@ -8,11 +8,11 @@ from typing import Any
 
 from envs_api.adapters.agent_registry import AgentRegistry, Common, Teams
 from envs_api.adapters.legacy_api import (
+    Resetter,
     numbers_in,
     one_number,
     render_modes_of,
     rendered,
-    reset_with,
     step_results,
 )
 from envs_api.adapters.options import SpaceOptions
@@ -35,7 +35,7 @@ class PettingZooEnvironment(Environment):
         common: Common | None = None,
     ) -> None:
         super().__init__()
-        self._game = game
+        self._game, self._reset = game, Resetter(game)
         self.registry = AgentRegistry(game, options or SpaceOptions(), teams, common or Common())
         self._unused_seed: int | None = seed
         self._setter = ParameterSetter(game)
@@ -74,9 +74,7 @@ class PettingZooEnvironment(Environment):
     def _begin(self) -> Entries:
         seed, self._unused_seed = self._unused_seed, None
         seed = self.seed_next_game() if self.is_playtest else seed
-        returned = self._setter.reset(
-            self.parameters.draw_all(), partial(reset_with, self._game, seed)
-        )
+        returned = self._setter.reset(self.parameters.draw_all(), partial(self._reset, seed))
         require_effect(self._setter.ignored, self.parameters, self._game)
         if not (entries := self._api.begin(returned)):
             raise TiltyardError("After reset(), no agent is in `agents` with an observation.")

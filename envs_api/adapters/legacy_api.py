@@ -5,6 +5,7 @@ import reprlib
 import warnings
 from collections.abc import Mapping, Sized
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -85,23 +86,29 @@ def _reset_takes(game: Any, name: str) -> bool:
     return not hasattr(inner, "reset") or _reset_takes(inner, name)
 
 
-def reset_keywords(game: Any) -> list[str]:
-    """Finding them takes longer than many a reset does."""
-    return [name for name in ("seed", "options") if _reset_takes(game, name)]
+class Resetter:
+    """Calls a game's `reset` with whichever of a seed and options it takes. The old API has
+    `seed()` instead.
+    """
 
+    def __init__(self, game: Any) -> None:
+        self._game = game
 
-def reset_with(game: Any, seed: int | None, options: Any, taken: list[str] | None = None) -> Any:
-    """Calls `reset` with whichever of these it takes. The old API has `seed()` instead."""
-    given = {"seed": seed, "options": options}
-    keywords = {name: given[name] for name in (reset_keywords(game) if taken is None else taken)}
-    if "seed" not in keywords and seed is not None and callable(getattr(game, "seed", None)):
-        game.seed(seed)
-    if options and "options" not in keywords:
-        raise TiltyardError(
-            f"The environment has no attributes {list(options)}, and its reset() takes no options, "
-            "so those environment_parameters cannot reach it. Add one or the other."
-        )
-    return game.reset(**keywords)
+    @cached_property
+    def _taken(self) -> list[str]:
+        """Finding them takes longer than many a reset does."""
+        return [name for name in ("seed", "options") if _reset_takes(self._game, name)]
+
+    def __call__(self, seed: int | None, options: Any) -> Any:
+        game, given = self._game, {"seed": seed, "options": options}
+        if "seed" not in self._taken and seed is not None and callable(getattr(game, "seed", None)):
+            game.seed(seed)
+        if options and "options" not in self._taken:
+            raise TiltyardError(
+                f"The environment has no attributes {list(options)}, and its reset() takes no "
+                "options, so those environment_parameters cannot reach it. Add one or the other."
+            )
+        return game.reset(**{name: given[name] for name in self._taken})
 
 
 def step_results(returned: Any) -> tuple[Any, ...]:
@@ -122,12 +129,12 @@ class LegacyApiAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"{reprlib.repr(game)} is not an environment: it has no {missing[0]}()."
             )
         super().__init__(game if isinstance(game, gymnasium.Env) else _DuckTypedEnv(game))
-        self._game, self._reset_keywords = game, reset_keywords(game)
+        self._game, self._reset = game, Resetter(game)
         for role in ("observation_space", "action_space"):
             setattr(self, role, modern_space(getattr(game, role, None), role))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        returned = reset_with(self._game, seed, options, self._reset_keywords)
+        returned = self._reset(seed, options)
         if returned is None:
             raise TiltyardError("The environment's reset() must return an observation and info.")
         has_info = (

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from envs_api.adapters.arrays import as_array
-from envs_api.adapters.legacy_api import modern_space, reset_with, step_results
+from envs_api.adapters.legacy_api import Resetter, modern_space, step_results
 from envs_api.errors import TiltyardError
 
 
@@ -35,6 +35,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
 
     def __init__(self, game: Any) -> None:
         self.game, self.num_envs = game, _find(game, "num_envs")
+        self._reset = Resetter(game)
         stated = (_find(game, "metadata") or {}).get("autoreset_mode")
         self.metadata = {"autoreset_mode": stated} if stated else {}
         self.render_mode = _find(game, "render_mode")
@@ -60,7 +61,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """rsl_rl's interface has no reset, so without one the open episodes go on."""
         game = self.game
-        returned: Any = reset_with(game, seed, options) if hasattr(game, "reset") else None
+        returned: Any = self._reset(seed, options) if hasattr(game, "reset") else None
         returned = game.get_observations() if _is_rsl(game) else returned
         has_info = isinstance(returned, tuple) and isinstance(returned[-1], Mapping)
         observations, info = returned if has_info else (returned, {})

@@ -10,7 +10,9 @@ from trainers.engine import accumulation
 from trainers.experience.batch import Batch
 
 
-@pytest.mark.parametrize("case", ["ppo", "ppo-every-sensor", "ppo-magnet", "ppo-long-memory"])
+@pytest.mark.parametrize(
+    "case", ["ppo", "ppo-every-sensor", "ppo-magnet", "ppo-long-memory", "poca"]
+)
 def test_parts_give_the_gradient_and_statistics_of_the_whole(case, monkeypatch):
     split, whole = make_learner(case), make_learner(case)
     for trajectories in collect(whole):

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trainers.engine import kernels, products
 from trainers.engine.products import FasterProducts, faster_product
@@ -24,6 +26,26 @@ def assert_replays(op, args):
     expected = op(*args)
     expected = expected if isinstance(expected, tuple) else (expected,)
     torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-4)
+
+
+@given(st.tuples(*[st.integers(1, 80)] * 3), st.booleans(), st.booleans())
+def test_a_small_product_equals_torchs(sizes, left_turned, right_turned):
+    left, right = matrix(*sizes[:2], turned=left_turned), matrix(*sizes[1:], turned=right_turned)
+    assert_replays(aten.mm.default, [left, right])
+
+
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=4), st.data())
+@pytest.mark.parametrize("op", [aten.sum.dim_IntList, aten.mean.dim], ids=["sum", "mean"])
+def test_a_reduction_equals_torchs(op, shape, data):
+    axes = st.lists(st.integers(-len(shape), len(shape) - 1), unique_by=lambda a: a % len(shape))
+    values = torch.randn(shape).permute(data.draw(st.permutations(range(len(shape)))))
+    assert_replays(op, [values, data.draw(axes), data.draw(st.booleans())])
+
+
+def test_a_remainder_has_the_sign_of_torchs():
+    values, result = torch.tensor([-7, -1, 0, 5, 2**62 - 1]), torch.zeros(5, dtype=torch.int64)
+    kernels.bind(aten.remainder.Scalar, [values, 3], {}, [result])()
+    assert result.equal(values % 3)
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from trainers.algorithms.parts.magnet import magnet_for
 from trainers.algorithms.parts.schedules import Schedules
 from trainers.algorithms.parts.update_figures import explained_variance, policy_change
 from trainers.algorithms.parts.values import transitions
+from trainers.engine.accumulation import AccumulatedStep
 from trainers.engine.context import Context
 from trainers.engine.step import Results, Tensors, evaluate
 from trainers.experience import keys
@@ -60,7 +61,9 @@ class POCA(Algorithm):
         self.magnet = magnet_for(context, self.actor)
         self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
-        self.gradient_step = self.optimizer.step_on(self.loss, context.compute)
+        self.gradient_step = AccumulatedStep(
+            self.optimizer, self.loss, context.compute, couples_rows=bool(self.cpc)
+        )
         self.states = [RecurrentState(self.critic.memory, key) for key in _MEMORIES]
         self.groupmate_columns = self.critic.columns
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)

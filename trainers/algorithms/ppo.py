@@ -53,10 +53,8 @@ class PPO(Algorithm):
         self.magnet = magnet_for(context, self.actor)
         self.scale_advantages = AdvantageScaler(context)
         self.schedules = Schedules(context, self.optimizer)
-        self.gradient_step = (
-            self.optimizer.step_on(self.loss, context.compute)
-            if self.cpc  # which contrasts each row with all the others
-            else AccumulatedStep(self.optimizer, self.loss, context.compute)
+        self.gradient_step = AccumulatedStep(
+            self.optimizer, self.loss, context.compute, couples_rows=bool(self.cpc)
         )
         self.buffer = UpdateBuffer(context.sequence_length, device=context.device)
         self.tolerable_backlog = self.tuning.buffer_size

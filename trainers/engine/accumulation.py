@@ -17,14 +17,24 @@ class AccumulatedStep:
     """The step of `Adam.step_on`, for a loss and statistics that are means over real rows."""
 
     def __init__(
-        self, optimizer: Adam, loss: Callable[[Tensors], tuple[Tensor, Results]], compute: Compute
+        self,
+        optimizer: Adam,
+        loss: Callable[[Tensors], tuple[Tensor, Results]],
+        compute: Compute,
+        *,
+        couples_rows: bool,
     ) -> None:
+        """A loss that `couples_rows`, as a contrastive one does, needs its batch whole."""
+
         def gradient(part: Tensors) -> Results:
             value, statistics = loss(part)
             return statistics | {_GRADIENT: optimizer.gradient(value)}
 
         self._whole, self._part = optimizer.step_on(loss, compute), Step(gradient, compute)
-        self._optimizer, self._may_split = optimizer, compute.device.type == "cpu"
+        self._optimizer, self._may_split = (
+            optimizer,
+            compute.device.type == "cpu" and not couples_rows,
+        )
 
     @property
     def is_taped(self) -> bool:

@@ -19,6 +19,8 @@ Kernel = Callable[[], object]
 Operator = Any  # a torch OpOverload
 
 _NUMPY_LIMIT = 2**14  # elements; beyond this torch's vectorised and threaded loops win
+#: Multiplications. Beyond these NumPy's BLAS may start threads of its own, beside torch's.
+_SMALL_PRODUCT, _SMALL_REDUCTION = 2**18, 2**13
 _NUMPY_TYPES = (torch.float32, torch.int64, torch.bool)
 #: oneDNN has fast gradients for 3 channels or many. Grey or stacked frames want another layout.
 _FEW_CHANNELS = (1, 2, 4)
@@ -41,6 +43,7 @@ _UFUNCS: dict[str, Any] = {
     "mul": np.multiply,
     "ne": np.not_equal,
     "neg": np.negative,
+    "remainder": np.remainder,
     "sqrt": np.sqrt,
     "sub": np.subtract,
     "tanh": np.tanh,
@@ -126,6 +129,8 @@ def _numpy_kernel(
         return partial(np.concatenate, parts, axis, result.numpy())
     if name == "index_select" and result.numel() <= _NUMPY_LIMIT and _is_table(args[0], args[2]):
         return partial(args[0].numpy().take, args[2].numpy(), args[1], result.numpy())
+    if name == "mm" and _is_small_product(args[0], result):
+        return partial(np.dot, args[0].numpy(), args[1].numpy(), result.numpy())
     tensors = [argument for argument in args if isinstance(argument, Tensor)]
     if not tensors or any(t.dtype not in _NUMPY_TYPES or t.numel() > _NUMPY_LIMIT for t in tensors):
         return None
@@ -157,6 +162,12 @@ def _numpy_kernel(
     return None
 
 
+def _is_small_product(left: Tensor, result: Tensor) -> bool:
+    """Of two matrices: for a vector, BLAS starts its threads sooner."""
+    is_small = result.numel() * left.shape[1] <= _SMALL_PRODUCT
+    return is_small and min(*result.shape, left.shape[1]) > 1 and result.is_contiguous()
+
+
 def _is_table(source: Tensor, index: Tensor) -> bool:
     """NumPy's `take` would copy the whole of a source that is not contiguous."""
     return source.is_contiguous() and source.dim() >= index.dim() == 1
@@ -167,13 +178,18 @@ def _scalar(value: Any, like: Array) -> Any:
 
 
 def _reduction(name: str, source: Array, axes: Sequence[int] | None, out: Array) -> Kernel | None:
-    if source.dtype != np.float32 or not 0 < source.size <= 1024 or not source.ndim:
+    """Over the first axes or the last, as a product with a vector: one call, and a cheap one."""
+    is_dense = source.flags.c_contiguous and out.flags.c_contiguous and source.ndim
+    if source.dtype != np.float32 or not 0 < source.size <= _SMALL_REDUCTION or not is_dense:
         return None
-    reduced = tuple(axis % source.ndim for axis in axes or range(source.ndim))
-    kept = out if out.ndim == source.ndim else np.expand_dims(out, reduced)
-    total = partial(np.add.reduce, source, reduced, None, kept, True)
-    count = np.array(source.size // out.size, np.float32)
-    return total if name == "sum" else _both(total, partial(np.divide, out, count, out=out))
+    reduced = sorted(axis % source.ndim for axis in axes or range(source.ndim))
+    count = source.size // out.size
+    weights = np.full(count, 1 if name == "sum" else 1 / count, np.float32)
+    if reduced[-1] == len(reduced) - 1:
+        return partial(np.dot, weights, source.reshape(count, -1), out.reshape(-1))
+    if reduced[0] == source.ndim - len(reduced):
+        return partial(np.dot, source.reshape(-1, count), weights, out.reshape(-1))
+    return None
 
 
 def _both(first: Kernel, second: Kernel) -> Kernel:

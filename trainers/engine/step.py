@@ -16,7 +16,7 @@ from trainers.engine.recording import NotRecordableError, TooLargeError, phase, 
 from trainers.experience import keys
 from trainers.experience.agent_buffer import AgentBuffer
 from trainers.experience.batch import Batch, JoinedBatch, round_up
-from trainers.experience.device import CPU, upload
+from trainers.experience.device import CPU, cheapest_view, upload
 from trainers.experience.keys import BatchKey, Key
 
 log = logging.getLogger(__name__)
@@ -83,10 +83,7 @@ class _CopiedInput(Tensors):
 
     @cached_property
     def _fixed(self) -> dict[Key, Any]:
-        """NumPy copies small arrays faster than torch does."""
-        return {
-            key: tensor.numpy() if tensor.is_cpu else tensor for key, tensor in self.read.items()
-        }
+        return {key: cheapest_view(tensor) for key, tensor in self.read.items()}
 
     def load(self, arrays: Any) -> bool:
         """False if a column's width or type has changed."""

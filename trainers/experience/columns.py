@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from envs_api.steps import Array
 from trainers.experience import keys
-from trainers.experience.device import upload, write_rows, zeros
+from trainers.experience.device import cheapest_view, upload, write_rows, zeros
 from trainers.experience.frames import FramePool, distinct_bytes, may_be_stacked
 from trainers.experience.keys import Key
 
@@ -21,6 +22,7 @@ class TensorColumns:
         self.tensors: dict[Key, Tensor] = {}
         self.frames: dict[Key, FramePool] = {}  # their columns hold the numbers of planes
         self.layout = 0  # changes whenever a tensor is replaced
+        self._views: dict[Key, Any] = {}  # of the columns that take rows as they come
 
     def read(self, key: Key, rows: Tensor) -> Tensor:
         values = self.tensors[key].index_select(0, rows)
@@ -28,6 +30,9 @@ class TensorColumns:
 
     def write(self, start: int, columns: Mapping[Key, Array]) -> None:
         for key, values in columns.items():
+            if key in self._views:
+                write_rows(self._views[key], start, values)
+                continue
             if self._is_ring and key not in self.tensors and _is_stack(values):
                 self.frames[key] = FramePool(self.length, values, self.device)
             stored = values
@@ -35,6 +40,8 @@ class TensorColumns:
                 planes, stored = pool.planes, pool.add(values)
                 self.layout += pool.planes is not planes
             self.put(key, start, stored)
+            if not (pool or key.startswith(keys.MATES_PREFIX)):
+                self._views[key] = cheapest_view(self.tensors[key])
 
     def put(self, key: Key, start: int, values: Array | Tensor) -> None:
         """A new column starts as zeros."""
@@ -43,7 +50,7 @@ class TensorColumns:
             shape, dtype = (self.length, *values.shape[1:]), upload(values[:1], self.device).dtype
             column = self.tensors[key] = zeros(shape, dtype, self.device)
         if not key.startswith(keys.MATES_PREFIX) or column.shape[1] == values.shape[1]:
-            write_rows(column, start, values)
+            column[start:stop] = upload(values, self.device)
             return
         if (mates := values.shape[1]) > column.shape[1]:
             column = self._enlarge(key, self.length, mates)
@@ -67,6 +74,7 @@ class TensorColumns:
         column = zeros((*sizes, *old.shape[len(sizes) :]), old.dtype, self.device)
         column[tuple(map(slice, old.shape))] = old
         self.tensors[key], self.layout = column, self.layout + 1
+        self._views.pop(key, None)
         return column
 
 

@@ -1,5 +1,7 @@
 """Tensors on the learner's device, of which the CPU is merely one."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,13 +23,15 @@ def upload(values: Array | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def write_rows(tensor: Tensor, start: int, values: Array | Tensor) -> None:
-    """Through NumPy where it can be, whose calls cost less than torch's."""
-    rows = slice(start, start + len(values))
-    if isinstance(values, np.ndarray) and tensor.is_cpu:
-        tensor.numpy()[rows] = values
-    else:
-        tensor[rows] = upload(values, tensor.device)
+def cheapest_view(tensor: Tensor) -> Any:
+    """Its memory as an array where it can be one, since NumPy's calls cost less than torch's."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def write_rows(view: Any, start: int, values: Array) -> None:
+    """Into a `cheapest_view`."""
+    is_array = isinstance(view, np.ndarray)
+    view[start : start + len(values)] = values if is_array else upload(values, view.device)
 
 
 def wait_for(device: torch.device) -> None:

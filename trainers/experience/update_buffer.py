@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,7 +33,6 @@ class UpdateBuffer:
     ) -> None:
         self.sequence_length, self._is_ring = sequence_length, capacity is not None
         self._columns = TensorColumns(capacity or 0, device, is_ring=self._is_ring)
-        self._table = SequenceTable(sequence_length, 0, device)
         self._scalars = AgentBuffer()  # for `trajectories`
         self._written = 0  # rows are numbered as they come; row n lies at n % capacity
         self._overwritten = 0  # rows before this one are gone, or about to be
@@ -46,10 +46,15 @@ class UpdateBuffer:
         buffer._scalars, buffer._written = rows, len(rows)
         buffer._columns.length = len(rows)
         buffer._columns.tensors = {key: upload(v, device) for key, v in rows.columns.items()}
-        buffer._table = SequenceTable(sequence_length, len(rows), device)
-        if len(rows):
-            buffer._table.write(0, sequence_steps(trajectories, sequence_length))
         return buffer
+
+    @cached_property
+    def _table(self) -> SequenceTable:
+        """Made when it is first needed, which is never if the rows are only read in order."""
+        table = SequenceTable(self.sequence_length, self._written, self.device)
+        if self._written:
+            table.write(0, sequence_steps(self.trajectories(), self.sequence_length))
+        return table
 
     def __len__(self) -> int:
         """Rows as an update sees them, padding included."""
@@ -96,13 +101,13 @@ class UpdateBuffer:
 
     def batch(self, sequences: Array) -> Batch:
         """These sequences, numbered from the oldest."""
-        return Batch(self._columns, self._rows_of(sequences), self.sequence_length)
+        return Batch(self._columns, self._table.rows_of(sequences), self.sequence_length)
 
     def minibatches(
         self, size: int, random: np.random.Generator, among: Array | None = None
     ) -> Iterator[Batch]:
         """One shuffled pass in full batches, or a single short one if there are too few rows."""
-        rows = self._rows_of(random.permutation(self.sequences if among is None else among))
+        rows = self._table.rows_of(random.permutation(self.sequences if among is None else among))
         size = min(max(size // self.sequence_length, 1) * self.sequence_length, len(rows))
         for start in range(0, len(rows) - size + 1, size):
             yield Batch(self._columns, rows[start : start + size], self.sequence_length)
@@ -111,7 +116,7 @@ class UpdateBuffer:
         """One shuffled pass that leaves nothing out, in `count` batches padded to round sizes."""
         for share in np.array_split(random.permutation(self.sequences), min(count, self.sequences)):
             padding = (round_up(len(share)) - len(share)) * self.sequence_length
-            rows = torch.nn.functional.pad(self._rows_of(share), (0, padding), value=PADDING)
+            rows = torch.nn.functional.pad(self._table.rows_of(share), (0, padding), value=PADDING)
             yield Batch(self._columns, rows, self.sequence_length, padded=True)
 
     def windows(self, count: int, length: int, random: np.random.Generator) -> Batch:
@@ -141,7 +146,9 @@ class UpdateBuffer:
 
     def in_order(self, size: int) -> Iterator[Batch]:
         """The `whole`, in batches of at most `size`."""
-        return (Batch(self._columns, rows) for rows in self.whole().rows.split(size))
+        for start in range(0, self._written, size):
+            stop = min(start + size, self._written)
+            yield Batch(self._columns, torch.arange(start, stop, device=self.device))
 
     def set_column(self, key: Key, values: Tensor) -> None:
         """Add or replace a column, with a value for each row of `trajectories()`."""
@@ -188,6 +195,3 @@ class UpdateBuffer:
 
     def _numbered(self, numbers: Array) -> Batch:
         return Batch(self._columns, upload(numbers.astype(np.int64) % self.capacity, self.device))
-
-    def _rows_of(self, sequences: Array) -> Tensor:
-        return self._table.rows_of(upload(sequences, self.device))

@@ -9,7 +9,7 @@ from envs_api.specs import BehaviorSpec
 from envs_api.steps import Array, as_values
 from trainers.engine.step import Tensors
 from trainers.experience import keys
-from trainers.experience.device import upload
+from trainers.experience.device import cheapest_view, upload
 from trainers.experience.keys import BatchKey, Key
 from trainers.experience.trajectory import Trajectories
 from trainers.maths.scales import symlog
@@ -48,23 +48,29 @@ class Normalizer(nn.Module):
         return ((values - self.shift) * self.scale).clamp(-self.limit, self.limit)
 
     def update(self, rows: Array) -> None:
-        values = upload(rows, self.mean.device).to(self.mean.dtype)
         if self._may_be_new:
-            # For a feature such as a world coordinate, the pseudo-sample would be an outlier
-            # that swamps the variance for millions of steps. There it moves to the data.
-            variance, mean = torch.var_mean(values, dim=0, correction=0)
-            far = (self.count == 1) & (mean.abs() > _FAR_FROM_ZERO + 10 * variance.sqrt())
-            self.mean.copy_(torch.where(far, mean, self.mean))
-            is_added = self.squares == 0  # as a policy grew, so it has no history
-            spread = torch.where(variance > 0, variance, 1)
-            self.mean.copy_(torch.where(is_added, mean, self.mean))
-            self.squares.copy_(torch.where(is_added, self.count * spread, self.squares))
-            self._may_be_new = False
-        deviations = values - self.mean
-        self.mean.addcdiv_(deviations.sum(dim=0), self.count.add_(len(rows)))
-        self.squares.add_(deviations.mul_(values - self.mean).sum(dim=0))
-        self.shift.copy_(self.mean)
-        self.scale.copy_((self.count / self.squares).sqrt_())
+            self._start_from(upload(rows, self.mean.device).to(self.mean.dtype))
+        buffers = self.count, self.mean, self.squares, self.shift, self.scale
+        count, mean, squares, shift, scale = map(cheapest_view, buffers)
+        values = upload(rows, mean.device) if isinstance(mean, Tensor) else rows
+        deviations = values - mean
+        count += len(rows)
+        mean += deviations.sum(0) / count
+        deviations *= values - mean
+        squares += deviations.sum(0)
+        shift[:], scale[:] = mean, (count / squares) ** 0.5
+
+    def _start_from(self, values: Tensor) -> None:
+        # For a feature such as a world coordinate, the pseudo-sample would be an outlier
+        # that swamps the variance for millions of steps. There it moves to the data.
+        variance, mean = torch.var_mean(values, dim=0, correction=0)
+        far = (self.count == 1) & (mean.abs() > _FAR_FROM_ZERO + 10 * variance.sqrt())
+        self.mean.copy_(torch.where(far, mean, self.mean))
+        is_added = self.squares == 0  # as a policy grew, so it has no history
+        spread = torch.where(variance > 0, variance, 1)
+        self.mean.copy_(torch.where(is_added, mean, self.mean))
+        self.squares.copy_(torch.where(is_added, self.count * spread, self.squares))
+        self._may_be_new = False
 
 
 class ImageNormalizer(Normalizer):

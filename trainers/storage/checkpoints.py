@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 import zlib
 from dataclasses import dataclass
@@ -46,6 +47,8 @@ class Checkpoint:
     def first_not_finite(self) -> str | None:
         """The name of a tensor that has diverged. A `best_loss` begins at infinity."""
         for name, tensor in self.tensors.items():
+            if math.isfinite(tensor.sum()):  # far quicker, and only a sum of finite values is
+                continue
             if tensor.isnan().any() or (tensor.isinf().any() and not name.endswith("best_loss")):
                 return name
         return None
