@@ -29,6 +29,7 @@ class Workload:
     periods: int = 3
     arithmetic_bound: bool = False  # whether a second thread might help the peer
     library: str = "stable_baselines3"  # the peer on a Gymnasium task
+    seed: int = 1
 
     @property
     def is_gymnasium(self) -> bool:
@@ -41,7 +42,7 @@ class Workload:
     @property
     def flags(self) -> list[str]:
         game = ["--env", f"gym:{self.game}"] if self.is_gymnasium else player(*self.game.split())
-        return ["--seed", "1", "--num-envs", str(self.copies), *game]
+        return ["--seed", str(self.seed), "--num-envs", str(self.copies), *game]
 
 
 WORKLOADS = {
@@ -116,22 +117,17 @@ def _compare(name: str, arguments: argparse.Namespace) -> tuple[str, bool]:
     """A row of the table, and whether it is under its floor."""
     workload, ours, theirs = WORKLOADS[name], [], []
     has_peer = bool(arguments.sb3 if workload.is_gymnasium else arguments.mlagents)
-    run_ours = partial(
-        measure,
-        Trainer("tiltyard", SCRIPTS / "learn"),
-        workload,
-        "--torch-device",
-        arguments.device,
-    )
+    trainer = Trainer("tiltyard", SCRIPTS / "learn")
 
     def peer(threads: int, repeat: int) -> Curve | None:
-        run = partial(_measure_peer, arguments, workload, threads)
+        run = partial(_measure_peer, arguments, replace(workload, seed=1 + repeat), threads)
         return recorded(f"speed-{name}-peer-{threads}-{repeat}", run, rerun=has_peer)
 
     pilots = {t: curve for t in (1, 2)[: 1 + workload.arithmetic_bound] if (curve := peer(t, 0))}
     threads = max(pilots, key=lambda t: pilots[t].steps_per_second(*workload.window), default=1)
     for repeat in range(arguments.repeats):
-        ours.append(run_ours())
+        seeded = replace(workload, seed=1 + repeat)
+        ours.append(measure(trainer, seeded, "--torch-device", arguments.device))
         if curve := peer(threads, repeat) if repeat else pilots.get(threads):
             theirs.append(curve)
     speed, our_cells = _summary(workload, ours)

@@ -32,6 +32,9 @@ def assert_replays(op, args):
 def test_a_small_product_equals_torchs(sizes, left_turned, right_turned):
     left, right = matrix(*sizes[:2], turned=left_turned), matrix(*sizes[1:], turned=right_turned)
     assert_replays(aten.mm.default, [left, right])
+    for bias in (torch.randn(sizes[2]), torch.randn(sizes[0], 1)):
+        assert_replays(aten.addmm.default, [bias, left, right])
+    assert_replays(aten.dot.default, [left[0], right[:, 0]])
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=4), st.data())
@@ -40,6 +43,16 @@ def test_a_reduction_equals_torchs(op, shape, data):
     axes = st.lists(st.integers(-len(shape), len(shape) - 1), unique_by=lambda a: a % len(shape))
     values = torch.randn(shape).permute(data.draw(st.permutations(range(len(shape)))))
     assert_replays(op, [values, data.draw(axes), data.draw(st.booleans())])
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("keeps_axis", [False, True])
+def test_the_largest_is_found_where_torch_finds_it(axis, keeps_axis):
+    values = torch.tensor([[1.0, 3, 3], [1, torch.nan, 4], [-torch.inf, -2, 4]])
+    expected = values.argmax(axis, keeps_axis)
+    result = torch.full_like(expected, -1)
+    kernels.bind(aten.argmax.default, [values, axis, keeps_axis], {}, [result])()
+    assert result.equal(expected)
 
 
 def test_a_remainder_has_the_sign_of_torchs():

@@ -43,6 +43,7 @@ _UFUNCS: dict[str, Any] = {
     "mul": np.multiply,
     "ne": np.not_equal,
     "neg": np.negative,
+    "reciprocal": np.reciprocal,
     "remainder": np.remainder,
     "sqrt": np.sqrt,
     "sub": np.subtract,
@@ -129,14 +130,18 @@ def _numpy_kernel(
         return partial(np.concatenate, parts, axis, result.numpy())
     if name == "index_select" and result.numel() <= _NUMPY_LIMIT and _is_table(args[0], args[2]):
         return partial(args[0].numpy().take, args[2].numpy(), args[1], result.numpy())
-    if name == "mm" and _is_small_product(args[0], result):
-        return partial(np.dot, args[0].numpy(), args[1].numpy(), result.numpy())
+    if name in ("mm", "addmm") and not kwargs and _is_small_product(args[-2], result):
+        *bias, left, right, out = (tensor.numpy() for tensor in (*args, result))
+        product = partial(np.dot, left, right, out)
+        return _both(product, partial(np.add, out, *bias, out)) if bias else product
     tensors = [argument for argument in args if isinstance(argument, Tensor)]
     if not tensors or any(t.dtype not in _NUMPY_TYPES or t.numel() > _NUMPY_LIMIT for t in tensors):
         return None
     out, source = result.numpy(), tensors[-1].numpy()
     if name in ("clone", "_to_copy", "copy_"):
         return partial(np.copyto, out, source, "unsafe")
+    if name == "argmax" and len(args) == 3 and args[1] is not None:
+        return partial(source.argmax, args[1], out, keepdims=args[2])
     # NumPy and torch promote mixed types differently, so those stay with torch.
     operands = tensors[1:] if name == "where" else tensors
     same_type = all(tensor.dtype == tensors[-1].dtype for tensor in operands)
@@ -149,6 +154,8 @@ def _numpy_kernel(
     arrays = [a.numpy() if isinstance(a, Tensor) else _scalar(a, source) for a in args]
     if (ufunc := _UFUNCS.get(name.removesuffix("_"))) and len(arrays) == ufunc.nin:
         return partial(ufunc, *arrays, out=out)
+    if name == "dot":
+        return partial(np.dot, arrays[0], arrays[1], out)
     if name == "rsub" and len(arrays) == 2:
         return partial(np.subtract, arrays[1], arrays[0], out=out)
     if name == "pow" and isinstance(args[1], int | float) and args[1] in (1, 2):

@@ -24,14 +24,13 @@ class Metrics:
         self._deferred: list[Callable[[], None]] = []
         self._lock = threading.RLock()  # learning may have a thread of its own
 
-    @torch.no_grad()
     def add(self, scalars: Mapping[str, Tensor]) -> None:
         """Count one gradient step's results."""
-        self._accumulate(tuple(scalars), torch.stack(list(scalars.values())), 1)
+        self._accumulate(tuple(scalars), torch.stack(list(scalars.values())).detach(), 1)
 
     def add_values(self, tag: str, values: ArrayLike) -> None:
-        if size := np.size(values):
-            self._accumulate((tag,), np.sum(values, dtype=np.float64).reshape(1), size)
+        if (array := np.asarray(values)).size:
+            self._accumulate((tag,), array.sum(dtype=np.float64)[None], array.size)
 
     def defer(self, callback: Callable[[], None]) -> None:
         """Delay a callback that needs values on the host until the means are read."""

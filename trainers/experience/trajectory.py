@@ -23,7 +23,7 @@ class Trajectories:
 
     def __init__(self, rows: AgentBuffer) -> None:
         self.rows = rows
-        self.closings = np.flatnonzero(rows[keys.CLOSING])
+        self.closings = rows[keys.CLOSING].nonzero()[0]
         self.starts = np.concatenate([[0], self.closings + 1])[:-1]
         self.lengths = self.closings - self.starts
         self.steps = len(rows) - len(self.closings)
@@ -61,7 +61,7 @@ class Trajectories:
         """A column at each trajectory's last step."""
         return np.asarray(self.rows[key][self.closings - 1])
 
-    @property
+    @cached_property
     def ends_episode(self) -> Array:
         """For each trajectory."""
         return np.asarray(self.at_end(keys.TERMINATED) | self.at_end(keys.TRUNCATED))

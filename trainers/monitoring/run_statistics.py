@@ -68,11 +68,10 @@ class RunStatistics:
     def observe(self, trajectories: Trajectories) -> None:
         rows, is_step, steps = trajectories.rows, trajectories.is_step, trajectories.steps
         self.steps += steps
-        self.timeouts += int(rows[keys.TRUNCATED][is_step].sum())
-        self.recent_timeouts += trajectories.at_end(keys.TRUNCATED)[
-            trajectories.ends_episode
-        ].tolist()
-        entropy = float(rows[keys.ENTROPY][is_step].mean())
+        timed_out = trajectories.at_end(keys.TRUNCATED)[trajectories.ends_episode].tolist()
+        self.timeouts += sum(timed_out)
+        self.recent_timeouts += timed_out
+        entropy = float(rows[keys.ENTROPY][is_step].sum()) / steps
         self.entropies = self.entropies or [entropy] * 2
         self.entropies[1] += min(steps / _ENTROPY_STEPS, 1) * (entropy - self.entropies[1])
         for index, sensor in enumerate(self.sensors):
