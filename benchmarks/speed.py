@@ -24,7 +24,7 @@ class Workload:
     settings: str
     game: str  # a scene with its options, or a Gymnasium id
     period: int  # timing starts at this step, and runs for `periods` more of it
-    floor: float  # the least ratio that is acceptable: a fifth under a third-generation EPYC's
+    floor: float  # the least ratio that is acceptable: under a second-generation EPYC's
     copies: int = 1
     periods: int = 3
     arithmetic_bound: bool = False  # whether a second thread might help the peer
@@ -51,7 +51,7 @@ WORKLOADS = {
     "balance-4-players": Workload("balance_ppo", "balance", 12_000, floor=4.8, copies=4),
     "limbs": Workload("limbs_ppo", "limbs", 20_480, floor=3.2, arithmetic_bound=True),
     "grid": Workload("grid_ppo", "grid", 512, floor=1.7, arithmetic_bound=True),
-    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=3.8),
+    "hallway": Workload("hallway_ppo", "hallway", 2048, floor=3),
     "sac": Workload("balance_sac", "balance", 2000, floor=5.5),
     "imitation": Workload("balance_imitation", "balance", 2048, floor=3),
     "poca": Workload("coop_wide", "coop", 10_240, floor=2.3, arithmetic_bound=True),

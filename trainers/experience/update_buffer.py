@@ -96,8 +96,8 @@ class UpdateBuffer:
         self._written += count
 
     def clear(self) -> None:
-        self._written = 0
         self._table.clear()
+        self._written = 0
 
     def batch(self, sequences: Array) -> Batch:
         """These sequences, numbered from the oldest."""
