@@ -305,6 +305,16 @@ def test_dreamers_parts():
     near(returns.lambda_returns(returns.Transitions.along(*inputs), 0.5), [3.5, 6])
 
 
+def test_a_binned_value_is_free_of_rounding_and_keeps_small_rewards():
+    head = BinnedHead(3, 8, 1)
+    rounded = 1e-6 * torch.randn(100, len(head.bins), generator=torch.Generator().manual_seed(0))
+    assert not head.mean(rounded.log_softmax(dim=1)).any()
+    values = tensor([-900, -1e-6, 1e-6, 0.01, 900])
+    torch.testing.assert_close(
+        head.mean(scales.two_hot(values, head.bins).log()), values, rtol=0.1, atol=0
+    )
+
+
 def test_a_populations_rules():
     assert population.elite_size(8) == 3
     near([population.perturbed("a.gamma", 0.99, f) for f in (1.2, 1 / 1.2)], [0.988, 0.99167])

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_ROUNDING = 1e-4  # relative; outputs that are trained alike drift apart by less in float32
+
 
 def symlog(values: Tensor) -> Tensor:
     return values.sign() * values.abs().log1p()
@@ -37,6 +39,10 @@ def project(probabilities: Tensor, values: Tensor, v_max: float) -> Tensor:
 
 
 def expected_bin(probabilities: Tensor, bins: Tensor) -> Tensor:
-    """For an odd number of bins mirrored about 0. Pairs cancel first, or the ends leave noise."""
+    """For an odd number of bins mirrored about 0. Pairs that agree to within rounding cancel
+    exactly. The far bins would magnify that rounding, and a policy with no reward would follow it.
+    """
     half = len(bins) // 2
-    return (probabilities[:, half + 1 :] - probabilities[:, :half].flip(1)) @ bins[half + 1 :]
+    above, below = probabilities[:, half + 1 :], probabilities[:, :half].flip(1)
+    difference = above - below
+    return torch.where(difference.abs() > _ROUNDING * below, difference, 0) @ bins[half + 1 :]
